@@ -1,0 +1,66 @@
+cmake_minimum_required(VERSION 3.22)
+project(spool VERSION 0.1.0 LANGUAGES CXX)
+
+option(SPOOL_BUILD_APPS "Build the spool program" ${PROJECT_IS_TOP_LEVEL})
+option(SPOOL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SPOOL_WARNINGS_AS_ERRORS "Stop the build at a warning" OFF)
+set(SPOOL_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+  if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    set(CMAKE_CXX_COMPILER_LAUNCHER "")
+  endif()
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+# No fused multiply-add unless the code asks for one: a number's bits must not depend on which loop computed it.
+add_compile_options(-Wall -Wextra -Wpedantic -ffp-contract=off $<$<BOOL:${SPOOL_WARNINGS_AS_ERRORS}>:-Werror>)
+if(SPOOL_SANITIZE)
+  add_compile_options(-fsanitize=${SPOOL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${SPOOL_SANITIZE})
+endif()
+
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(OpenMP REQUIRED)
+find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_package(nlohmann_json 3.9 REQUIRED)
+find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb REQUIRED)
+
+# Headers are included as <spool/...>, through this link to the source tree.
+set(SPOOL_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${SPOOL_INCLUDE_DIR})
+file(CREATE_LINK ${PROJECT_SOURCE_DIR} ${SPOOL_INCLUDE_DIR}/spool SYMBOLIC)
+
+file(GLOB sources CONFIGURE_DEPENDS core/*.cpp core/io/*.cpp data/*.cpp)
+add_library(spool ${sources} core/cpu/dispatch.cpp core/cpu/threads.cpp)
+add_library(spool::spool ALIAS spool)
+target_compile_features(spool PUBLIC cxx_std_20)
+target_compile_definitions(spool PRIVATE SPOOL_VERSION="${PROJECT_VERSION}")
+target_include_directories(spool PUBLIC ${SPOOL_INCLUDE_DIR})
+target_include_directories(spool SYSTEM PRIVATE ${STB_INCLUDE_DIR})
+target_link_libraries(spool PRIVATE Eigen3::Eigen OpenMP::OpenMP_CXX Threads::Threads ZLIB::ZLIB fmt::fmt
+                                    nlohmann_json::nlohmann_json)
+include(cmake/cpu_kernels.cmake)
+
+if(SPOOL_BUILD_APPS)
+  find_package(CLI11 2.1 REQUIRED)
+  file(GLOB sources CONFIGURE_DEPENDS apps/*.cpp)
+  add_executable(spool_program ${sources})
+  set_target_properties(spool_program PROPERTIES OUTPUT_NAME spool)
+  target_compile_definitions(spool_program PRIVATE SPOOL_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+  target_compile_options(spool_program PRIVATE $<$<CONFIG:Release>:-O1>) # nothing hot is here, and it builds sooner
+  target_link_libraries(spool_program PRIVATE spool CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+endif()
+
+if(SPOOL_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

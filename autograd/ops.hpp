@@ -1,0 +1,195 @@
+// The general differentiable ops. Each is its forward and its backward rule, side by side; core/math.hpp states
+// the shapes.
+#pragma once
+
+#include <spool/autograd/tape.hpp>
+
+namespace spool {
+namespace detail {
+
+inline Variable unary(const char* name, const Variable& x, Function value, Keep keep, Function gradient) {
+  return record(
+      name, {x}, keep, [=](const Tensors& in) { return map(value, in[0]); },
+      [=](Backward& op) {
+        const Tensor read = keep.input_bits != 0 ? op.input(0) : keep.output_bits != 0 ? op.output() : op.gradient();
+        op.add(0, map(gradient, op.take_gradient(), read));
+      });
+}
+
+/// The shape of a reduction's result, with the reduced axis left in.
+inline Shape with_one_at(Shape shape, int axis) {
+  shape[axis] = 1;
+  return shape;
+}
+
+}  // namespace detail
+
+// negate, abs, square, sqrt, exp, log, relu, sigmoid, tanh and silu.
+#define SPOOL_ENTRY(name, value, reads, gradient)                                                           \
+  inline Variable name(const Variable& x) {                                                                 \
+    return detail::unary(#name, x, detail::Function::name, Keep::reads, detail::Function::name##_gradient); \
+  }
+SPOOL_UNARY_FUNCTIONS(SPOOL_ENTRY)
+#undef SPOOL_ENTRY
+
+inline Variable operator-(const Variable& x) { return negate(x); }
+
+inline Variable operator+(const Variable& a, const Variable& b) {
+  return record(
+      "add", {a, b}, Keep::nothing, [](const Tensors& in) { return in[0] + in[1]; },
+      [](Backward& op) {
+        if (op.wanted(0)) op.add(0, sum_to(op.gradient(), op.shape(0)));
+        if (op.wanted(1)) op.add(1, sum_to(op.take_gradient(), op.shape(1)));
+      });
+}
+
+inline Variable operator-(const Variable& a, const Variable& b) {
+  return record(
+      "subtract", {a, b}, Keep::nothing, [](const Tensors& in) { return in[0] - in[1]; },
+      [](Backward& op) {
+        if (op.wanted(0)) op.add(0, sum_to(op.gradient(), op.shape(0)));
+        if (op.wanted(1)) op.add(1, -sum_to(op.take_gradient(), op.shape(1)));
+      });
+}
+
+inline Variable operator*(const Variable& a, const Variable& b) {
+  return record(
+      "multiply", {a, b}, Keep::input(0, Tape::tracks(b)) | Keep::input(1, Tape::tracks(a)),
+      [](const Tensors& in) { return in[0] * in[1]; },
+      [](Backward& op) {
+        if (op.wanted(0)) op.add(0, sum_to(op.gradient() * op.input(1), op.shape(0)));
+        if (op.wanted(1)) op.add(1, sum_to(op.take_gradient() * op.input(0), op.shape(1)));
+      });
+}
+
+inline Variable operator/(const Variable& a, const Variable& b) {
+  return record(
+      "divide", {a, b}, Keep::input(1) | Keep::output(0, Tape::tracks(b)),
+      [](const Tensors& in) { return in[0] / in[1]; },
+      [](Backward& op) {
+        const Tensor share = op.take_gradient() / op.input(1);
+        if (op.wanted(0)) op.add(0, sum_to(share, op.shape(0)));
+        if (op.wanted(1)) op.add(1, -sum_to(share * op.output(), op.shape(1)));
+      });
+}
+
+// The same four with a number on either side.
+#define SPOOL_OPERATOR(symbol)                                  \
+  inline Variable operator symbol(const Variable& a, float b) { \
+    return a symbol Tensor::full({}, b, a.value().device());    \
+  }                                                             \
+  inline Variable operator symbol(float a, const Variable& b) { \
+    return Tensor::full({}, a, b.value().device()) symbol b;    \
+  }
+SPOOL_OPERATOR(+)
+SPOOL_OPERATOR(-)
+SPOOL_OPERATOR(*)
+SPOOL_OPERATOR(/)
+#undef SPOOL_OPERATOR
+
+/// Matrix product: (..., M, K) x (..., K, N) -> (..., M, N).
+inline Variable matmul(const Variable& a, const Variable& b, MatmulOptions options = {}) {
+  return record(
+      "matmul", {a, b}, Keep::inputs, [=](const Tensors& in) { return matmul(in[0], in[1], options); },
+      [turn_a = options.transpose_a, turn_b = options.transpose_b](Backward& op) {
+        const Tensor a = op.input(0), b = op.input(1), g = op.gradient();
+        if (op.wanted(0))
+          op.add(0, sum_to(turn_a ? matmul(b, g, {turn_b, true}) : matmul(g, b, {false, !turn_b}), a.shape()));
+        if (op.wanted(1))
+          op.add(1, sum_to(turn_b ? matmul(g, a, {true, turn_a}) : matmul(a, g, {!turn_a, false}), b.shape()));
+      });
+}
+
+inline Variable reshape(const Variable& x, const Shape& shape) {
+  return record(
+      "reshape", {x}, Keep::nothing, [=](const Tensors& in) { return in[0].reshape(shape); },
+      [](Backward& op) { op.add(0, op.take_gradient().reshape(op.shape(0))); });
+}
+
+/// (N, ...) -> (N, the rest).
+inline Variable flatten(const Variable& x) {
+  return reshape(x, {x.shape()[0], x.shape().part(1, x.shape().rank()).elements()});
+}
+
+inline Variable sum(const Variable& x, int axis, ReduceOptions options = {}) {
+  return record(
+      "sum", {x}, Keep::nothing, [=](const Tensors& in) { return sum(in[0], axis, options); },
+      [=](Backward& op) {
+        op.add(0, broadcast_to(op.gradient().reshape(detail::with_one_at(op.shape(0), axis)), op.shape(0)));
+      });
+}
+
+inline Variable mean(const Variable& x, int axis, ReduceOptions options = {}) {
+  return sum(x, axis, options) / static_cast<float>(x.shape()[axis]);
+}
+
+/// Equal maxima share the gradient evenly.
+inline Variable max(const Variable& x, int axis, ReduceOptions options = {}) {
+  return record(
+      "max", {x}, Keep::inputs | Keep::outputs, [=](const Tensors& in) { return max(in[0], axis, options); },
+      [=](Backward& op) {
+        const Shape reduced = detail::with_one_at(op.shape(0), axis);
+        const Tensor winners = detail::map(detail::Function::equal, op.input(0), op.output().reshape(reduced));
+        op.add(0, winners * (op.gradient().reshape(reduced) / sum(winners, axis, {.keep_axis = true})));
+      });
+}
+
+inline Variable sum(const Variable& x) { return sum(reshape(x, {x.shape().elements()}), 0); }
+inline Variable mean(const Variable& x) { return mean(reshape(x, {x.shape().elements()}), 0); }
+inline Variable max(const Variable& x) { return max(reshape(x, {x.shape().elements()}), 0); }
+
+inline Variable permute(const Variable& x, const std::vector<int>& axes) {
+  return record(
+      "permute", {x}, Keep::nothing, [=](const Tensors& in) { return permute(in[0], axes); },
+      [=](Backward& op) { op.add(0, permute(op.gradient(), detail::inverse_permutation(axes))); });
+}
+
+inline Variable transpose(const Variable& x, int first = -2, int second = -1) {
+  return record(
+      "transpose", {x}, Keep::nothing, [=](const Tensors& in) { return transpose(in[0], first, second); },
+      [=](Backward& op) { op.add(0, transpose(op.gradient(), first, second)); });
+}
+
+inline Variable slice(const Variable& x, int axis, int64_t start, int64_t stop, int64_t step = 1) {
+  return record(
+      "slice", {x}, Keep::nothing, [=](const Tensors& in) { return slice(in[0], axis, start, stop, step); },
+      [=](Backward& op) {
+        Tensor whole = Tensor::zeros(op.shape(0), DType::float32, op.gradient().device());
+        detail::paste(op.gradient(), whole, axis, start < 0 ? start + op.shape(0)[axis] : start, step);
+        op.add(0, std::move(whole));
+      });
+}
+
+inline Variable pad(const Variable& x, int axis, int64_t before, int64_t after) {
+  return record(
+      "pad", {x}, Keep::nothing, [=](const Tensors& in) { return pad(in[0], axis, before, after); },
+      [=](Backward& op) { op.add(0, slice(op.gradient(), axis, before, before + op.shape(0)[axis])); });
+}
+
+inline Variable concatenate(const std::vector<Variable>& parts, int axis) {
+  return record(
+      "concatenate", parts, Keep::nothing, [=](const Tensors& in) { return concatenate(in, axis); },
+      [axis, count = parts.size()](Backward& op) {
+        int64_t start = 0;
+        for (size_t i = 0; i < count; start += op.shape(i++)[axis]) {
+          if (op.wanted(i)) op.add(i, slice(op.gradient(), axis, start, start + op.shape(i)[axis]));
+        }
+      });
+}
+
+inline Variable softmax(const Variable& x) {
+  return record(
+      "softmax", {x}, Keep::outputs, [](const Tensors& in) { return softmax(in[0]); },
+      [](Backward& op) {
+        const Tensor y = op.output(), g = op.gradient();
+        op.add(0, (g - sum(g * y, -1, {.keep_axis = true})) * y);
+      });
+}
+
+inline Variable log_softmax(const Variable& x) {
+  return record(
+      "log_softmax", {x}, Keep::outputs, [](const Tensors& in) { return log_softmax(in[0]); },
+      [](Backward& op) { op.add(0, op.gradient() - exp(op.output()) * sum(op.gradient(), -1, {.keep_axis = true})); });
+}
+
+}  // namespace spool

@@ -1,0 +1,111 @@
+// Batch normalisation, fused with a residual and a ReLU. Memory bounds it, so the forward pass reads its input once
+// and the backward pass twice. Without a residual, the ReLU's mask is recomputed from the input.
+#pragma once
+
+#include <spool/core/cpu/epilogue.hpp>
+#include <spool/core/cpu/reduction.hpp>
+
+namespace spool::cpu::SPOOL_ISA {
+
+inline void moments(int64_t rows, int64_t channels, const float* x, float* out) {
+  constexpr int64_t block_rows = 128;
+  const Finisher finisher({.moments = out}, divide_up(rows, block_rows), channels);
+  parallel_rows(divide_up(rows, block_rows), block_rows * channels, [&](int64_t block, int64_t end) {
+    for (; block < end; ++block) {
+      const int64_t count = min(block_rows, rows - block * block_rows);
+      const float* pointers[block_rows];
+      for (int64_t row = 0; row < count; ++row) pointers[row] = x + (block * block_rows + row) * channels;
+      finisher.measure(block, pointers, count, 0, channels);
+    }
+  });
+  finisher.merge();
+}
+
+/// y = (x - mean) * scale + bias, per channel.
+struct Affine {
+  const float *mean, *scale, *bias;
+
+  Affine(const BatchNorm& norm, float* space) : mean(norm.moments), scale(space), bias(norm.bias) {
+    for_packets(norm.channels, [&](int64_t c, int64_t n) {
+      store(space + c, load(norm.weight + c, n) * inverse_deviation(norm, c, n), n);
+    });
+  }
+
+  static Packet inverse_deviation(const BatchNorm& norm, int64_t c, int64_t n) {
+    return 1.0F / sqrt(load(norm.moments + norm.channels + c, n) + norm.epsilon);
+  }
+  Packet centre(const float* x, int64_t c, int64_t n) const { return load(x, n) - load(mean + c, n); }
+  Packet apply(Packet centred, int64_t c, int64_t n) const {
+    return madd(centred, load(scale + c, n), load(bias + c, n));
+  }
+};
+
+/// Calls body(i, c, n) for each packet of some rows: n floats at offset i, which begin at channel c.
+template <class Body>
+void for_rows(int64_t first, int64_t last, int64_t channels, const Body body) {
+  for (int64_t row = first; row < last; ++row) {
+    for_packets(channels, [&](int64_t c, int64_t n) SPOOL_INLINE { body(row * channels + c, c, n); });
+  }
+}
+
+inline void batch_norm(const BatchNorm& norm, const float* residual, float* y) {
+  const Scratch<> scale(norm.channels);
+  const Affine affine(norm, scale);
+  parallel_rows(norm.rows, norm.channels, [&](int64_t first, int64_t last) {
+    for_rows(first, last, norm.channels, [=](int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
+      Packet value = affine.apply(affine.centre(norm.x + i, c, n), c, n);
+      if (residual != nullptr) value += load(residual + i, n);
+      store(y + i, norm.relu ? relu(value) : value, n);
+    });
+  });
+}
+
+inline void batch_norm_gradient(const BatchNorm& norm, bool batch_moments, const float* y, float* dy, float* sums,
+                                float* dx) {
+  const int64_t channels = norm.channels;
+  const Scratch<> scale(channels);
+  const Affine affine(norm, scale);
+  const bool recompute_mask = norm.relu && y == nullptr;
+  const auto masked = [=](Packet centred, int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
+    const Packet g = load(dy + i, n);
+    return !recompute_mask ? g : affine.apply(centred, c, n) > 0.0F ? g : zero;
+  };
+
+  // First pass: the sums of g and of g * (x - mean).
+  const int64_t chunk = max(64, rows_per_task(channels)), chunks = divide_up(norm.rows, chunk);
+  const Scratch<> partial(chunks * 2 * channels);
+  parallel_for(chunks, [&](int64_t index) {
+    float* totals = partial + index * 2 * channels;
+    clear_floats(totals, 2 * channels);
+    for_rows(index * chunk, min(norm.rows, (index + 1) * chunk), channels,
+             [=](int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
+               const Packet centred = affine.centre(norm.x + i, c, n);
+               Packet g = masked(centred, i, c, n);
+               if (y != nullptr) store(dy + i, g = load(y + i, n) > 0.0F ? g : zero, n);
+               store(totals + c, load(totals + c, n) + g, n);
+               store(totals + channels + c, madd(g, centred, load(totals + channels + c, n)), n);
+             });
+  });
+  reduce_with<Sum>({1, chunks, 2 * channels}, partial, sums);
+
+  // Second pass: dx = scale * (g - level - slope * (x - mean)).
+  const Scratch<> line(2 * channels);
+  float *level = line, *slope = line + channels;
+  const float share = batch_moments ? 1 / static_cast<float>(norm.rows) : 0;
+  for_packets(channels, [&](int64_t c, int64_t n) {
+    const Packet inverse = Affine::inverse_deviation(norm, c, n), dweight = load(sums + channels + c, n) * inverse;
+    store(sums + channels + c, dweight, n);
+    store(level + c, share * load(sums + c, n), n);
+    store(slope + c, share * dweight * inverse, n);
+  });
+  if (dx == nullptr) return;
+  parallel_rows(norm.rows, channels, [&](int64_t first, int64_t last) {
+    for_rows(first, last, channels, [=](int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
+      const Packet centred = affine.centre(norm.x + i, c, n);
+      const Packet trend = madd(load(slope + c, n), centred, load(level + c, n));
+      store(dx + i, load(affine.scale + c, n) * (masked(centred, i, c, n) - trend), n);
+    });
+  });
+}
+
+}  // namespace spool::cpu::SPOOL_ISA

@@ -1,0 +1,154 @@
+// Kernels that treat each element alone: fills, copies, the function table, random numbers and optimizers.
+#pragma once
+
+#include <spool/core/cpu/packet.hpp>
+#include <spool/core/random_bits.hpp>
+
+namespace spool::cpu::SPOOL_ISA {
+
+inline void fill(float* out, int64_t size, float value) {
+  parallel_packets(size, [=](int64_t i, int64_t count) { store(out + i, repeat(value), count); });
+}
+
+inline void random(Distribution distribution, uint64_t key, float offset, float scale, float* out, int64_t size) {
+  parallel_packets(size, [=](int64_t i, int64_t count) {
+    float high[lanes];
+    float low[lanes];
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      const uint64_t bits = detail::random_bits(key, i + lane);
+      high[lane] = static_cast<float>(static_cast<int32_t>(bits >> 40)) * 0x1p-24F;
+      low[lane] = static_cast<float>(static_cast<int32_t>(bits & 0xffffff)) * 0x1p-24F;
+    }
+    Packet x = load(high);
+    if (distribution == Distribution::normal) {  // Box and Muller's method
+      x = sqrt(-2.0F * log(1.0F - x)) * Eigen::internal::pcos<Packet>(6.2831853F * load(low));
+    }
+    store(out + i, madd(scale, x, repeat(offset)), count);
+  });
+}
+
+/// Calls run(first, second, position, size) for stretches of the walk's innermost loop: the offsets into its two
+/// arrays, and the position in the order of the walk.
+template <class Run>
+void walk_runs(const Walk& walk, const Run& run) {
+  const int inner = walk.rank - 1;
+  const int64_t length = walk.sizes[inner];
+  int64_t size = 1;
+  for (int level = 0; level < walk.rank; ++level) size *= walk.sizes[level];
+  parallel_rows(size, 1, [&](int64_t position, int64_t end) {
+    int64_t index[8];
+    int64_t first = 0;
+    int64_t second = 0;
+    for (int64_t level = inner, rest = position; level >= 0; rest /= walk.sizes[level--]) {
+      index[level] = rest % walk.sizes[level];
+      first += index[level] * walk.first[level];
+      second += index[level] * walk.second[level];
+    }
+    while (position < end) {
+      int64_t advance = min(length - index[inner], end - position);
+      run(first, second, position, advance);
+      position += advance;
+      for (int level = inner; level >= 0 && advance > 0; --level) {  // count up, with carry
+        const bool carry = index[level] + advance == walk.sizes[level];
+        const int64_t move = carry ? -index[level] : advance;
+        index[level] += move;
+        first += move * walk.first[level];
+        second += move * walk.second[level];
+        advance = carry ? 1 : 0;
+      }
+    }
+  });
+}
+
+template <int64_t Bytes>
+void copy_elements(const Walk& walk, const char* from, char* to) {
+  const int64_t from_step = walk.first[walk.rank - 1], to_step = walk.second[walk.rank - 1];
+  walk_runs(walk, [=](int64_t first, int64_t second, int64_t, int64_t size) {
+    if (from_step == 1 && to_step == 1) {
+      std::memcpy(to + second * Bytes, from + first * Bytes, size * Bytes);
+      return;
+    }
+    for (int64_t i = 0; i < size; ++i) {
+      std::memcpy(to + (second + i * to_step) * Bytes, from + (first + i * from_step) * Bytes, Bytes);
+    }
+  });
+}
+
+inline void copy(const Walk& walk, int64_t bytes, const void* from, void* to) {
+  const auto elements = bytes == 1   ? copy_elements<1>
+                        : bytes == 2 ? copy_elements<2>
+                        : bytes == 4 ? copy_elements<4>
+                                     : copy_elements<8>;
+  elements(walk, static_cast<const char*>(from), static_cast<char*>(to));
+}
+
+template <class Function>
+void map_with(const Walk& walk, const float* xs, const float* ys, float* out, Function function) {
+  const bool x_moves = walk.first[walk.rank - 1] != 0, y_moves = walk.second[walk.rank - 1] != 0;
+  walk_runs(walk, [=](int64_t first, int64_t second, int64_t position, int64_t size) {
+    const float *x = xs + first, *y = ys + second;
+    float* result = out + position;
+    for_packets(size, [=](int64_t i, int64_t count) SPOOL_INLINE {
+      store(result + i, function(x_moves ? load(x + i, count) : repeat(*x), y_moves ? load(y + i, count) : repeat(*y)),
+            count);
+    });
+  });
+}
+
+inline void map(detail::Function function, const Walk& walk, const float* xs, const float* ys, float constant,
+                float* out) {
+  if (ys == nullptr) ys = &constant;
+#define SPOOL_CASE(name, first, second, expression) \
+  case detail::Function::name:                      \
+    return map_with(walk, xs, ys, out,              \
+                    [](Packet first, [[maybe_unused]] Packet second) -> Packet { return expression; });
+#define SPOOL_UNARY(name, value, reads, gradient) \
+  SPOOL_CASE(name, x, y, value) SPOOL_CASE(name##_gradient, g, v, gradient)
+#define SPOOL_BINARY(name, value) SPOOL_CASE(name, x, y, value)
+  switch (function) {
+    SPOOL_UNARY_FUNCTIONS(SPOOL_UNARY)
+    SPOOL_BINARY_FUNCTIONS(SPOOL_BINARY)
+  }
+#undef SPOOL_CASE
+#undef SPOOL_UNARY
+#undef SPOOL_BINARY
+}
+
+inline void scale_pixels(int64_t size, int64_t channels, const uint8_t* pixels, const float* scale, const float* shift,
+                         float* out) {
+  parallel_rows(size / channels, channels, [&](int64_t first, int64_t last) {
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      const float factor = scale[channel], offset = shift[channel];
+      for (int64_t i = first * channels + channel; i < last * channels; i += channels) {
+        out[i] = static_cast<float>(pixels[i]) * factor + offset;
+      }
+    }
+  });
+}
+
+inline void sgd(const Sgd& step, int64_t size, const float* gradient, float* velocity, float* weights) {
+  parallel_packets(size, [=](int64_t i, int64_t count) {
+    const Packet w = load(weights + i, count);
+    Packet g = madd(step.weight_decay, w, load(gradient + i, count));
+    if (velocity != nullptr) {
+      const Packet v = step.momentum * load(velocity + i, count) + g;
+      store(velocity + i, v, count);
+      g = step.nesterov ? madd(step.momentum, v, g) : v;
+    }
+    store(weights + i, madd(-step.learning_rate, g, w), count);
+  });
+}
+
+inline void adam(const Adam& step, int64_t size, const float* gradient, float* mean, float* square, float* weights) {
+  parallel_packets(size, [=](int64_t i, int64_t count) {
+    const Packet w = load(weights + i, count), old = load(mean + i, count);
+    const Packet g = madd(step.weight_decay, w, load(gradient + i, count));
+    const Packet m = madd(step.one_minus_beta1, g - old, old);
+    const Packet v = madd(step.one_minus_beta2 * g, g, step.beta2 * load(square + i, count));
+    store(mean + i, m, count);
+    store(square + i, v, count);
+    store(weights + i, step.shrink * w - step.step_size * m / (sqrt(v) / step.correction + step.epsilon), count);
+  });
+}
+
+}  // namespace spool::cpu::SPOOL_ISA

@@ -1,0 +1,134 @@
+// The one micro-kernel behind every matrix product and convolution.
+//
+// It keeps a tile of the output in registers: 6 rows of 4 packets with 32 registers, 6 of 2 with 16, and 8 rows where
+// the output is narrower. Each step loads one row of a panel of the right operand, and broadcasts one number from each
+// of the tile's rows of the left. Those rows are reached through pointers, one set per filter tap, so a convolution
+// needs no im2col buffer: a pixel in the padding is a pointer to zeros.
+#pragma once
+
+#include <spool/core/cpu/packet.hpp>
+
+namespace spool::cpu::SPOOL_ISA {
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+constexpr int tile_packets = 4;
+#else
+constexpr int tile_packets = 2;
+#endif
+
+/// How many columns one panel of the right operand holds.
+constexpr int64_t panel_width(int64_t columns) { return min(tile_packets * lanes, round_up(columns, lanes)); }
+
+/// out(r, c) = the sum over taps t and steps k of left(t, r, k) * right(t * depth + k, c).
+struct Product {
+  int64_t rows, columns, taps, depth;
+
+  const float* const* left;  // left(t, r, k) = left[t * rows + r][left_offset + k * left_step]
+  int64_t left_offset, left_step;
+
+  const float* right;  // right(k, c) = right[c / width * panel_step + k * right_step + c % width], readable to the
+  int64_t right_step, panel_step, width;  // end of the last packet
+
+  float* const* out;  // out(r, c) = out[r][out_offset + c]
+  int64_t out_offset;
+  bool add;  // to what is there
+};
+
+/// One tile: `Rows` rows from `row` on, and `count` columns from `column` on. Each step also prefetches a line of
+/// `ahead`.
+template <int Rows, int Packets>
+SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t column, int64_t count, const float* right,
+                                       const float* ahead) {
+  Packet sums[Rows][Packets];
+  SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
+    SPOOL_UNROLL for (int v = 0; v < Packets; ++v) {
+      sums[r][v] = zero;
+      if (v * lanes % cache_line == 0) __builtin_prefetch(p.out[row + r] + p.out_offset + column + v * lanes, 1);
+    }
+  }
+  const int64_t left_step = p.left_step, right_step = p.right_step, end = p.left_offset + p.depth * left_step;
+  for (int64_t tap = 0; tap < p.taps; ++tap) {
+    const float* left[Rows];
+    SPOOL_UNROLL for (int r = 0; r < Rows; ++r) left[r] = p.left[tap * p.rows + row + r];
+    for (int64_t k = p.left_offset; k != end; k += left_step, right += right_step) {
+      Packet panel_row[Packets];
+      SPOOL_UNROLL for (int v = 0; v < Packets; ++v) panel_row[v] = load(right + v * lanes);
+      if constexpr (Packets == tile_packets) {
+        __builtin_prefetch(ahead, 0, 2);
+        ahead += lanes / 2;
+      }
+      SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
+        const Packet number = repeat(left[r][k]);
+        SPOOL_UNROLL for (int v = 0; v < Packets; ++v) sums[r][v] = madd(number, panel_row[v], sums[r][v]);
+      }
+    }
+  }
+  const bool add = p.add;
+  const int64_t offset = p.out_offset + column;
+  SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
+    float* out = p.out[row + r] + offset;
+    SPOOL_UNROLL for (int v = 0; v < Packets; ++v) {
+      const int64_t n = v + 1 < Packets ? lanes : count - v * lanes;
+      store(out + v * lanes, add ? load(out + v * lanes, n) + sums[r][v] : sums[r][v], n);
+    }
+  }
+}
+
+/// One panel against the rows from `row` on, in the tallest tiles that fit. The first tiles fetch the next panel.
+template <int Packets, int Rows = (2 * Packets <= tile_packets ? 8 : 6)>
+__attribute__((noinline)) void multiply_panel(const Product& p, int64_t row, int64_t column, int64_t count,
+                                              const float* right) {
+  const int64_t fetched = p.taps * p.depth * lanes / 2;
+  const float* next = right + p.panel_step;
+  for (int64_t tile = 0; row + Rows <= p.rows; row += Rows, ++tile) {
+    const bool fetch = p.right_step == p.width && tile < 2 * tile_packets;
+    multiply_tile<Rows, Packets>(p, row, column, count, right, fetch ? next + tile * fetched : right);
+  }
+  if constexpr (Rows > 1) {
+    if (row < p.rows) multiply_panel<Packets, (Rows > 4 ? 4 : Rows / 2)>(p, row, column, count, right);
+  }
+}
+
+inline void multiply(const Product& p) {
+  const float* right = p.right;
+  for (int64_t column = 0; column < p.columns; column += p.width, right += p.panel_step) {
+    const int64_t count = min(p.width, p.columns - column), packets = divide_up(count, lanes);
+    const auto panel = packets == 1   ? multiply_panel<1>
+                       : packets == 2 ? multiply_panel<2>
+                       : packets == 3 ? multiply_panel<min(3, tile_packets)>
+                                      : multiply_panel<tile_packets>;
+    panel(p, 0, column, count, right);
+  }
+}
+
+/// A matrix in memory: row by row, or if `transposed` column by column, `step` floats apart.
+struct Matrix {
+  const float* data;
+  int64_t step;
+  bool transposed;
+};
+
+/// Copies `rows` x `columns` of a matrix, from (row, column) on, to a panel of `width` columns, padded with zeros.
+inline void pack_panel(const Matrix& from, int64_t row, int64_t rows, int64_t column, int64_t columns, int64_t width,
+                       float* panel) {
+  if (!from.transposed) {
+    for (int64_t r = 0; r < rows; ++r) {
+      const float* source = from.data + (row + r) * from.step + column;
+      for (int64_t c = 0; c < width; c += lanes)
+        store(panel + r * width + c, c < columns ? load(source + c, columns - c) : zero);
+    }
+    return;
+  }
+  for (int64_t c = 0; c < width; c += lanes) {
+    for_packets(rows, [&](int64_t r, int64_t count) SPOOL_INLINE {
+      Eigen::internal::PacketBlock<Packet, lanes> block;
+      for (int64_t i = 0; i < lanes; ++i) {
+        block.packet[i] = c + i < columns ? load(from.data + (column + c + i) * from.step + row + r, count) : zero;
+      }
+      Eigen::internal::ptranspose(block);
+      for (int64_t i = 0; i < count; ++i) store(panel + (r + i) * width + c, block.packet[i]);
+    });
+  }
+}
+
+}  // namespace spool::cpu::SPOOL_ISA

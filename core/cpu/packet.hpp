@@ -1,0 +1,149 @@
+// The vocabulary of the CPU kernels: packets of floats, parallel loops and scratch space.
+//
+// This folder's headers are compiled once per instruction set, each time in a namespace of its own (SPOOL_ISA).
+// They must not instantiate shared inline code, such as std::vector: the linker could hand an AVX-512 copy of it to
+// the whole program. A test looks for such symbols.
+#pragma once
+
+#include <Eigen/Core>
+#include <cstdint>
+#include <cstring>
+#include <spool/core/allocator.hpp>
+#include <spool/core/cpu/threads.hpp>
+#include <spool/core/seam.hpp>
+
+#define SPOOL_INLINE __attribute__((always_inline))
+#define SPOOL_UNROLL _Pragma("GCC unroll 8")
+
+namespace spool::cpu::SPOOL_ISA {
+
+using namespace seam;  // NOLINT(google-build-using-namespace)
+
+/// A vector register. The compiler gives it the operators of a float, comparisons and ?: included.
+using Packet = Eigen::internal::packet_traits<float>::type;
+constexpr int64_t lanes = sizeof(Packet) / sizeof(float);
+constexpr int64_t cache_line = 16;  // floats
+constexpr Packet zero{};
+
+constexpr int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
+constexpr int64_t max(int64_t a, int64_t b) { return a < b ? b : a; }
+constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
+/// A stride of an odd number of cache lines, so that a column of rows spreads over all of a cache's sets.
+constexpr int64_t odd_stride(int64_t floats) { return (divide_up(floats, cache_line) | 1) * cache_line; }
+/// The size of the fewest equal parts of `total` that are at most `most`, as a multiple of `unit`.
+constexpr int64_t even_part(int64_t total, int64_t most, int64_t unit = 1) {
+  return total == 0 ? unit : round_up(divide_up(total, divide_up(total, most)), unit);
+}
+
+inline Packet repeat(float value) { return Eigen::internal::pset1<Packet>(value); }
+/// a * b + c, fused where the processor can.
+inline Packet madd(Packet a, Packet b, Packet c) { return Eigen::internal::pmadd(a, b, c); }
+inline Packet madd(float a, Packet b, Packet c) { return madd(repeat(a), b, c); }
+inline Packet sqrt(Packet x) { return Eigen::internal::psqrt(x); }
+inline Packet exp(Packet x) { return x < -87.3F ? zero : x == x ? Eigen::internal::pexp(x) : x; }
+inline Packet log(Packet x) { return Eigen::internal::plog(x); }
+inline Packet tanh(Packet x) { return x == x ? Eigen::internal::ptanh(x) : x; }
+inline Packet sigmoid(Packet x) { return 1.0F / (1.0F + exp(-x)); }
+/// These two pass a NaN on.
+inline Packet relu(Packet x) { return x < 0.0F ? zero : x; }
+inline Packet larger(Packet best, Packet x) { return x > best || x != x ? x : best; }
+
+inline Packet lane_numbers() { return Eigen::internal::plset<Packet>(0); }
+/// x in the first `count` lanes, `other` in the rest.
+inline Packet first_lanes(Packet x, int64_t count, Packet other = zero) {
+  return count >= lanes ? x : lane_numbers() < static_cast<float>(count) ? x : other;
+}
+
+inline Packet load(const float* from) { return Eigen::internal::ploadu<Packet>(from); }
+inline void store(float* to, Packet x) { Eigen::internal::pstoreu(to, x); }
+
+/// Reads `count` floats, or a whole packet if that is fewer; the other lanes are 0.
+SPOOL_INLINE inline Packet load(const float* from, int64_t count) {
+  if (count >= lanes) [[likely]] {
+    return load(from);
+  }
+#ifdef __AVX512F__
+  return Eigen::internal::ploadu<Packet>(from, static_cast<uint16_t>((1U << count) - 1));
+#else
+  Packet x = zero;
+  for (int64_t lane = 0; lane < count; ++lane) x[lane] = from[lane];
+  return x;
+#endif
+}
+
+SPOOL_INLINE inline void store(float* to, Packet x, int64_t count) {
+  if (count >= lanes) [[likely]] {
+    return store(to, x);
+  }
+#ifdef __AVX512F__
+  Eigen::internal::pstoreu<float>(to, x, static_cast<uint16_t>((1U << count) - 1));
+#else
+  for (int64_t lane = 0; lane < count; ++lane) to[lane] = x[lane];
+#endif
+}
+
+/// Calls body(i, count) for each packet of `size` floats: `count` is `lanes`, or less for the last.
+template <class Body>
+SPOOL_INLINE inline void for_packets(int64_t size, const Body& body) {
+  int64_t i = 0;
+  for (; i + lanes <= size; i += lanes) body(i, lanes);
+  if (i < size) body(i, size - i);
+}
+
+inline void copy_floats(const float* from, float* to, int64_t size) {
+  for_packets(size, [&](int64_t i, int64_t count) { store(to + i, load(from + i, count), count); });
+}
+
+inline void clear_floats(float* to, int64_t size) {
+  for_packets(size, [&](int64_t i, int64_t count) { store(to + i, zero, count); });
+}
+
+/// Uninitialised space from the caching allocator.
+template <class T = float>
+class Scratch {
+ public:
+  explicit Scratch(int64_t size)
+      : memory_(size * static_cast<int64_t>(sizeof(T))), data_(static_cast<T*>(memory_.address())) {}
+  operator T*() const { return data_; }
+
+ private:
+  detail::Memory memory_;
+  T* data_;
+};
+
+/// Calls task(index, worker) for each index below `count`, on up to `threads` threads.
+template <class Task>
+void parallel_for(int64_t count, int threads, const Task& task) {
+  const auto call = [](const void* context, int64_t index, int worker) {
+    (*static_cast<const Task*>(context))(index, worker);
+  };
+  run_tasks(count, threads, call, &task);
+}
+
+/// Calls task(index).
+template <class Task>
+void parallel_for(int64_t count, const Task& task) {
+  parallel_for(count, workers(), [&](int64_t index, int) { task(index); });
+}
+
+/// How many rows of `row_size` floats make a task that is worth handing to a thread.
+constexpr int64_t rows_per_task(int64_t row_size) { return max(1, 16384 / max(row_size, 1)); }
+
+/// Calls task(first, last) for ranges of the rows.
+template <class Task>
+void parallel_rows(int64_t rows, int64_t row_size, const Task& task) {
+  const int64_t step = rows_per_task(row_size);
+  parallel_for(divide_up(rows, step), [&](int64_t index) { task(index * step, min(rows, (index + 1) * step)); });
+}
+
+/// Calls body(i, count) for each packet of `size` floats, on all threads.
+template <class Body>
+void parallel_packets(int64_t size, const Body& body) {
+  parallel_rows(size, 1, [&](int64_t first, int64_t last) {
+    const Body local = body;  // so that stores cannot alias what it captured
+    for_packets(last - first, [&](int64_t i, int64_t count) SPOOL_INLINE { local(first + i, count); });
+  });
+}
+
+}  // namespace spool::cpu::SPOOL_ISA

@@ -1,0 +1,117 @@
+// Maximum and average pooling, with packets along the channels. The gradients gather: each input pixel visits the
+// windows that cover it, so that no two threads write one place.
+#pragma once
+
+#include <spool/core/cpu/reduction.hpp>
+
+namespace spool::cpu::SPOOL_ISA {
+
+struct Range {
+  int64_t first, last;
+};
+
+/// The windows along the height or the width.
+struct Pooled {
+  int64_t size, out_size, kernel, stride, padding;
+
+  static Pooled rows(const Window& w) {
+    return {w.height, w.out_height, w.kernel_height, w.stride_height, w.padding_height};
+  }
+  static Pooled columns(const Window& w) {
+    return {w.width, w.out_width, w.kernel_width, w.stride_width, w.padding_width};
+  }
+
+  int64_t origin(int64_t out) const { return out * stride - padding; }
+  /// The pixels of window `out` that are inside the image.
+  Range inputs(int64_t out) const {
+    if (kernel == 0) return {out * size / out_size, divide_up((out + 1) * size, out_size)};
+    return {max(origin(out), 0), min(origin(out) + kernel, size)};
+  }
+  /// The windows that cover pixel `in`.
+  Range outputs(int64_t in) const {
+    if (kernel == 0) return {in * out_size / size, divide_up((in + 1) * out_size, size)};
+    return {divide_up(max(in + padding - kernel + 1, 0), stride), min((in + padding) / stride + 1, out_size)};
+  }
+  /// What an average divides by; padding counts.
+  int64_t length(int64_t out) const { return kernel != 0 ? kernel : inputs(out).last - inputs(out).first; }
+};
+
+/// For each packet of each output pixel (or, `Backward`, input pixel), calls body(i, n, y, x, each): n floats at offset
+/// i, of the pixel (y, x). each(visit) calls visit(offset, y, x) for the related pixels on the other side.
+template <bool Backward, class Body>
+void for_pixels(const Window& w, const Body& body) {
+  const Pooled rows = Pooled::rows(w), columns = Pooled::columns(w);
+  const int64_t height = Backward ? w.height : w.out_height, other_height = Backward ? w.out_height : w.height;
+  const int64_t width = Backward ? w.width : w.out_width, other_width = Backward ? w.out_width : w.width;
+  const Scratch<Range> spans(width);
+  for (int64_t x = 0; x < width; ++x) spans[x] = Backward ? columns.outputs(x) : columns.inputs(x);
+  parallel_rows(w.batch * height, w.width * w.channels, [&](int64_t line, int64_t end) {
+    for (const int64_t channels = w.channels; line < end; ++line) {
+      const int64_t y = line % height, top = line / height * other_height;
+      const Range ys = Backward ? rows.outputs(y) : rows.inputs(y);
+      for (int64_t x = 0; x < width; ++x) {
+        for_packets(channels, [&, xs = spans[x]](int64_t c, int64_t n) SPOOL_INLINE {
+          body((line * width + x) * channels + c, n, y, x, [&](const auto& visit) SPOOL_INLINE {
+            for (int64_t v = ys.first; v < ys.last; ++v) {
+              for (int64_t u = xs.first; u < xs.last; ++u) visit(((top + v) * other_width + u) * channels + c, v, u);
+            }
+          });
+        });
+      }
+    }
+  });
+}
+
+/// Where the input pixel (y, x) lies in the window of an output pixel.
+inline Packet window_position(const Window& w, int64_t y, int64_t x, int64_t out_y, int64_t out_x) {
+  return repeat(
+      static_cast<float>((y - Pooled::rows(w).origin(out_y)) * w.kernel_width + x - Pooled::columns(w).origin(out_x)));
+}
+
+inline float window_area(const Window& w, int64_t out_y, int64_t out_x) {
+  return static_cast<float>(Pooled::rows(w).length(out_y) * Pooled::columns(w).length(out_x));
+}
+
+inline void max_pool(const Window& w, const float* input, float* output, float* winners) {
+  for_pixels<false>(w, [=](int64_t i, int64_t n, int64_t out_y, int64_t out_x, const auto& each) SPOOL_INLINE {
+    Packet best = repeat(-infinity);
+    Packet winner = repeat(-1);
+    each([&](int64_t offset, int64_t y, int64_t x) SPOOL_INLINE {
+      const Packet value = load(input + offset, n);
+      winner = value > best ? window_position(w, y, x, out_y, out_x) : winner;
+      best = larger(best, value);
+    });
+    store(output + i, best, n);
+    if (winners != nullptr) store(winners + i, winner, n);
+  });
+}
+
+inline void max_pool_gradient(const Window& w, const float* dy, const float* winners, float* dx) {
+  for_pixels<true>(w, [=](int64_t i, int64_t n, int64_t y, int64_t x, const auto& each) SPOOL_INLINE {
+    Packet sum = zero;
+    each([&](int64_t offset, int64_t out_y, int64_t out_x) SPOOL_INLINE {
+      sum += load(winners + offset, n) == window_position(w, y, x, out_y, out_x) ? load(dy + offset, n) : zero;
+    });
+    store(dx + i, sum, n);
+  });
+}
+
+inline void average_pool(const Window& w, const float* input, float* output) {
+  for_pixels<false>(w, [=](int64_t i, int64_t n, int64_t out_y, int64_t out_x, const auto& each) {
+    Packet sum = zero;
+    each([&](int64_t offset, int64_t, int64_t) { sum += load(input + offset, n); });
+    store(output + i, sum / window_area(w, out_y, out_x), n);
+  });
+}
+
+inline void average_pool_gradient(const Window& w, const float* dy, float* dx) {
+  for_pixels<true>(w, [=](int64_t i, int64_t n, int64_t, int64_t, const auto& each) {
+    Packet sum = zero;
+    each([&](int64_t offset, int64_t out_y, int64_t out_x) {
+      sum += load(dy + offset, n) / window_area(w, out_y, out_x);
+    });
+    store(dx + i, sum, n);
+  });
+}
+
+}  // namespace spool::cpu::SPOOL_ISA

@@ -1,0 +1,166 @@
+// The two loop nests around the micro-kernel, and the matrix product as their simplest use.
+#pragma once
+
+#include <spool/core/cpu/epilogue.hpp>
+#include <spool/core/cpu/micro_kernel.hpp>
+#include <spool/core/cpu/reduction.hpp>
+
+namespace spool::cpu::SPOOL_ISA {
+
+struct ProductSizes {
+  int64_t rows, columns, taps, depth;
+};
+
+/// Many rows times a small matrix: out(r) = the sum over taps t of left(t, r) x right(t), where left(t, r) is a row of
+/// `depth` floats and right(t) a (depth, columns) Matrix. locate(first, count, left, out) fills the row pointers of a
+/// block, as `Product` lays them out.
+///
+/// A task is up to 96 rows by 256 columns. It goes through the depth in slices, so that its part of the left operand,
+/// its output and one panel stay in L2. The panels are packed once, in the order in which a task reads them; if only
+/// one task reads them, it packs each just before use.
+template <class Locate, class Right>
+void row_product(const ProductSizes& size, const Locate& locate, const Right& right, const Epilogue& epilogue) {
+  const int64_t taps = size.taps, depth = size.depth, columns = size.columns, width = panel_width(columns);
+  const int64_t block_rows = even_part(size.rows, 96, 6), blocks = divide_up(size.rows, block_rows);
+  const int64_t strip_columns = even_part(columns, blocks > 4 ? 256 : 64, width),
+                strips = divide_up(columns, strip_columns);
+  const int64_t slice_depth = even_part(depth, 256, cache_line), slice_taps = max(1, 256 / max(depth, 1));
+
+  // Calls visit(tap, taps, k, depth) for each slice; an empty product has one.
+  const auto for_slices = [&](const auto& visit) {
+    for (int64_t tap = 0; tap < max(taps, 1); tap += slice_taps) {
+      for (int64_t k = 0; k < max(depth, 1); k += slice_depth)
+        visit(tap, min(slice_taps, taps - tap), k, min(slice_depth, depth - k));
+    }
+  };
+  const auto pack = [&](int64_t tap, int64_t tap_count, int64_t k, int64_t steps, int64_t column, int64_t end,
+                        float* to) {
+    for (; column < end; column += width) {
+      for (int64_t t = tap; t < tap + tap_count; ++t, to += steps * width) {
+        pack_panel(right(t), k, steps, column, min(width, end - column), width, to);
+      }
+    }
+  };
+  const auto strip_end = [&](int64_t strip) { return min(columns, (strip + 1) * strip_columns); };
+
+  const int threads = workers();
+  const bool shared = blocks > 1;
+  const int64_t strip_floats = strip_columns * (shared ? taps * depth : min(slice_taps, taps) * slice_depth);
+  const Scratch<> packed(strip_floats * (shared ? strips : threads));
+  if (shared) {
+    parallel_for(strips, [&](int64_t strip) {
+      for_slices([&](int64_t tap, int64_t tap_count, int64_t k, int64_t steps) {
+        pack(tap, tap_count, k, steps, strip * strip_columns, strip_end(strip),
+             packed + strip * strip_floats + (tap * depth + k) * strip_columns);
+      });
+    });
+  }
+
+  const Finisher finisher(epilogue, blocks, columns);
+  const int64_t table_size = round_up(taps * block_rows, cache_line);
+  const Scratch<const float*> tables(threads * table_size);
+  parallel_for(blocks * strips, threads, [&](int64_t task, int worker) {
+    const int64_t block = task / strips, strip = task % strips, column = strip * strip_columns;
+    const int64_t rows = min(block_rows, size.rows - block * block_rows), count = strip_end(strip) - column;
+    const float** left = tables + worker * table_size;
+    float* out[96];
+    locate(block * block_rows, rows, left, out);
+    for_slices([&](int64_t tap, int64_t tap_count, int64_t k, int64_t steps) {
+      float* panels =
+          packed + (shared ? strip * strip_floats + (tap * depth + k) * strip_columns : worker * strip_floats);
+      if (!shared) pack(tap, tap_count, k, steps, column, column + count, panels);
+      multiply({rows, count, tap_count, steps, left + tap * rows, k, 1, panels, width, tap_count * steps * width, width,
+                out, column, epilogue.add || tap > 0 || k > 0});
+    });
+    finisher.finish(block, out, rows, column, count);
+  });
+  finisher.merge();
+}
+
+/// Sums the results of `chunks` independent computations of `size` floats each, in order: compute(result) must write
+/// chunk i to result + i * size.
+template <class Compute>
+void sum_of_chunks(int64_t chunks, int64_t size, float* out, const Compute& compute) {
+  if (chunks == 1) return compute(out);
+  const Scratch<> partial(chunks * size);
+  compute(partial);
+  reduce_with<Sum>({1, chunks, size}, partial, out);
+}
+
+/// The transposed product, as in a weight gradient: out (rows, columns) = the sum over `depth` samples s of
+/// left(s)^T x right[s]. gather(first, count, row, rows, to, step) copies the numbers row .. row + rows of the left
+/// vectors of some samples to `to`, `step` floats apart.
+///
+/// A task owns up to 256 x 256 of the output, which stays in L2, and a chunk of the samples. It copies 128 samples at a
+/// time into buffers whose strides suit the cache, so that a panel stays in L1.
+template <class Gather>
+void column_product(int64_t rows, int64_t columns, int64_t depth, const Gather& gather, const float* right,
+                    float* out) {
+  const int64_t width = panel_width(columns);
+  const int64_t block_rows = even_part(rows, 288, 2), blocks = divide_up(rows, block_rows);
+  const int64_t strip_columns = even_part(columns, 256, width), strips = divide_up(columns, strip_columns);
+  const int64_t chunk = even_part(depth, max(1024, divide_up(depth * blocks * strips, 64))),
+                chunks = max(1, divide_up(depth, chunk));
+  const int64_t slab = even_part(chunk, 128), left_step = odd_stride(block_rows);
+  const int threads = workers();
+  const Scratch<> buffers(threads * slab * (left_step + strip_columns));
+
+  sum_of_chunks(chunks, rows * columns, out, [&](float* result) {
+    parallel_for(chunks * blocks * strips, threads, [&](int64_t task, int worker) {
+      const int64_t part = task / (blocks * strips), row = task / strips % blocks * block_rows;
+      const int64_t column = task % strips * strip_columns, end = min(depth, (part + 1) * chunk);
+      const int64_t row_count = min(block_rows, rows - row), count = min(strip_columns, columns - column);
+      float* samples = buffers + worker * slab * (left_step + strip_columns);
+      float* panels = samples + slab * left_step;
+      const float* left[288];
+      float* to[288];
+      for (int64_t r = 0; r < row_count; ++r) {
+        left[r] = samples + r;
+        to[r] = result + (part * rows + row + r) * columns;
+      }
+      for (int64_t first = part * chunk; first < max(end, 1); first += slab) {
+        const int64_t steps = min(slab, end - first);
+        gather(first, steps, row, row_count, samples, left_step);
+        for (int64_t s = 0; s < steps; ++s) {
+          for (int64_t c = 0; c < count; c += width) {
+            pack_panel({right, columns, false}, first + s, 1, column + c, min(width, count - c), width,
+                       panels + c * steps + s * width);
+          }
+        }
+        multiply({row_count, count, 1, steps, left, 0, left_step, panels, width, steps * width, width, to, column,
+                  first > part * chunk});
+      }
+    });
+  });
+}
+
+inline void matmul_one(const Matmul& m, const float* a, const float* b, const Epilogue& epilogue, float* out) {
+  if (m.transpose_a && !m.transpose_b) {
+    const auto gather = [&](int64_t first, int64_t count, int64_t row, int64_t rows, float* to, int64_t step) {
+      for (int64_t s = 0; s < count; ++s) copy_floats(a + (first + s) * m.rows + row, to + s * step, rows);
+    };
+    return column_product(m.rows, m.columns, m.depth, gather, b, out);
+  }
+  const int64_t a_step = m.transpose_a ? round_up(m.depth, lanes) : m.depth;
+  const Scratch<> turned(m.transpose_a ? m.rows * a_step : 0);
+  if (m.transpose_a) {
+    pack_panel({a, m.rows, true}, 0, m.rows, 0, m.depth, a_step, turned);
+    a = turned;
+  }
+  const auto locate = [&](int64_t first, int64_t count, const float** left, float** to) {
+    for (int64_t r = 0; r < count; ++r) {
+      left[r] = a + (first + r) * a_step;
+      to[r] = out + (first + r) * m.columns;
+    }
+  };
+  const auto right = [&](int64_t) { return Matrix{b, m.transpose_b ? m.depth : m.columns, m.transpose_b}; };
+  row_product({m.rows, m.columns, 1, m.depth}, locate, right, epilogue);
+}
+
+inline void matmul(const Matmul& m, const float* a, const float* b, const Epilogue& epilogue, float* out) {
+  parallel_for(m.batch, [&](int64_t i) {
+    matmul_one(m, a + i * m.rows * m.depth, b + i * m.depth * m.columns, epilogue, out + i * m.rows * m.columns);
+  });
+}
+
+}  // namespace spool::cpu::SPOOL_ISA

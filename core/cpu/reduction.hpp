@@ -1,0 +1,137 @@
+// Sums and maxima, softmax and cross-entropy. A long sum is cut into chunks by its sizes alone, and the chunks'
+// results are then summed in order, so any number of threads gives the same bits.
+#pragma once
+
+#include <spool/core/cpu/packet.hpp>
+
+namespace spool::cpu::SPOOL_ISA {
+
+constexpr float infinity = __builtin_inff();
+
+struct Sum {
+  static constexpr float start = 0;
+  static Packet join(Packet a, Packet b) { return a + b; }
+};
+
+struct Max {
+  static constexpr float start = -infinity;
+  static Packet join(Packet a, Packet b) { return larger(a, b); }
+};
+
+/// Joins the packets term(i, count) of a row of `size` floats into one number.
+template <class Join, class Term>
+float reduce_row(int64_t size, const Term& term) {
+  const Packet start = repeat(Join::start);
+  Packet total = start;
+  for_packets(size,
+              [&](int64_t i, int64_t count) { total = Join::join(total, first_lanes(term(i, count), count, start)); });
+  Packet result = start;
+  for (int64_t lane = 0; lane < lanes; ++lane) result = Join::join(result, repeat(total[lane]));
+  return result[0];
+}
+
+template <class Join>
+float reduce_row(const float* x, int64_t size) {
+  return reduce_row<Join>(size, [=](int64_t i, int64_t count) { return load(x + i, count); });
+}
+
+template <class Join>
+void reduce_with(const Axis& axis, const float* x, float* out) {
+  const int64_t length = axis.length, inner = axis.inner;
+  const int64_t chunk = inner == 1 ? 4096 : 256, chunks = max(1, divide_up(length, chunk));
+  const int64_t width = min(inner, 1024), strips = divide_up(inner, width);
+  const Scratch<> partial(chunks > 1 ? axis.outer * chunks * inner : 0);
+  float* results = chunks > 1 ? partial : out;
+  parallel_rows(axis.outer * chunks * strips, min(length, chunk) * width, [&](int64_t task, int64_t end) {
+    for (; task < end; ++task) {
+      const int64_t part = task / strips, column = task % strips * width, first = part % chunks * chunk;
+      const int64_t rows = min(chunk, length - first), columns = min(width, inner - column);
+      const float* from = x + (part / chunks * length + first) * inner + column;
+      float* to = results + part * inner + column;
+      if (inner == 1) {
+        *to = reduce_row<Join>(from, rows);
+        continue;
+      }
+      for_packets(columns, [&](int64_t i, int64_t count) { store(to + i, repeat(Join::start), count); });
+      for (int64_t row = 0; row < rows; ++row, from += inner) {
+        for_packets(columns, [=](int64_t i, int64_t count) {
+          store(to + i, Join::join(load(to + i, count), load(from + i, count)), count);
+        });
+      }
+    }
+  });
+  if (chunks > 1) reduce_with<Join>({axis.outer, chunks, inner}, partial, out);
+}
+
+inline void reduce(Reduction reduction, const Axis& axis, const float* x, float* out) {
+  reduction == Reduction::sum ? reduce_with<Sum>(axis, x, out) : reduce_with<Max>(axis, x, out);
+}
+
+/// The sum of exp(x - peak) over a row.
+inline float sum_of_exponentials(const float* x, int64_t size, float peak) {
+  return reduce_row<Sum>(size, [=](int64_t i, int64_t count) { return exp(load(x + i, count) - peak); });
+}
+
+inline void softmax(int64_t rows, int64_t columns, bool logarithm, const float* xs, float* ys) {
+  parallel_rows(rows, 4 * columns, [&](int64_t row, int64_t end) {
+    for (; row < end; ++row) {
+      const float* x = xs + row * columns;
+      const float peak = reduce_row<Max>(x, columns), total = sum_of_exponentials(x, columns, peak);
+      const float log_total = __builtin_logf(total);
+      for_packets(columns, [&](int64_t i, int64_t count) {
+        const Packet shifted = load(x + i, count) - peak;
+        store(ys + row * columns + i, logarithm ? shifted - log_total : exp(shifted) / total, count);
+      });
+    }
+  });
+}
+
+inline void cross_entropy(const CrossEntropy& problem, float* loss, float* totals) {
+  const int64_t rows = problem.rows, classes = problem.classes;
+  const Scratch<> losses(rows);
+  parallel_rows(rows, 4 * classes, [&](int64_t row, int64_t end) {
+    for (; row < end; ++row) {
+      losses[row] = totals[row] = 0;
+      if (problem.labels[row] == problem.ignore) continue;
+      const float* x = problem.logits + row * classes;
+      const float peak = reduce_row<Max>(x, classes);
+      const float log_total = __builtin_logf(sum_of_exponentials(x, classes, peak));
+      float expected = x[problem.labels[row]];
+      if (problem.smoothing != 0) {
+        expected += problem.smoothing * (reduce_row<Sum>(x, classes) / static_cast<float>(classes) - expected);
+      }
+      totals[row] = peak + log_total;
+      losses[row] = (peak - expected) + log_total;
+    }
+  });
+  double sum = 0;
+  double counted = 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    sum += losses[row];
+    counted += problem.labels[row] == problem.ignore ? 0 : 1;
+  }
+  totals[rows] = static_cast<float>(counted);
+  *loss = counted > 0 ? static_cast<float>(sum / counted) : 0;
+}
+
+inline void cross_entropy_gradient(const CrossEntropy& problem, const float* totals, const float* dloss,
+                                   float* dlogits) {
+  const int64_t classes = problem.classes;
+  const float scale = *dloss / totals[problem.rows], spread = problem.smoothing / static_cast<float>(classes);
+  parallel_rows(problem.rows, 2 * classes, [&](int64_t row, int64_t end) {
+    for (; row < end; ++row) {
+      const float* x = problem.logits + row * classes;
+      float* dx = dlogits + row * classes;
+      if (problem.labels[row] == problem.ignore) {
+        clear_floats(dx, classes);
+        continue;
+      }
+      for_packets(classes, [=, total = totals[row]](int64_t i, int64_t count) {
+        store(dx + i, scale * (exp(load(x + i, count) - total) - spread), count);
+      });
+      dx[problem.labels[row]] -= scale * (1 - problem.smoothing);
+    }
+  });
+}
+
+}  // namespace spool::cpu::SPOOL_ISA

@@ -1,0 +1,15 @@
+// Private: how the CPU kernels share out work.
+#pragma once
+
+#include <cstdint>
+
+namespace spool::cpu {
+
+/// How many threads a `parallel_for` that starts here may use: 1 inside another one.
+int workers();
+
+/// Runs task(context, index, worker) for each index below `count`, in any order, with denormals flushed to zero.
+/// `worker` is below `threads`, and no two tasks that run at once have the same.
+void run_tasks(int64_t count, int threads, void (*task)(const void*, int64_t, int), const void* context);
+
+}  // namespace spool::cpu

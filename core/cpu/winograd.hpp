@@ -1,0 +1,279 @@
+// Winograd's F(4x4, 3x3) for 3x3 convolutions of stride 1, in all three passes: 36 multiplications per tile of 4x4
+// outputs, instead of 144.
+//
+//   Y = At [ (G g Gt) . (Bt d B) ] A         dg = Gt [ sum over tiles of (Bt d B) . (A dY At) ] G
+//
+// Across channels, each of the 36 elementwise products becomes a matrix product. A task transforms a block of tiles,
+// multiplies, and transforms back, so that the intermediates stay in cache. The points of interpolation are 0, +-5/8,
+// +-3/2 and infinity, which give about a quarter of the rounding error of the usual 0, +-1, +-2.
+#pragma once
+
+#include <spool/core/cpu/product.hpp>
+
+namespace spool::cpu::SPOOL_ISA::winograd {
+
+constexpr float a = 0.625F, a2 = a * a, a3 = a2 * a, b = 1.5F, b2 = b * b, b3 = b2 * b;
+constexpr float norm_0 = 1 / (a2 * b2), norm_a = 1 / (2 * a2 * (a2 - b2)), norm_b = 1 / (2 * b2 * (b2 - a2));
+
+// The five matrices, each as a function from `in` packets to `out` packets.
+struct Bt {
+  static constexpr int in = 6, out = 6;
+  SPOOL_INLINE static void apply(const Packet* d, Packet* t) {
+    const Packet even_a = madd(-b2, d[2], d[4]), odd_a = madd(-b2, d[1], d[3]);
+    const Packet even_b = madd(-a2, d[2], d[4]), odd_b = madd(-a2, d[1], d[3]);
+    t[0] = madd(a2 * b2, d[0], madd(-(a2 + b2), d[2], d[4]));
+    t[1] = madd(a, odd_a, even_a);
+    t[2] = madd(-a, odd_a, even_a);
+    t[3] = madd(b, odd_b, even_b);
+    t[4] = madd(-b, odd_b, even_b);
+    t[5] = madd(a2 * b2, d[1], madd(-(a2 + b2), d[3], d[5]));
+  }
+};
+
+struct At {
+  static constexpr int in = 6, out = 4;
+  SPOOL_INLINE static void apply(const Packet* m, Packet* y) {
+    const Packet sum_a = m[1] + m[2], difference_a = m[1] - m[2], sum_b = m[3] + m[4], difference_b = m[3] - m[4];
+    y[0] = m[0] + sum_a + sum_b;
+    y[1] = madd(a, difference_a, b * difference_b);
+    y[2] = madd(a2, sum_a, b2 * sum_b);
+    y[3] = madd(a3, difference_a, madd(b3, difference_b, m[5]));
+  }
+};
+
+struct A {
+  static constexpr int in = 4, out = 6;
+  SPOOL_INLINE static void apply(const Packet* y, Packet* m) {
+    const Packet even_a = madd(a2, y[2], y[0]), odd_a = madd(a2, y[3], y[1]);
+    const Packet even_b = madd(b2, y[2], y[0]), odd_b = madd(b2, y[3], y[1]);
+    m[0] = y[0];
+    m[1] = madd(a, odd_a, even_a);
+    m[2] = madd(-a, odd_a, even_a);
+    m[3] = madd(b, odd_b, even_b);
+    m[4] = madd(-b, odd_b, even_b);
+    m[5] = y[3];
+  }
+};
+
+struct G {
+  static constexpr int in = 3, out = 6;
+  SPOOL_INLINE static void apply(const Packet* g, Packet* u) {
+    const Packet even_a = norm_a * madd(a2, g[2], g[0]), even_b = norm_b * madd(b2, g[2], g[0]);
+    u[0] = norm_0 * g[0];
+    u[1] = madd(norm_a * a, g[1], even_a);
+    u[2] = madd(-norm_a * a, g[1], even_a);
+    u[3] = madd(norm_b * b, g[1], even_b);
+    u[4] = madd(-norm_b * b, g[1], even_b);
+    u[5] = g[2];
+  }
+};
+
+struct Gt {
+  static constexpr int in = 6, out = 3;
+  SPOOL_INLINE static void apply(const Packet* u, Packet* g) {
+    const Packet sum_a = norm_a * (u[1] + u[2]), sum_b = norm_b * (u[3] + u[4]);
+    g[0] = madd(norm_0, u[0], sum_a + sum_b);
+    g[1] = madd(norm_a * a, u[1] - u[2], norm_b * b * (u[3] - u[4]));
+    g[2] = madd(a2, sum_a, madd(b2, sum_b, u[5]));
+  }
+};
+
+/// M x Mt for a square x of packets, whose cells read(i) gives and write(i, packet) takes, row by row.
+template <class M, class Read, class Write>
+SPOOL_INLINE inline void transform(const Read& read, const Write& write) {
+  Packet half[M::out][M::in];
+  Packet from[M::in];
+  Packet to[M::out];
+  SPOOL_UNROLL for (int x = 0; x < M::in; ++x) {
+    SPOOL_UNROLL for (int y = 0; y < M::in; ++y) from[y] = read(y * M::in + x);
+    M::apply(from, to);
+    SPOOL_UNROLL for (int y = 0; y < M::out; ++y) half[y][x] = to[y];
+  }
+  SPOOL_UNROLL for (int y = 0; y < M::out; ++y) {
+    M::apply(half[y], to);
+    SPOOL_UNROLL for (int x = 0; x < M::out; ++x) write(y * M::out + x, to[x]);
+  }
+}
+
+/// The choice must not depend on the batch size, or a sample's result would.
+inline bool suits(const Window& w) {
+  return w.kernel_height == 3 && w.kernel_width == 3 && w.stride_height == 1 && w.stride_width == 1 &&
+         max(w.padding_height, w.padding_width) <= 2 && min(w.channels, w.filters) >= 8 &&
+         min(w.out_height, w.out_width) >= 3;
+}
+
+/// 36 matrices of `rows` x `columns`.
+struct Planes {
+  int64_t row_step, step;
+
+  Planes(int64_t rows, int64_t columns)
+      : row_step(columns <= 64 ? round_up(columns, cache_line) : odd_stride(columns)),
+        step(odd_stride(rows * row_step)) {}
+  int64_t size() const { return 36 * step; }
+};
+
+/// The output of a convolution, cut into tiles of 4x4 pixels.
+struct Tiles {
+  const Window w;
+  const int64_t down, across, count;
+
+  explicit Tiles(const Window& window) : w(window), down(divide_up(w.out_height, 4)), across(divide_up(w.out_width, 4)), count(w.batch * down * across) {}
+
+  /// The pixels that a tile reads (Size 6) or yields (Size 4); those beyond the image point to `outside`.
+  template <int Size, class Float>
+  SPOOL_INLINE void pixels(int64_t tile, Float* data, Float* outside, Float** to) const {
+    constexpr bool input = Size == 6;
+    const int64_t height = input ? w.height : w.out_height, width = input ? w.width : w.out_width;
+    const int64_t channels = input ? w.channels : w.filters, line = tile / across, image = line / down;
+    const int64_t top = (line - image * down) * 4 - (input ? w.padding_height : 0);
+    const int64_t left = (tile - line * across) * 4 - (input ? w.padding_width : 0);
+    const int64_t corner = ((image * height + top) * width + left) * channels;
+    SPOOL_UNROLL for (int y = 0; y < Size; ++y) {
+      SPOOL_UNROLL for (int x = 0; x < Size; ++x) {
+        const bool inside = static_cast<uint64_t>(top + y) < static_cast<uint64_t>(height) &&
+                            static_cast<uint64_t>(left + x) < static_cast<uint64_t>(width);
+        to[y * Size + x] = inside ? data + (corner + (y * width + x) * channels) : outside;
+      }
+    }
+  }
+
+  /// Transforms a tile of the input (M is Bt) or of the output's gradient (A) into a row of the 36 planes.
+  template <class M>
+  __attribute__((noinline)) void spread(int64_t tile, const float* data, const float* zeros, float* row,
+                                        int64_t plane_step) const {
+    const float* from[M::in * M::in];
+    pixels<M::in>(tile, data, zeros, from);
+    for_packets(M::in == 6 ? w.channels : w.filters, [&](int64_t c, int64_t n) SPOOL_INLINE {
+      transform<M>([&](int i) SPOOL_INLINE { return load(from[i] + c, n); },
+                   [&](int i, Packet value) SPOOL_INLINE { store(row + i * plane_step + c, value); });
+    });
+  }
+};
+
+/// G g Gt for every pair of channels, as 36 packed matrices `step` apart. taps(t) is the Matrix of tap t.
+template <class Taps>
+void transform_weights(const Window& w, const Taps& taps, int64_t step, float* packed) {
+  const int64_t width = panel_width(w.filters), pieces = divide_up(w.channels, cache_line);
+  parallel_rows(divide_up(w.filters, width) * pieces, 36 * cache_line * width, [&](int64_t task, int64_t end) {
+    for (; task < end; ++task) {
+      const int64_t column = task / pieces * width, row = task % pieces * cache_line,
+                    rows = min(cache_line, w.channels - row);
+      alignas(64) float g[9][cache_line * (tile_packets * lanes + 1)];
+      for (int tap = 0; tap < 9; ++tap)
+        pack_panel(taps(tap), row, rows, column, min(width, w.filters - column), width, g[tap]);
+      float* to = packed + column * w.channels + row * width;
+      for (int64_t at = 0; at < rows * width; at += lanes) {
+        transform<G>([&](int i) SPOOL_INLINE { return load(g[i] + at); },
+                     [&](int i, Packet value) SPOOL_INLINE { store(to + i * step + at, value); });
+      }
+    }
+  });
+}
+
+/// Transforms a row of the 36 planes back into a tile's pixels.
+__attribute__((noinline)) inline void collect(const float* row, int64_t plane_step, int64_t filters, bool add,
+                                              float* const* pixels) {
+  for_packets(filters, [&](int64_t c, int64_t n) SPOOL_INLINE {
+    transform<At>([&](int i) SPOOL_INLINE { return load(row + i * plane_step + c); },
+                  [&](int i, Packet value)
+                      SPOOL_INLINE { store(pixels[i] + c, add ? load(pixels[i] + c, n) + value : value, n); });
+  });
+}
+
+/// The most tiles in one block.
+constexpr int64_t most = 48;
+
+template <class Taps>
+void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue& epilogue, float* y) {
+  const Tiles tiles(w);
+  const int64_t width = panel_width(w.filters), weights_step = odd_stride(w.channels * round_up(w.filters, width));
+  const Scratch<> weights(36 * weights_step);
+  transform_weights(w, taps, weights_step, weights);
+
+  // Small weights stay in L2 beside a small block. Large ones stream through it, so a block must use each often.
+  const int64_t block = even_part(tiles.count, w.channels * w.filters <= 64 * 64 ? 24 : most, 6),
+                blocks = divide_up(tiles.count, block);
+  const Planes in(block, w.channels), out(block, w.filters);
+  const int threads = static_cast<int>(min(workers(), max(blocks, 1)));
+  const int64_t space = in.size() + out.size() + out.row_step;
+  const Scratch<> spaces(threads * space), zeros(w.channels);
+  clear_floats(zeros, w.channels);
+  const Finisher finisher(epilogue, blocks, w.filters);
+
+  parallel_for(blocks, threads, [&](int64_t index, int worker) {
+    const int64_t first = index * block, count = min(block, tiles.count - first);
+    float *v = spaces + worker * space, *m = v + in.size(), *discard = m + out.size();
+    const float* left[most];
+    float* to[most];
+    for (int64_t t = 0; t < count; ++t) {
+      tiles.spread<Bt>(first + t, x, zeros, v + t * in.row_step, in.step);
+      left[t] = v + t * in.row_step;
+      to[t] = m + t * out.row_step;
+    }
+    parallel_for(36, [&](int64_t plane) {  // in parallel only if this is the only block
+      multiply({count, round_up(w.filters, lanes), 1, w.channels, left, plane * in.step, 1,
+                weights + plane * weights_step, width, w.channels * width, width, to, plane * out.step, false});
+    });
+    clear_floats(discard, w.filters);
+    float* pixels[16 * most];
+    int64_t inside = 0;
+    for (int64_t t = 0; t < count; ++t) {
+      float** tile = pixels + inside;
+      tiles.pixels<4>(first + t, y, discard, tile);
+      collect(to[t], out.step, w.filters, epilogue.add, tile);
+      for (int i = 0; i < 16; ++i) {
+        if (tile[i] != discard) pixels[inside++] = tile[i];
+      }
+    }
+    finisher.finish(index, pixels, inside, 0, w.filters);
+  });
+  finisher.merge();
+}
+
+/// With few channels, each thread sums a chunk of the tiles in its own L2. With many, the 36 sums are too large to
+/// have several of, so there is one chunk, and the threads share the loops inside it.
+inline void weight_gradient(const Window& w, const float* x, const float* dy, float* dweights) {
+  const Tiles tiles(w);
+  const int64_t channels = w.channels, filters = w.filters, width = panel_width(filters);
+  const bool narrow = channels * filters <= 64 * 64;
+  const int64_t chunk = narrow ? even_part(tiles.count, max(64, divide_up(tiles.count, 64))) : tiles.count;
+  const int64_t chunks = divide_up(tiles.count, chunk), slab = even_part(chunk, narrow ? 32 : 128);
+  const Planes in(slab, channels), out(slab, filters), sums(channels, filters);
+  const int threads = static_cast<int>(min(workers(), chunks));
+  const int64_t space = in.size() + out.size() + sums.size();
+  const Scratch<> spaces(threads * space), zeros(max(channels, filters));
+  clear_floats(zeros, max(channels, filters));
+
+  sum_of_chunks(chunks, 9 * channels * filters, dweights, [&](float* result) {
+    parallel_for(chunks, threads, [&](int64_t part, int worker) {
+      float *v = spaces + worker * space, *m = v + in.size(), *u = m + out.size();
+      const Scratch<const float*> left(channels);
+      const Scratch<float*> to(channels);
+      for (int64_t c = 0; c < channels; ++c) {
+        left[c] = v + c;
+        to[c] = u + c * sums.row_step;
+      }
+      const int64_t end = min(tiles.count, (part + 1) * chunk);
+      for (int64_t first = part * chunk; first < end; first += slab) {
+        const int64_t count = min(slab, end - first);
+        parallel_for(count, [&](int64_t t) {
+          tiles.spread<Bt>(first + t, x, zeros, v + t * in.row_step, in.step);
+          tiles.spread<A>(first + t, dy, zeros, m + t * out.row_step, out.step);
+        });
+        parallel_for(36, [&](int64_t plane) {
+          multiply({channels, round_up(filters, lanes), 1, count, left, plane * in.step, in.row_step,
+                    m + plane * out.step, out.row_step, width, width, to, plane * sums.step, first > part * chunk});
+        });
+      }
+      parallel_for(channels, [&](int64_t c) {
+        float* dg = result + (part * 9 * channels + c) * filters;
+        for_packets(filters, [&, from = to[c]](int64_t f, int64_t n) SPOOL_INLINE {
+          transform<Gt>([&](int i) SPOOL_INLINE { return load(from + i * sums.step + f); },
+                        [&](int i, Packet value) SPOOL_INLINE { store(dg + i * channels * filters + f, value, n); });
+        });
+      });
+    });
+  });
+}
+
+}  // namespace spool::cpu::SPOOL_ISA::winograd

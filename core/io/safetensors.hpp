@@ -1,0 +1,20 @@
+// Named tensors to and from safetensors files.
+#pragma once
+
+#include <spool/core/tensor.hpp>
+
+namespace spool {
+
+struct TensorFile {
+  NamedTensors tensors;
+  std::map<std::string, std::string> metadata = {};
+};
+
+/// Equal content gives equal bytes. A file at `path` is replaced only once the new one is whole.
+/// Names and metadata must be UTF-8.
+void save_safetensors(const std::string& path, const TensorFile& content);
+
+/// The tensors arrive on the CPU, in the dtypes that they were stored in. The header may have up to 100 MB.
+TensorFile load_safetensors(const std::string& path);
+
+}  // namespace spool

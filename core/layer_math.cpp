@@ -1,0 +1,286 @@
+// The shape rules of the functions in layer_math.hpp.
+#include <spool/core/layer_math.hpp>
+
+#include <cmath>
+#include <spool/core/launch.hpp>
+#include <spool/core/math.hpp>
+
+namespace spool::detail {
+
+using seam::Kernels;
+
+namespace {
+
+Tensor floats_beside(const Tensor& x, const Shape& shape) { return Tensor::empty(shape, DType::float32, x.device()); }
+int64_t rows_of(const Tensor& x) { return x.shape().part(0, x.rank() - 1).elements(); }
+
+void require_images(const char* op, const Shape& x) {
+  require(x.rank() == 4 && x.elements() > 0, op, "the input is ", x, ", but images are (N, H, W, C), with no size 0.");
+}
+
+void require_per_channel(const char* op, const char* name, const Tensor& values, int64_t channels) {
+  require(!values.defined() || values.shape() == Shape{channels}, op, "the ", name, " is ", values.shape(),
+          ", but there are ", channels, " channels.");
+}
+
+seam::Window slide(const char* op, const Shape& x, Extent kernel, Sliding sliding, int64_t filters) {
+  const auto [stride, padding] = sliding;
+  constexpr int64_t limit = 1 << 20;
+  require(std::min({kernel.height, kernel.width, stride.height, stride.width}) > 0 &&
+              std::min(padding.height, padding.width) >= 0 &&
+              std::max({stride.height, stride.width, padding.height, padding.width}) <= limit,
+          op, "the kernel ", kernel, " and the stride ", stride, " must be positive and the padding ", padding,
+          " not negative, with none above ", limit, ".");
+  const int64_t spare_rows = x[1] + 2 * padding.height - kernel.height;
+  const int64_t spare_columns = x[2] + 2 * padding.width - kernel.width;
+  require(spare_rows >= 0 && spare_columns >= 0, op, "the input ", x, " with padding ", padding,
+          " is smaller than the kernel ", kernel, ". Use larger images.");
+  return {x[0],
+          x[1],
+          x[2],
+          x[3],
+          spare_rows / stride.height + 1,
+          spare_columns / stride.width + 1,
+          filters,
+          kernel.height,
+          kernel.width,
+          stride.height,
+          stride.width,
+          padding.height,
+          padding.width};
+}
+
+seam::Window convolution(const Shape& x, const Shape& weight, Sliding sliding) {
+  require_images("conv2d", x);
+  require(weight.rank() == 4 && weight.elements() > 0, "conv2d", "the weights are ", weight,
+          ", but must be (height, width, in, out).");
+  require(x[3] == weight[2], "conv2d", "the input ", x, " has ", x[3], " channels, but the weights expect ", weight[2],
+          ". Images are (N, H, W, C).");
+  return slide("conv2d", x, {weight[0], weight[1]}, sliding, weight[3]);
+}
+
+seam::Window pooling(const char* op, const Shape& x, Extent kernel, Sliding sliding) {
+  require_images(op, x);
+  const seam::Window window = slide(op, x, kernel, sliding, x[3]);
+  require(2 * sliding.padding.height <= kernel.height && 2 * sliding.padding.width <= kernel.width, op, "the padding ",
+          sliding.padding, " may be at most half of the kernel ", kernel, ".");
+  return window;
+}
+
+seam::Window adaptive_pooling(const Shape& x, Extent size) {
+  require_images("adaptive_average_pool", x);
+  require(size.height > 0 && size.width > 0, "adaptive_average_pool", "the size ", size, " must be positive.");
+  return {x[0], x[1], x[2], x[3], size.height, size.width, x[3], 0, 0, 0, 0, 0, 0};
+}
+
+Shape output_of(const seam::Window& w) { return {w.batch, w.out_height, w.out_width, w.filters}; }
+
+double flops_of(const seam::Window& w) {
+  return 2.0 * static_cast<double>(output_of(w).elements()) *
+         static_cast<double>(w.kernel_height * w.kernel_width * w.channels);
+}
+
+Tensor average(const seam::Window& window, const Tensor& x) {
+  Tensor y = floats_beside(x, output_of(window));
+  launch("average_pool", y, 0, &Kernels::average_pool, window, input(x), output(y));
+  return y;
+}
+
+Tensor average_gradient(const seam::Window& window, const Tensor& dy, const Shape& shape) {
+  Tensor dx = floats_beside(dy, shape);
+  launch("average_pool_gradient", dx, 0, &Kernels::average_pool_gradient, window, input(dy), output(dx));
+  return dx;
+}
+
+seam::BatchNorm describe(const Normalization& norm) {
+  const char* op = "batch_norm";
+  const Tensor& x = norm.x;
+  require(x.rank() >= 2 && norm.weight.shape() == Shape{x.shape()[-1]}, op, "the input ", x.shape(),
+          " must end in the ", norm.weight.size(), " channels that the weights expect. Images are (N, H, W, C).");
+  const int64_t channels = x.shape()[-1];
+  require_per_channel(op, "bias", norm.bias, channels);
+  require(norm.moments.shape() == Shape{2, channels}, op, "the statistics are ", norm.moments.shape(),
+          ", but there are ", channels, " channels.");
+  const auto address = [&](const Tensor& tensor) { return input(tensor).address(op, x.device()); };
+  return {rows_of(x),           channels,           address(x),   address(norm.moments),
+          address(norm.weight), address(norm.bias), norm.epsilon, norm.relu};
+}
+
+seam::CrossEntropy describe(const Classification& problem) {
+  const char* op = "cross_entropy";
+  const auto& [logits, labels, ignore, smoothing] = problem;
+  require(logits.rank() >= 2 && logits.size() > 0 && labels.shape() == logits.shape().part(0, logits.rank() - 1), op,
+          "the logits are ", logits.shape(), " and the labels ", labels.shape(),
+          ", but they must be (N, classes) and (N).");
+  return {labels.size(),
+          logits.shape()[-1],
+          input(logits).address(op, logits.device()),
+          input<int64_t>(labels).address(op, logits.device()),
+          ignore,
+          smoothing};
+}
+
+}  // namespace
+
+Tensor dense(const Tensor& x, const Tensor& weight, const Tensor& bias, bool relu) {
+  require(weight.rank() == 2, "dense", "the weights are ", weight.shape(), ", but must be (out, in).");
+  const int64_t columns = weight.shape()[0], depth = weight.shape()[1];
+  require(x.rank() > 0 && x.shape()[-1] == depth, "dense", "the input ", x.shape(), " must end in the ", depth,
+          " features that the weights ", weight.shape(), " expect.");
+  require_per_channel("dense", "bias", bias, columns);
+  Shape shape = x.shape();
+  shape[-1] = columns;
+  Tensor y = floats_beside(x, shape);
+  const seam::Epilogue epilogue{.bias = optional_input(bias).address("dense", x.device()), .relu = relu};
+  launch("dense", y, 2.0 * static_cast<double>(y.size()) * static_cast<double>(depth), &Kernels::matmul,
+         seam::Matmul{1, rows_of(x), depth, columns, false, true}, input(x), input(weight), epilogue, output(y));
+  return y;
+}
+
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, Sliding sliding, bool relu, Tensor* moments) {
+  const seam::Window window = convolution(x.shape(), weight.shape(), sliding);
+  require_per_channel("conv2d", "bias", bias, window.filters);
+  Tensor y = floats_beside(x, output_of(window));
+  seam::Epilogue epilogue{.bias = optional_input(bias).address("conv2d", x.device()), .relu = relu};
+  if (moments != nullptr) {
+    *moments = floats_beside(x, {2, window.filters});
+    epilogue.moments = output(*moments).address("conv2d", x.device());
+  }
+  launch("conv2d", y, flops_of(window), &Kernels::convolve, window, input(x), input(weight), epilogue, output(y));
+  return y;
+}
+
+Tensor conv2d_input_gradient(const Tensor& dy, const Tensor& weight, const Shape& shape, Sliding sliding, Tensor sum) {
+  const seam::Window window = convolution(shape, weight.shape(), sliding);
+  const bool add = sum.defined();
+  if (!sum.unique()) sum = add ? sum.clone() : floats_beside(dy, shape);
+  launch("conv2d_input_gradient", sum, flops_of(window), &Kernels::convolve_input_gradient, window, input(dy),
+         input(weight), add, output(sum));
+  return sum;
+}
+
+Tensor conv2d_weight_gradient(const Tensor& x, const Tensor& dy, const Shape& weight, Sliding sliding) {
+  const seam::Window window = convolution(x.shape(), weight, sliding);
+  Tensor result = floats_beside(x, weight);
+  launch("conv2d_weight_gradient", result, flops_of(window), &Kernels::convolve_weight_gradient, window, input(x),
+         input(dy), output(result));
+  return result;
+}
+
+Tensor channel_moments(const Tensor& x) {
+  require(x.rank() >= 2 && x.size() > 0, "batch_norm", "the input is ", x.shape(),
+          ", but must be (N, ..., C), with no size 0.");
+  Tensor moments = floats_beside(x, {2, x.shape()[-1]});
+  launch("moments", moments, 0, &Kernels::moments, rows_of(x), x.shape()[-1], input(x), output(moments));
+  return moments;
+}
+
+Tensor batch_norm(const Normalization& norm, const Tensor& residual) {
+  const seam::BatchNorm described = describe(norm);
+  require(!residual.defined() || residual.shape() == norm.x.shape(), "batch_norm", "the residual ", residual.shape(),
+          " must have the shape of the input ", norm.x.shape(), ".");
+  Tensor y = floats_beside(norm.x, norm.x.shape());
+  launch("batch_norm", y, 0, &Kernels::batch_norm, described, optional_input(residual), output(y));
+  return y;
+}
+
+NormalizationGradients batch_norm_gradients(const Normalization& norm, NormalizationNeeds needs, const Tensor& y,
+                                            Tensor dy) {
+  const seam::BatchNorm described = describe(norm);
+  if (!dy.unique()) dy = dy.clone();
+  Tensor dx;
+  if (needs.x) dx = needs.residual ? floats_beside(dy, dy.shape()) : dy;
+  Tensor sums = Tensor::zeros({2 * described.channels}, DType::float32, dy.device());
+  launch("batch_norm_gradient", dy, 0, &Kernels::batch_norm_gradient, described, needs.batch_moments, optional_input(y),
+         output(dy), output(sums), output(dx));
+  return {std::move(dx), slice(sums, 0, described.channels, sums.size()), slice(sums, 0, 0, described.channels),
+          needs.residual ? std::move(dy) : Tensor()};
+}
+
+Tensor max_pool(const Tensor& x, Extent kernel, Sliding sliding, Tensor* winners) {
+  const seam::Window window = pooling("max_pool", x.shape(), kernel, sliding);
+  Tensor y = floats_beside(x, output_of(window));
+  Tensor positions = winners != nullptr ? * winners = floats_beside(x, y.shape()) : Tensor();
+  launch("max_pool", y, 0, &Kernels::max_pool, window, input(x), output(y), output(positions));
+  return y;
+}
+
+Tensor max_pool_gradient(const Tensor& dy, const Tensor& winners, const Shape& shape, Extent kernel, Sliding sliding) {
+  Tensor dx = floats_beside(dy, shape);
+  launch("max_pool_gradient", dx, 0, &Kernels::max_pool_gradient, pooling("max_pool", shape, kernel, sliding),
+         input(dy), input(winners), output(dx));
+  return dx;
+}
+
+Tensor average_pool(const Tensor& x, Extent kernel, Sliding sliding) {
+  return average(pooling("average_pool", x.shape(), kernel, sliding), x);
+}
+
+Tensor average_pool_gradient(const Tensor& dy, const Shape& shape, Extent kernel, Sliding sliding) {
+  return average_gradient(pooling("average_pool", shape, kernel, sliding), dy, shape);
+}
+
+Tensor adaptive_average_pool(const Tensor& x, Extent size) { return average(adaptive_pooling(x.shape(), size), x); }
+
+Tensor adaptive_average_pool_gradient(const Tensor& dy, const Shape& shape) {
+  return average_gradient(adaptive_pooling(shape, {dy.shape()[1], dy.shape()[2]}), dy, shape);
+}
+
+Tensor cross_entropy(const Classification& problem, Tensor& totals) {
+  const seam::CrossEntropy described = describe(problem);
+  for (int64_t row = 0; problem.labels.device() == Device::cpu() && row < described.rows; ++row) {
+    const int64_t label = described.labels[row];
+    require(label == problem.ignore || (0 <= label && label < described.classes), "cross_entropy", "label ", row,
+            " is ", label, ", but the logits ", problem.logits.shape(), " have the classes 0 to ",
+            described.classes - 1, ".");
+  }
+  Tensor loss = floats_beside(problem.logits, {});
+  totals = floats_beside(loss, {described.rows + 1});
+  launch("cross_entropy", loss, 0, &Kernels::cross_entropy, described, output(loss), output(totals));
+  return loss;
+}
+
+Tensor cross_entropy_gradient(const Classification& problem, const Tensor& totals, const Tensor& dloss) {
+  Tensor result = floats_beside(dloss, problem.logits.shape());
+  launch("cross_entropy_gradient", result, 0, &Kernels::cross_entropy_gradient, describe(problem), input(totals),
+         input(dloss), output(result));
+  return result;
+}
+
+Tensor normalize_pixels(const Tensor& pixels, const std::vector<float>& mean, const std::vector<float>& deviation) {
+  const int64_t channels = pixels.shape()[-1];
+  require(std::ssize(mean) == channels && std::ssize(deviation) == channels, "normalize", "the pixels ", pixels.shape(),
+          " need ", channels, " means and deviations, not ", mean.size(), " and ", deviation.size(), ".");
+  std::vector<float> scale;
+  std::vector<float> shift;
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    scale.push_back(1 / (255 * deviation[channel]));
+    shift.push_back(-mean[channel] / deviation[channel]);
+  }
+  Tensor result = floats_beside(pixels, pixels.shape());
+  launch("normalize", result, 0, &Kernels::scale_pixels, pixels.size(), channels, input<uint8_t>(pixels), scale.data(),
+         shift.data(), output(result));
+  return result;
+}
+
+void sgd_update(const SgdStep& step, const Tensor& gradient, Tensor& velocity, Tensor& weights) {
+  const seam::Sgd rates{static_cast<float>(step.learning_rate), static_cast<float>(step.momentum),
+                        static_cast<float>(step.weight_decay), step.nesterov};
+  launch("sgd", weights, 0, &Kernels::sgd, rates, weights.size(), input(gradient), output(velocity), output(weights));
+}
+
+void adam_update(const AdamStep& step, const Tensor& gradient, Tensor& mean, Tensor& square, Tensor& weights) {
+  const auto number = static_cast<double>(step.number);
+  const seam::Adam rates{.step_size = static_cast<float>(step.learning_rate / (1 - std::pow(step.beta1, number))),
+                         .correction = static_cast<float>(std::sqrt(1 - std::pow(step.beta2, number))),
+                         .one_minus_beta1 = static_cast<float>(1 - step.beta1),
+                         .beta2 = static_cast<float>(step.beta2),
+                         .one_minus_beta2 = static_cast<float>(1 - step.beta2),
+                         .epsilon = static_cast<float>(step.epsilon),
+                         .weight_decay = static_cast<float>(step.decoupled ? 0 : step.weight_decay),
+                         .shrink = static_cast<float>(step.decoupled ? 1 - step.learning_rate * step.weight_decay : 1)};
+  launch("adam", weights, 0, &Kernels::adam, rates, weights.size(), input(gradient), output(mean), output(square),
+         output(weights));
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,77 @@
+// The tensor functions behind layers, losses and optimizers. Programs use them through autograd, nn and optim.
+// An undefined tensor stands for an operand that is left out.
+#pragma once
+
+#include <spool/core/tensor.hpp>
+
+namespace spool::detail {
+
+struct Sliding {
+  Extent stride, padding;
+};
+
+/// (..., in) x (out, in) + (out) -> (..., out), then ReLU if asked.
+Tensor dense(const Tensor& x, const Tensor& weight, const Tensor& bias, bool relu);
+
+/// (N, H, W, in) * (KH, KW, in, out) + (out) -> (N, H', W', out), then ReLU if asked.
+/// `moments`, if given, receives `channel_moments` of the result.
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, Sliding sliding, bool relu, Tensor* moments);
+/// The input's gradient, added to `sum` if that is defined.
+Tensor conv2d_input_gradient(const Tensor& dy, const Tensor& weight, const Shape& input, Sliding sliding, Tensor sum);
+Tensor conv2d_weight_gradient(const Tensor& x, const Tensor& dy, const Shape& weight, Sliding sliding);
+
+/// (..., C) -> (2, C): each channel's mean and biased variance.
+Tensor channel_moments(const Tensor& x);
+
+struct Normalization {
+  const Tensor &x, &moments, &weight, &bias;
+  float epsilon;
+  bool relu;
+};
+Tensor batch_norm(const Normalization& norm, const Tensor& residual);
+
+struct NormalizationGradients {
+  Tensor x, weight, bias, residual;
+};
+struct NormalizationNeeds {
+  bool batch_moments;  // the moments are x's own, so the gradient flows through them
+  bool x, residual;
+};
+/// `y` is the output, needed only if a residual came before a ReLU. Given the only handle to dy, reuses its memory.
+NormalizationGradients batch_norm_gradients(const Normalization& norm, NormalizationNeeds needs, const Tensor& y,
+                                            Tensor dy);
+
+/// `winners`, if given, receives what the gradient needs.
+Tensor max_pool(const Tensor& x, Extent kernel, Sliding sliding, Tensor* winners);
+Tensor max_pool_gradient(const Tensor& dy, const Tensor& winners, const Shape& input, Extent kernel, Sliding sliding);
+Tensor average_pool(const Tensor& x, Extent kernel, Sliding sliding);
+Tensor average_pool_gradient(const Tensor& dy, const Shape& input, Extent kernel, Sliding sliding);
+Tensor adaptive_average_pool(const Tensor& x, Extent size);
+Tensor adaptive_average_pool_gradient(const Tensor& dy, const Shape& input);
+
+struct Classification {
+  const Tensor &logits, &labels;
+  int64_t ignore;
+  float smoothing;
+};
+/// The mean loss; `totals` receives what the gradient needs.
+Tensor cross_entropy(const Classification& problem, Tensor& totals);
+Tensor cross_entropy_gradient(const Classification& problem, const Tensor& totals, const Tensor& dloss);
+
+/// uint8 (..., C) -> float32 (pixels / 255 - mean) / deviation, with a mean and a deviation per channel.
+Tensor normalize_pixels(const Tensor& pixels, const std::vector<float>& mean, const std::vector<float>& deviation);
+
+struct SgdStep {
+  double learning_rate, momentum, weight_decay;
+  bool nesterov;
+};
+void sgd_update(const SgdStep& step, const Tensor& gradient, Tensor& velocity, Tensor& weights);
+
+struct AdamStep {
+  double learning_rate, beta1, beta2, epsilon, weight_decay;
+  bool decoupled;
+  int64_t number;  // from 1
+};
+void adam_update(const AdamStep& step, const Tensor& gradient, Tensor& mean, Tensor& square, Tensor& weights);
+
+}  // namespace spool::detail

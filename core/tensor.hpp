@@ -1,0 +1,120 @@
+// Tensor: a shared handle to a contiguous block of numbers.
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <spool/core/device.hpp>
+#include <spool/core/shape.hpp>
+#include <vector>
+
+namespace spool {
+
+/// Arithmetic is in float32; labels and tokens are int64, pixels uint8. The others are for storage.
+enum class DType : uint8_t { float32, float16, bfloat16, float64, int32, int64, uint8 };
+
+std::string to_string(DType dtype);
+int64_t size_of(DType dtype);
+
+template <class T>
+constexpr DType dtype_of() {
+  if constexpr (std::is_same_v<T, float>) return DType::float32;
+  if constexpr (std::is_same_v<T, double>) return DType::float64;
+  if constexpr (std::is_same_v<T, int32_t>) return DType::int32;
+  if constexpr (std::is_same_v<T, int64_t>) return DType::int64;
+  static_assert(std::is_same_v<T, float> || std::is_same_v<T, double> || std::is_same_v<T, int32_t> ||
+                    std::is_same_v<T, int64_t> || std::is_same_v<T, uint8_t>,
+                "tensors hold float, double, int32_t, int64_t or uint8_t");
+  return DType::uint8;
+}
+
+/// Copies of a Tensor, and its reshapes, share their numbers. Every other function returns new ones.
+class Tensor {
+ public:
+  /// No tensor: `defined()` is false.
+  Tensor() = default;
+
+  /// Uninitialised numbers.
+  static Tensor empty(const Shape& shape, DType dtype = DType::float32, Device device = Device::current());
+  static Tensor zeros(const Shape& shape, DType dtype = DType::float32, Device device = Device::current());
+  static Tensor full(const Shape& shape, float value, Device device = Device::current());
+
+  /// A copy of `values`, in row-major order, on the CPU.
+  template <class T = float>
+  static Tensor from(const Shape& shape, const std::vector<T>& values) {
+    Tensor result = empty(shape, dtype_of<T>(), Device::cpu());
+    detail::require(result.size() == std::ssize(values), "Tensor::from", "the shape ", shape, " holds ", result.size(),
+                    " values, not ", values.size(), ".");
+    std::copy(values.begin(), values.end(), result.mutable_data<T>());
+    return result;
+  }
+
+  bool defined() const { return storage_ != nullptr; }
+  const Shape& shape() const { return shape_; }
+  int rank() const { return shape_.rank(); }
+  int64_t size() const { return shape_.elements(); }
+  int64_t bytes() const { return size() * size_of(dtype_); }
+  DType dtype() const { return dtype_; }
+  Device device() const { return device_; }
+
+  /// The numbers of a CPU tensor, whose dtype must match T; `void` matches any.
+  template <class T = float>
+  const T* data() const {
+    if constexpr (!std::is_void_v<T>) require_dtype(dtype_of<T>());
+    return static_cast<const T*>(host_address());
+  }
+
+  /// The same, for writing. Each call counts as a change, so that a tape can tell that a saved tensor is stale.
+  template <class T = float>
+  T* mutable_data() {
+    T* numbers = const_cast<T*>(data<T>());
+    mark_changed();
+    return numbers;
+  }
+
+  template <class T = float>
+  std::vector<T> to_vector() const {
+    const Tensor host = to(Device::cpu()).to(dtype_of<T>());
+    return {host.data<T>(), host.data<T>() + size()};
+  }
+
+  /// The value of a tensor of one element.
+  float item() const;
+
+  /// The same numbers under another shape; one size may be -1, for what is left.
+  Tensor reshape(Shape shape) const;
+  Tensor clone() const;
+  /// This tensor if it is there, or of that dtype, already; else a copy.
+  Tensor to(Device device) const;
+  Tensor to(DType dtype) const;
+
+  /// How often the numbers were changed in place.
+  int64_t version() const;
+  /// Whether no other handle shares the numbers, so that they may be overwritten unseen.
+  bool unique() const { return storage_.use_count() == 1; }
+
+ private:
+  friend struct KernelAccess;
+  struct Storage;
+
+  void require_dtype(DType dtype) const;
+  void* address() const;
+  const void* host_address() const;
+  void mark_changed();
+
+  std::shared_ptr<Storage> storage_;
+  Shape shape_;
+  DType dtype_ = DType::float32;
+  Device device_ = Device::cpu();
+};
+
+/// The state of a module, an optimizer, a loader or a generator.
+using NamedTensors = std::map<std::string, Tensor>;
+
+namespace detail {
+/// `state[name]`, which must be there with this shape; `owner` opens the error message.
+const Tensor& state_entry(std::string_view owner, const NamedTensors& state, const std::string& name,
+                          const Shape& shape);
+}  // namespace detail
+
+}  // namespace spool

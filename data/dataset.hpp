@@ -1,0 +1,49 @@
+// Data sets: numbered samples, which a Loader gathers into batches.
+#pragma once
+
+#include <spool/core/random.hpp>
+
+namespace spool::data {
+
+struct Sample {
+  Tensor input, target;
+};
+
+/// Samples stacked along a new first axis.
+struct Batch {
+  Tensor inputs, targets;
+};
+
+/// A sample that cannot be read, such as a damaged image. A loader can be told to skip these.
+class BadSample : public Error {
+ public:
+  using Error::Error;
+};
+
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+
+  virtual int64_t size() const = 0;
+  /// Sample `index`, on the CPU. Loader threads call this at once; all its randomness must come from `random`.
+  virtual Sample sample(int64_t index, Random& random) const = 0;
+  /// The last step, taken on the batch's device. Images travel as bytes, and become normalised floats here.
+  virtual Batch finish(Batch batch) const { return batch; }
+};
+
+using DatasetPointer = std::shared_ptr<const Dataset>;
+
+/// Sample i is row i of both tensors.
+DatasetPointer from_tensors(const Tensor& inputs, const Tensor& targets);
+
+/// Sample i is sample `indices[i]` of `whole`.
+DatasetPointer subset(DatasetPointer whole, std::vector<int64_t> indices);
+
+struct SplitIndices {
+  std::vector<int64_t> training, validation;
+};
+
+/// Holds out a seeded random `fraction` of the numbers below `size`. Each part is sorted, and has at least one.
+SplitIndices random_split(int64_t size, double fraction, uint64_t seed);
+
+}  // namespace spool::data

@@ -1,0 +1,37 @@
+// Single images, as uint8 tensors (H, W, C): decoding, resizing and the standard augmentation.
+#pragma once
+
+#include <spool/data/dataset.hpp>
+
+namespace spool::data {
+
+/// Decodes a JPEG, PNG, BMP or GIF file, by its content, into the upright picture with 3 channels or 1.
+/// Alpha is dropped. A file that is damaged, of another format or over 2^28 pixels is a BadSample.
+Tensor read_image(const std::string& path, int64_t channels = 3);
+
+/// How pictures become a network's input.
+struct Preprocessing {
+  Extent size = 224;
+  double crop_fraction = 0.875;
+  /// One value per channel, for pixels in [0, 1]. Their number, 3 or 1, chooses RGB or grey.
+  std::vector<float> mean = {0.485F, 0.456F, 0.406F}, deviation = {0.229F, 0.224F, 0.225F};
+
+  int64_t channels() const { return std::ssize(mean); }
+  /// Throws if the values make no sense. The size may be up to 16,384.
+  void check() const;
+};
+
+enum class Augmentation {
+  none,          // an antialiased resize of the short side to size / crop_fraction, and a centre crop
+  resized_crop,  // a random part (8% to 100% of the area, with sides from 3:4 to 4:3), resized, and a random flip
+  padded_crop,   // as none, then moved by up to 4 pixels over black, and a random flip
+};
+
+/// The picture at the size that `preprocessing` asks for, still as bytes.
+Tensor crop_image(const Tensor& pixels, const Preprocessing& preprocessing);
+Tensor crop_image(const Tensor& pixels, const Preprocessing& preprocessing, Augmentation augmentation, Random& random);
+
+/// Bytes (..., C) -> normalised floats.
+Tensor normalize(const Tensor& pixels, const Preprocessing& preprocessing);
+
+}  // namespace spool::data

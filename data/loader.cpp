@@ -1,0 +1,193 @@
+#include <spool/data/loader.hpp>
+
+#include <atomic>
+#include <condition_variable>
+#include <cstring>
+#include <mutex>
+#include <numeric>
+#include <thread>
+
+namespace spool::data {
+
+using detail::require;
+
+namespace {
+
+/// Tensors of one shape, along a new first axis.
+Tensor stack(const std::vector<Tensor>& parts) {
+  Shape shape{std::ssize(parts)};
+  for (const int64_t size : parts[0].shape()) shape.push_back(size);
+  Tensor all = Tensor::empty(shape, parts[0].dtype(), Device::cpu());
+  auto* to = static_cast<char*>(all.mutable_data<void>());
+  for (const Tensor& part : parts) {
+    require(part.shape() == parts[0].shape() && part.dtype() == all.dtype(), "Loader", "one sample is ", all.dtype(),
+            " ", parts[0].shape(), " and another ", part.dtype(), " ", part.shape(), ", so they cannot share a batch.");
+    std::memcpy(to, part.data<void>(), part.bytes());
+    to += part.bytes();
+  }
+  return all;
+}
+
+}  // namespace
+
+/// Batches are numbered through all epochs. Each worker takes the next number, unless that is too far ahead.
+class Loader::Workers {
+ public:
+  struct Result {
+    Batch batch;  // undefined if every sample was skipped
+    std::vector<BadSample> skipped;
+    std::exception_ptr failure;
+  };
+
+  Workers(const Loader& loader, int64_t first)
+      : dataset_(*loader.dataset_),
+        options_(loader.options_),
+        per_epoch_(loader.batches_per_epoch()),
+        started_(first),
+        taken_(first) {
+    try {
+      for (int i = 0; i < options_.threads; ++i) threads_.emplace_back([this] { work(); });
+    } catch (...) {
+      stop();
+      throw;
+    }
+  }
+  ~Workers() { stop(); }
+  Workers(const Workers&) = delete;
+  Workers& operator=(const Workers&) = delete;
+
+  Result take() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return ready_.contains(taken_); });
+    Result result = std::move(ready_.extract(taken_++).mapped());
+    changed_.notify_all();
+    return result;
+  }
+
+ private:
+  void stop() {
+    {
+      const std::lock_guard lock(mutex_);
+      stopping_ = true;
+    }
+    changed_.notify_all();
+    for (std::thread& thread : threads_) thread.join();
+  }
+
+  void work() {
+    std::unique_lock lock(mutex_);
+    while (true) {
+      changed_.wait(lock,
+                    [&] { return stopping_ || started_ - taken_ < std::max(options_.prefetch, options_.threads); });
+      if (stopping_) return;
+      const int64_t number = started_++;
+      Result result;
+      try {
+        const std::vector<int64_t> indices = indices_of(number);
+        lock.unlock();
+        result = prepare(number / per_epoch_, indices);
+      } catch (...) {
+        result.failure = std::current_exception();
+      }
+      if (!lock.owns_lock()) lock.lock();
+      ready_.emplace(number, std::move(result));
+      changed_.notify_all();
+    }
+  }
+
+  /// The first of an epoch's random streams orders it; sample i has stream i + 1.
+  Random stream(int64_t epoch, int64_t number) const { return Random(options_.seed).fork(epoch).fork(number); }
+
+  std::vector<int64_t> indices_of(int64_t number) {
+    const int64_t epoch = number / per_epoch_, first = number % per_epoch_ * options_.batch_size;
+    std::vector<int64_t> indices(std::min(options_.batch_size, dataset_.size() - first));
+    std::iota(indices.begin(), indices.end(), first);
+    if (!options_.shuffle) return indices;
+    if (ordered_epoch_ != epoch) order_ = stream(epoch, 0).permutation(dataset_.size());
+    ordered_epoch_ = epoch;
+    for (int64_t& index : indices) index = order_[index];
+    return indices;
+  }
+
+  Result prepare(int64_t epoch, const std::vector<int64_t>& indices) const {
+    Result result;
+    std::vector<Tensor> inputs;
+    std::vector<Tensor> targets;
+    for (const int64_t index : indices) {
+      if (stopping_) return result;
+      try {
+        Random random = stream(epoch, index + 1);
+        Sample sample = dataset_.sample(index, random);
+        inputs.push_back(std::move(sample.input));
+        targets.push_back(std::move(sample.target));
+      } catch (const BadSample& bad) {
+        if (!options_.on_bad_sample) throw;
+        result.skipped.push_back(bad);
+      }
+    }
+    if (!inputs.empty()) result.batch = {stack(inputs), stack(targets)};
+    return result;
+  }
+
+  const Dataset& dataset_;
+  const LoaderOptions& options_;
+  const int64_t per_epoch_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::atomic<bool> stopping_ = false;
+  int64_t started_, taken_, ordered_epoch_ = -1;
+  std::vector<int64_t> order_;
+  std::map<int64_t, Result> ready_;
+  std::vector<std::thread> threads_;
+};
+
+Loader::Loader(DatasetPointer dataset, LoaderOptions options)
+    : dataset_(std::move(dataset)), options_(std::move(options)) {
+  require(dataset_ != nullptr && dataset_->size() > 0, "Loader", "the data set is empty.");
+  require(options_.batch_size > 0 && options_.prefetch > 0 && 0 <= options_.threads && options_.threads <= 1024,
+          "Loader", "the batch size and prefetch must be positive, and threads from 0 to 1,024.");
+  require(batches_per_epoch() > 0, "Loader", "with drop_last, ", dataset_->size(), " samples make no batch of ",
+          options_.batch_size, ".");
+  if (options_.threads == 0) options_.threads = std::clamp(thread_count() / 2, 1, 8);
+}
+
+Loader::~Loader() = default;
+
+int64_t Loader::batches_per_epoch() const {
+  return options_.drop_last ? dataset_->size() / options_.batch_size : (dataset_->size() - 1) / options_.batch_size + 1;
+}
+
+int64_t Loader::epoch() const { return epoch_; }
+
+std::optional<Batch> Loader::next() {
+  while (position_ < batches_per_epoch()) {
+    if (!workers_) workers_ = std::make_unique<Workers>(*this, epoch_ * batches_per_epoch() + position_);
+    const Workers::Result result = workers_->take();
+    ++position_;
+    if (result.failure) std::rethrow_exception(result.failure);
+    for (const BadSample& bad : result.skipped) options_.on_bad_sample(bad);
+    if (!result.batch.inputs.defined()) continue;
+    return dataset_->finish({result.batch.inputs.to(options_.device), result.batch.targets.to(options_.device)});
+  }
+  ++epoch_;
+  position_ = 0;
+  return std::nullopt;
+}
+
+NamedTensors Loader::state() const {
+  return {{"epoch", Tensor::from<int64_t>({}, {epoch_})}, {"batch", Tensor::from<int64_t>({}, {position_})}};
+}
+
+void Loader::load_state(const NamedTensors& state) {
+  const int64_t epoch = *detail::state_entry("Loader", state, "epoch", {}).data<int64_t>();
+  const int64_t position = *detail::state_entry("Loader", state, "batch", {}).data<int64_t>();
+  require(0 <= epoch && epoch < INT64_MAX / 2 / batches_per_epoch() && 0 <= position && position <= batches_per_epoch(),
+          "Loader", "the state is at batch ", position, " of epoch ", epoch, ", but an epoch has ", batches_per_epoch(),
+          " batches.");
+  workers_.reset();
+  epoch_ = epoch;
+  position_ = position;
+}
+
+}  // namespace spool::data

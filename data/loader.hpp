@@ -1,0 +1,67 @@
+// Loader: worker threads that prepare batches ahead, and hand them over in order.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <spool/data/dataset.hpp>
+
+namespace spool::data {
+
+struct LoaderOptions {
+  int64_t batch_size = 1;
+  bool shuffle = false;
+  bool drop_last = false;  // leave out an epoch's last batch if it is not full
+  uint64_t seed = 0;
+  int threads = 0;   // 0: one per two compute threads, at most 8
+  int prefetch = 2;  // batches that may be ready or under way; at least one per thread
+  Device device = Device::cpu();
+  /// If set, a BadSample is left out of its batch, and reported here by the thread that takes the batch.
+  std::function<void(const BadSample&)> on_bad_sample = {};
+};
+
+/// `for (auto [inputs, targets] : loader)` runs to the end of the epoch; the next such loop takes the next epoch.
+/// A loop that was left early is continued. The order follows from (seed, epoch), and a sample's augmentation from
+/// (seed, epoch, index), so the number of threads changes nothing. A worker's exception reaches the caller at the
+/// batch that it belongs to.
+class Loader {
+ public:
+  explicit Loader(DatasetPointer dataset, LoaderOptions options = {});
+  ~Loader();
+  Loader(const Loader&) = delete;
+  Loader& operator=(const Loader&) = delete;
+
+  int64_t batches_per_epoch() const;
+  /// Epochs that have ended.
+  int64_t epoch() const;
+
+  /// The next batch, or nothing, once, at the end of each epoch.
+  std::optional<Batch> next();
+
+  /// The position in the data.
+  NamedTensors state() const;
+  void load_state(const NamedTensors& state);
+
+  struct Iterator {
+    Loader* loader;
+    std::optional<Batch> batch;
+
+    Batch& operator*() { return *batch; }
+    void operator++() {
+      batch.reset();
+      batch = loader->next();
+    }
+    bool operator==(std::nullopt_t) const { return !batch; }
+  };
+  Iterator begin() { return {this, next()}; }
+  static std::nullopt_t end() { return std::nullopt; }
+
+ private:
+  class Workers;
+
+  DatasetPointer dataset_;
+  LoaderOptions options_;
+  int64_t epoch_ = 0, position_ = 0;
+  std::unique_ptr<Workers> workers_;
+};
+
+}  // namespace spool::data

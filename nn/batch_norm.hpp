@@ -1,0 +1,66 @@
+// Batch normalisation, with its running statistics.
+#pragma once
+
+#include <spool/nn/conv.hpp>
+
+namespace spool::nn {
+
+struct BatchNormOptions {
+  float momentum = 0.1F;  // the share of each batch in the running statistics
+  float epsilon = 1e-5F;
+  Activation activation = Activation::none;
+};
+
+/// Normalises each channel of (N, ..., C): by the batch's statistics in training, by the running ones in evaluation.
+class BatchNorm : public Layer {
+ public:
+  Parameter weight, bias;
+
+  explicit BatchNorm(int64_t channels, BatchNormOptions options = {})
+      : weight(parameter("weight", Tensor::full({channels}, 1))),
+        bias(parameter("bias", Tensor::zeros({channels}))),
+        mean_(buffer("running_mean", Tensor::zeros({channels}))),
+        variance_(buffer("running_var", Tensor::full({channels}, 1))),
+        batches_(buffer("num_batches_tracked", Tensor::zeros({}, DType::int64, Device::cpu()))),
+        options_(options) {}
+  BatchNorm(Module& parent, const std::string& name, int64_t channels, BatchNormOptions options = {})
+      : BatchNorm(channels, options) {
+    attach(parent, name);
+  }
+
+  Variable operator()(const Variable& x) override { return normalize(x, {}, {}); }
+
+  /// activation(norm(conv(x)) + residual). It is faster than the separate calls: the convolution takes the
+  /// statistics while its output is in cache, and the rest is one pass.
+  Variable operator()(const Conv2d& conv, const Variable& x, const Variable& residual = {}) {
+    const std::vector<Variable> convolved = conv.convolve(x, training());
+    return normalize(convolved[0], training() ? convolved[1].value() : Tensor(), residual);
+  }
+
+ private:
+  Variable normalize(const Variable& x, Tensor moments, const Variable& residual) {
+    const detail::InLayer here(path());
+    const NormalizationOptions options{options_.epsilon, residual, options_.activation};
+    if (!training()) return batch_norm(x, weight, bias, mean_, variance_, options);
+    if (!moments.defined()) moments = detail::channel_moments(x.value());
+    Variable y = detail::normalize(x, moments, true, weight, bias, options);
+    track(moments, x.shape().elements() / x.shape()[-1]);  // outside the op, so that a replay does not repeat it
+    return y;
+  }
+
+  void track(const Tensor& moments, int64_t count) {
+    const auto follow = [&](Tensor& running, int64_t row, double factor) {
+      running = running * (1 - options_.momentum) +
+                slice(moments, 0, row, row + 1).reshape({-1}) * static_cast<float>(options_.momentum * factor);
+    };
+    follow(mean_, 0, 1);
+    // One value per channel, as from a last batch of one small image, says nothing about the variance.
+    if (count > 1) follow(variance_, 1, static_cast<double>(count) / static_cast<double>(count - 1));
+    ++*batches_.mutable_data<int64_t>();
+  }
+
+  Tensor &mean_, &variance_, &batches_;
+  BatchNormOptions options_;
+};
+
+}  // namespace spool::nn

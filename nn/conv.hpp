@@ -1,0 +1,73 @@
+// Convolution and pooling layers. Images are (N, H, W, C).
+#pragma once
+
+#include <spool/nn/init.hpp>
+#include <spool/nn/module.hpp>
+
+namespace spool::nn {
+
+struct Conv2dOptions {
+  Extent kernel = 3, stride = 1, padding = 0;
+  bool bias = true;
+  Activation activation = Activation::none;
+};
+
+/// (N, H, W, inputs) -> (N, H', W', outputs).
+class Conv2d : public Layer {
+ public:
+  Parameter weight, bias;  // (KH, KW, inputs, outputs), which `state` turns into (outputs, inputs, KH, KW); (outputs)
+
+  Conv2d(int64_t inputs, int64_t outputs, Conv2dOptions options = {})
+      : options_{options.stride, options.padding, options.activation} {
+    const auto [height, width] = options.kernel;
+    detail::require(std::min({inputs, outputs, height, width}) > 0, "Conv2d", "the channels ", inputs, " and ", outputs,
+                    " and the kernel ", options.kernel, " must be positive.");
+    weight = parameter("weight", fan_uniform({height, width, inputs, outputs}, height * width * inputs), {3, 2, 0, 1});
+    if (options.bias) bias = parameter("bias", fan_uniform({outputs}, height * width * inputs));
+  }
+  Conv2d(Module& parent, const std::string& name, int64_t inputs, int64_t outputs, Conv2dOptions options = {})
+      : Conv2d(inputs, outputs, options) {
+    attach(parent, name);
+  }
+
+  Variable operator()(const Variable& x) override { return convolve(x, false)[0]; }
+
+  /// Draws the weights anew as torchvision's networks do: normal, by the fan-out, with no bias.
+  void init_kaiming() {
+    const DeviceScope here(weight.value().device());
+    const Shape shape = weight.shape();
+    weight.set_value(kaiming_normal(shape, shape[0] * shape[1] * shape[3]));
+    if (bias.defined()) bias.set_value(Tensor::zeros(bias.shape()));
+  }
+
+ private:
+  friend class BatchNorm;
+
+  std::vector<Variable> convolve(const Variable& x, bool measure) const {
+    const detail::InLayer here(path());
+    return detail::convolution(x, weight, bias, options_, measure);
+  }
+
+  ConvolutionOptions options_;
+};
+
+/// A pooling function as a layer.
+template <Variable (*Pool)(const Variable&, PoolOptions)>
+class Pooling : public Layer {
+ public:
+  explicit Pooling(PoolOptions options = {}) : options_(options) {}
+  Pooling(Module& parent, const std::string& name, PoolOptions options = {}) : Layer(parent, name), options_(options) {}
+
+  Variable operator()(const Variable& x) override {
+    const detail::InLayer here(path());
+    return Pool(x, options_);
+  }
+
+ private:
+  PoolOptions options_;
+};
+
+using MaxPool = Pooling<max_pool>;
+using AveragePool = Pooling<average_pool>;
+
+}  // namespace spool::nn

@@ -1,0 +1,46 @@
+// Losses. Each is a mean over the samples.
+#pragma once
+
+#include <spool/autograd/layer_ops.hpp>
+
+namespace spool {
+
+struct CrossEntropyOptions {
+  float label_smoothing = 0;    // the share of the target that is spread over all classes
+  int64_t ignore_index = -100;  // rows with this label do not count; if none counts, the loss is 0
+};
+
+/// Softmax and cross-entropy of logits (..., classes). The target is int64 labels (...), or float32 probabilities
+/// (..., classes).
+inline Variable cross_entropy(const Variable& logits, const Variable& target, CrossEntropyOptions options = {}) {
+  const float smoothing = options.label_smoothing;
+  detail::require(0 <= smoothing && smoothing <= 1, "cross_entropy", "label smoothing must be from 0 to 1, not ",
+                  smoothing, ".");
+  if (target.value().dtype() == DType::float32) {
+    detail::require(target.shape() == logits.shape(), "cross_entropy", "the logits are ", logits.shape(),
+                    " and the probabilities ", target.shape(), ". Give equal shapes, or labels as int64.");
+    const Variable smooth = target * (1 - smoothing) + smoothing / static_cast<float>(logits.shape()[-1]);
+    return -mean(sum(smooth * log_softmax(logits), -1));
+  }
+  return record(
+      "cross_entropy", {logits, target}, Keep::inputs | Keep::output(1),
+      [options](const Tensors& in) {
+        Tensors out(2);
+        out[0] = detail::cross_entropy({in[0], in[1], options.ignore_index, options.label_smoothing}, out[1]);
+        return out;
+      },
+      [options](Backward& op) {
+        op.add(0,
+               detail::cross_entropy_gradient({op.input(0), op.input(1), options.ignore_index, options.label_smoothing},
+                                              op.output(1), op.gradient()));
+      })[0];
+}
+
+/// The mean of (prediction - target)^2 over all elements. The shapes must be equal.
+inline Variable mean_squared_error(const Variable& prediction, const Variable& target) {
+  detail::require(prediction.shape() == target.shape(), "mean_squared_error", "the prediction is ", prediction.shape(),
+                  " and the target ", target.shape(), ". Reshape one to match the other.");
+  return mean(square(prediction - target));
+}
+
+}  // namespace spool

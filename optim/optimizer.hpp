@@ -1,0 +1,136 @@
+// What all optimizers share: groups of parameters, the learning rate, and state by name.
+#pragma once
+
+#include <cmath>
+#include <optional>
+#include <spool/autograd/variable.hpp>
+
+namespace spool::optim {
+
+/// Parameters with settings of their own.
+struct Group {
+  Parameters parameters;
+  double learning_rate_scale = 1;           // times the optimizer's rate, so that a schedule moves all groups
+  std::optional<double> weight_decay = {};  // in place of the optimizer's
+};
+
+class Optimizer {
+ public:
+  virtual ~Optimizer() = default;
+  Optimizer(const Optimizer&) = delete;
+  Optimizer& operator=(const Optimizer&) = delete;
+
+  /// A parameter that the optimizer has already stays in its first group.
+  void add_group(const Group& group) {
+    require_not_negative("weight decay", group.weight_decay.value_or(weight_decay_));
+    require_not_negative("learning rate's scale", group.learning_rate_scale);
+    for (const Parameter& parameter : group.parameters) {
+      std::string name = parameter.name();
+      bool known = false;
+      for (const Item& item : items_) {
+        known = known || item.parameter.same_as(parameter);
+        if (item.parameter.name() == name) name.clear();
+      }
+      if (name.empty()) name = detail::text(parameter.name(), "#", items_.size());
+      if (!known)
+        items_.push_back(
+            {parameter.named(name), group.learning_rate_scale, group.weight_decay.value_or(weight_decay_), {}});
+    }
+  }
+
+  /// Updates each parameter that has a gradient, and releases the gradient.
+  void step() {
+    for (Item& item : items_) {
+      if (!item.parameter.gradient().defined()) continue;
+      Tensor weights = item.parameter.value();
+      update({weights, item.parameter.gradient(), item.state, learning_rate_ * item.scale, item.weight_decay});
+      item.parameter.zero_grad();
+    }
+  }
+
+  /// Releases the gradients unused.
+  void zero_grad() {
+    for (const Item& item : items_) item.parameter.zero_grad();
+  }
+
+  double learning_rate() const { return learning_rate_; }
+  void set_learning_rate(double rate) {
+    require_not_negative("learning rate", rate);
+    learning_rate_ = rate;
+  }
+
+  /// What was gathered for each parameter, as "parameter/what". It shares memory with the optimizer.
+  NamedTensors state() const {
+    NamedTensors all;
+    for (const Item& item : items_) {
+      for (const auto& [what, tensor] : item.state) all[item.parameter.name() + "/" + what] = tensor;
+    }
+    return all;
+  }
+
+  /// Copies a `state`. After an error, nothing has changed.
+  void load_state(const NamedTensors& all) {
+    std::vector<Item> loaded = items_;
+    for (Item& item : loaded) item.state.clear();
+    for (const auto& [key, tensor] : all) {
+      const size_t slash = key.rfind('/');
+      const auto item = std::find_if(loaded.begin(), loaded.end(), [&, name = key.substr(0, slash)](const Item& other) {
+        return other.parameter.name() == name;
+      });
+      detail::require(slash != std::string::npos && item != loaded.end(), "optimizer", "'", key,
+                      "' belongs to none of its parameters.");
+      const bool counter = tensor.dtype() == DType::int64;
+      detail::state_entry("optimizer", all, key, counter ? Shape() : item->parameter.shape());
+      item->state[key.substr(slash + 1)] =
+          tensor.clone().to(counter ? Device::cpu() : item->parameter.value().device());
+    }
+    items_ = std::move(loaded);
+  }
+
+ protected:
+  Optimizer(const Parameters& parameters, double learning_rate, double weight_decay) : weight_decay_(weight_decay) {
+    set_learning_rate(learning_rate);
+    add_group({parameters});
+  }
+
+  /// One parameter's turn.
+  struct Update {
+    Tensor& weights;  // to be changed in place
+    const Tensor& gradient;
+    NamedTensors& state;
+    double learning_rate, weight_decay;
+
+    /// A tensor of the parameter's shape that lasts from step to step, and starts as zeros.
+    Tensor& buffer(const std::string& name) const {
+      Tensor& tensor = state[name];
+      if (!tensor.defined()) tensor = Tensor::zeros(weights.shape(), DType::float32, weights.device());
+      detail::require(tensor.shape() == weights.shape(), "optimizer", "its state '", name, "' is ", tensor.shape(),
+                      ", not ", weights.shape(), ".");
+      return tensor;
+    }
+    /// Counts this update, and returns its number, from 1.
+    int64_t count() const {
+      Tensor& steps = state["step"];
+      if (!steps.defined()) steps = Tensor::zeros({}, DType::int64, Device::cpu());
+      return ++*steps.mutable_data<int64_t>();
+    }
+  };
+  virtual void update(const Update& turn) = 0;
+
+  static void require_not_negative(const char* what, double value) {
+    detail::require(value >= 0 && std::isfinite(value), "optimizer", "the ", what, " must be 0 or more, not ", value,
+                    ".");
+  }
+
+ private:
+  struct Item {
+    Parameter parameter;
+    double scale, weight_decay;
+    NamedTensors state;
+  };
+
+  std::vector<Item> items_;
+  double learning_rate_ = 0, weight_decay_;
+};
+
+}  // namespace spool::optim

@@ -1,0 +1,33 @@
+// Stochastic gradient descent, by PyTorch's formulas.
+#pragma once
+
+#include <spool/core/layer_math.hpp>
+#include <spool/optim/optimizer.hpp>
+
+namespace spool::optim {
+
+struct SgdOptions {
+  double learning_rate = 1e-3, momentum = 0, weight_decay = 0;
+  bool nesterov = false;
+};
+
+/// g += weight_decay * w;  v = momentum * v + g;  w -= learning_rate * (nesterov ? g + momentum * v : v).
+class Sgd : public Optimizer {
+ public:
+  explicit Sgd(const Parameters& parameters, SgdOptions options = {})
+      : Optimizer(parameters, options.learning_rate, options.weight_decay), options_(options) {
+    require_not_negative("momentum", options.momentum);
+    detail::require(!options.nesterov || options.momentum > 0, "Sgd", "Nesterov's method needs a momentum above 0.");
+  }
+
+ private:
+  void update(const Update& turn) override {
+    Tensor none;
+    detail::sgd_update({turn.learning_rate, options_.momentum, turn.weight_decay, options_.nesterov}, turn.gradient,
+                       options_.momentum > 0 ? turn.buffer("momentum_buffer") : none, turn.weights);
+  }
+
+  SgdOptions options_;
+};
+
+}  // namespace spool::optim
