@@ -1,0 +1,180 @@
+// The flags of each command.
+#include <CLI/CLI.hpp>
+#include <cmath>
+#include <spool/apps/settings.hpp>
+#include <spool/core/device.hpp>
+#include <spool/core/error.hpp>
+
+namespace spool::app {
+namespace {
+
+using Group = CLI::App;
+
+/// Unlike CLI::Range, this refuses NaN, and keeps long numbers out of the help.
+CLI::Validator within(double low, double high) {
+  const auto check = [=](const std::string& word) {
+    double value = NAN;
+    const bool valid = CLI::detail::lexical_cast(word, value) && low <= value && value <= high;
+    return valid ? "" : detail::text("'", word, "' is not a number from ", low, " to ", high, ".");
+  };
+  return {check, ""};
+}
+
+/// Whole numbers are decimal: CLI11 would read 010 as octal.
+CLI::Validator whole(int64_t low, int64_t high) {
+  const auto check = [=](std::string& word) {
+    const bool digits = !word.empty() && word.size() <= 18 && word.find_first_not_of("0123456789") == std::string::npos;
+    const int64_t value = digits ? std::stoll(word) : -1;
+    if (value < low || value > high)
+      return detail::text("'", word, "' is not a whole number from ", low, " to ", high, ".");
+    word = std::to_string(value);
+    return std::string();
+  };
+  return {check, ""};
+}
+
+constexpr int64_t billion = 1'000'000'000;
+
+void choice(Group& group, const std::string& flag, std::string& value, const std::vector<std::string>& words,
+            const std::string& help) {
+  group.add_option(flag, value, help)->check(CLI::IsMember(words))->capture_default_str();
+}
+
+void add_model_flags(Group& group, Settings& s) {
+  group.add_option("--model", s.model, "resnet50, resnet50-v1, resnet18, vgg16, resnet20 or resnet56");
+  group.add_option("--weights", s.weights, "A safetensors file; one that spool wrote needs no --model");
+  group.add_option("--batch-size", s.batch_size, "Samples per step [32; 128 for resnet20 and resnet56]")
+      ->transform(whole(1, billion));
+  group.add_option("--image-size", s.image_size, "Side of the network's input [224; 32 for resnet20 and resnet56]")
+      ->transform(whole(1, 16384));
+}
+
+void add_picture_flags(Group& group, Settings& s) {
+  group
+      .add_option("--crop-fraction", s.crop_fraction,
+                  "Evaluation resizes the short side to size / fraction [0.875; 1 for resnet20 and resnet56]")
+      ->check(within(0.01, 1));
+  group.add_option("--mean", s.mean, "Per channel, for pixels in [0, 1] [0.485,0.456,0.406]")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  group.add_option("--std", s.deviation, "Per channel [0.229,0.224,0.225]")->delimiter(',')->allow_extra_args(false);
+  choice(group, "--bad-files", s.bad_files, {"stop", "skip"}, "What an undecodable image does");
+}
+
+void add_data_flags(Group& group, Settings& s) {
+  group.add_option("--data", s.data, "synthetic, fashion-mnist, or a folder of class folders or IDX files")
+      ->capture_default_str();
+  group.add_option("--seed", s.seed, "Decides weights, order, augmentation and --val-split")
+      ->transform(whole(0, billion * billion - 1))
+      ->capture_default_str();
+  group.add_option("--loader-threads", s.loader_threads, "Threads that prepare batches [half of --threads, at most 8]")
+      ->transform(whole(1, 1024));
+  group.add_option("--prefetch", s.prefetch, "Batches to prepare ahead")
+      ->transform(whole(1, 1024))
+      ->capture_default_str();
+}
+
+void add_machine_flags(Group& group, Settings& s) {
+  group.add_option("--device", s.device, "Where to compute")->capture_default_str();
+  group.add_option("--precision", s.precision, "The type of the arithmetic")->capture_default_str();
+  group.add_option("--threads", s.threads, "Compute threads [all cores that the process may use]")
+      ->transform(whole(1, 1024));
+  group.add_flag("--json", s.json, "Print results as JSON, one object a line");
+}
+
+void add_optimizer_flags(Group& group, Settings& s) {
+  choice(group, "--optimizer", s.optimizer, {"adam", "adamw", "sgd"}, "By PyTorch's formulas");
+  group.add_option("--learning-rate", s.learning_rate, "")->check(within(0, 1e30))->capture_default_str();
+  group.add_option("--momentum", s.momentum, "For sgd [0]")->check(within(0, 1));
+  group.add_flag("--nesterov", s.nesterov, "For sgd");
+  group.add_option("--weight-decay", s.weight_decay, "[0; 0.01 for adamw]")->check(within(0, 1e30));
+  group.add_option("--no-decay", s.no_decay, "Parameters without weight decay")
+      ->delimiter(',')
+      ->check(CLI::IsMember({"norm", "bias"}));
+  group.add_option("--epsilon", s.epsilon, "For adam and adamw [1e-8]")->check(within(0, 1e30));
+  group.add_option("--clip-norm", s.clip_norm, "Limit on the gradients' joint L2 norm")->check(within(1e-30, 1e30));
+  group.add_option("--label-smoothing", s.label_smoothing, "")->check(within(0, 1))->capture_default_str();
+  group.add_option("--dropout", s.dropout, "[0.5 for vgg16, else 0]")->check(within(0, 1));
+  group.add_option("--norm-momentum", s.norm_momentum, "A batch's share in batch norm's running statistics")
+      ->check(within(0, 1))
+      ->capture_default_str();
+  choice(group, "--augment", s.augment, {"standard", "none"},
+         "A random crop and flip, or the preprocessing of evaluation");
+}
+
+void add_training_flags(Group& group, Settings& s) {
+  group.add_option("--epochs", s.epochs, "Passes over the data [1, or as many as --steps needs]")
+      ->transform(whole(1, billion));
+  group.add_option("--steps", s.steps, "Stop after this many steps")->transform(whole(1, billion * 1000));
+  choice(group, "--schedule", s.schedule, {"constant", "step", "cosine"}, "Of the learning rate");
+  group.add_option("--milestones", s.milestones, "Epochs after which the step schedule lowers the rate")
+      ->delimiter(',')
+      ->check(within(0, 1e9));
+  group.add_option("--gamma", s.gamma, "The step schedule's factor")->check(within(0, 1e3))->capture_default_str();
+  group.add_option("--warmup-epochs", s.warmup_epochs, "Raise the rate linearly over these")
+      ->check(within(0, 1e9))
+      ->capture_default_str();
+  auto* own =
+      group.add_option("--val-data", s.val_data, "Validation data [the val, validation or test part of --data]");
+  group.add_option("--val-split", s.val_split, "Hold out this fraction for validation")
+      ->check(within(0, 1))
+      ->excludes(own);
+  group.add_option("--out", s.out, "The folder for model.safetensors");
+  group.add_flag("--overwrite", s.overwrite, "Replace a run that is in --out");
+  group.add_option("--report-every", s.report_every, "Steps between progress lines [by the clock]")
+      ->transform(whole(1, billion));
+}
+
+}  // namespace
+
+std::optional<Settings> parse_command_line(int argc, const char* const* argv) {
+  Settings s;
+  CLI::App program("spool trains, evaluates and times neural networks.", "spool");
+  program.set_version_flag("--version", "spool " + version());
+  program.require_subcommand(0, 1);
+  program.get_formatter()->column_width(36);
+  const auto command = [&](const char* name, const char* help,
+                           std::initializer_list<void (*)(Group&, Settings&)> flags) -> Group& {
+    Group& group = *program.add_subcommand(name, help);
+    add_model_flags(group, s);
+    for (const auto add : flags) add(group, s);
+    add_machine_flags(group, s);
+    return group;
+  };
+
+  command("train", "Train a model", {add_data_flags, add_training_flags, add_optimizer_flags, add_picture_flags});
+
+  Group& eval = command("eval", "Print a model's loss and accuracy on a data set", {add_data_flags, add_picture_flags});
+  eval.get_option("--weights")->required();
+  eval.add_option("--val-split", s.val_split, "Score the samples that train held out with this fraction and --seed")
+      ->check(within(0, 1));
+
+  Group& predict = command("predict", "Print the five likeliest classes of each image", {add_picture_flags});
+  predict.get_option("--weights")->required();
+  predict.add_option("images", s.files, "Image files")->required();
+  predict.add_option("--labels", s.labels, "A text file of class names, one a line, for weights that have none");
+
+  Group& bench = command("bench", "Time training steps", {add_data_flags, add_optimizer_flags, add_picture_flags});
+  bench.add_option("--steps", s.steps, "Steps to time [5; 100 with --input-only]")->transform(whole(1, billion));
+  bench.add_option("--warmup", s.warmup, "Steps before those")->transform(whole(0, billion))->capture_default_str();
+  auto* input_only = bench.add_flag("--input-only", s.input_only, "Time the loader alone");
+  bench.add_flag("--profile", s.profile, "Add the time and GFLOP/s of each op")->excludes(input_only);
+
+  command("info", "Describe this build and machine, or a model", {});
+
+  try {
+    program.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    program.exit(request);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    const auto chosen = program.get_subcommands();
+    throw Error(
+        detail::text(error.what(), "\nSee `spool ", chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help`."));
+  }
+  if (program.get_subcommands().empty()) throw Error("name a command.\n" + program.help());
+  s.command = program.get_subcommands()[0]->get_name();
+  return s;
+}
+
+}  // namespace spool::app

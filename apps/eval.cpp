@@ -1,0 +1,20 @@
+// spool eval: a model's scores on a data set.
+#include <fmt/format.h>
+
+#include <spool/apps/commands.hpp>
+#include <spool/apps/stepper.hpp>
+
+namespace spool::app {
+
+int eval(const Settings& settings) {
+  const std::unique_ptr<Task> task = make_task(settings);
+  build_if_it_fits(*task, task->validation->size(), false);
+  Json scores = task->evaluate();
+  std::string text = fmt::format("{} samples: {}", with_commas(scores["samples"]), scores_text(scores));
+  scores["skipped_files"] = task->skipped();
+  if (task->skipped() > 0) text += fmt::format("\nskipped files: {}", task->skipped());
+  print_result(settings, scores, text);
+  return 0;
+}
+
+}  // namespace spool::app

@@ -1,0 +1,176 @@
+#include <spool/apps/image_task.hpp>
+
+#include <fmt/format.h>
+
+#include <spool/nn/loss.hpp>
+
+namespace spool::app {
+namespace {
+
+std::vector<std::string> numbered_classes(int64_t count) {
+  std::vector<std::string> names;
+  for (int64_t label = 0; label < count; ++label) names.push_back(std::to_string(label));
+  return names;
+}
+
+/// An axis of the first of these tensors that the file has, or `otherwise`.
+int64_t stored_size(const NamedTensors& tensors, std::initializer_list<const char*> names, int axis,
+                    int64_t otherwise) {
+  for (const char* name : names) {
+    const auto found = tensors.find(name);
+    if (found != tensors.end() && found->second.rank() > axis && found->second.size() > 0)
+      return found->second.shape()[axis];
+  }
+  return otherwise;
+}
+
+}  // namespace
+
+// Classes and preprocessing come from the model's kind, then the data, then the weights, then the flags.
+ImageTask::ImageTask(const Settings& settings, Start start)
+    : Task(settings, std::move(start)),
+      kind_(nn::image_model_kind(model())),
+      classes_(numbered_classes(kind_.classes)),
+      preprocessing_{.size = kind_.image_size, .crop_fraction = kind_.cifar ? 1 : 0.875} {
+  const bool scoring = settings.command == "eval";
+  std::shared_ptr<data::Images> images;
+  if (!settings.synthetic()) {
+    images = data::open_images(settings.data,
+                               scoring && !settings.val_split ? data::Split::validation : data::Split::training);
+    if (images->has_own_size()) preprocessing_ = images->preprocessing;
+  }
+  follow_weights();
+  follow_flags();
+  if (!images) {
+    const int64_t batches = kind_.cifar ? 50 : 10;  // short, and the same samples at any batch size that eval is given
+    images = data::synthetic_images({.count = batches * (scoring ? ImageTask::default_batch_size() : batch_size()),
+                                     .classes = std::ssize(classes_),
+                                     .channels = preprocessing_.channels(),
+                                     .size = preprocessing_.size});
+  } else if (!scoring) {
+    classes_ = images->classes();
+  } else if (this->start().description.is_null() && !images->has_own_size()) {
+    if (images->classes().size() != classes_.size()) {
+      throw Error(fmt::format(
+          "{} has {} class folders, but {} has {} classes and no names for them, so they cannot be matched.",
+          settings.data, images->classes().size(), settings.weights, classes_.size()));
+    }
+    classes_ = images->classes();
+  }
+  use_data(*images);
+}
+
+void ImageTask::follow_weights() {
+  if (!start().file) return;
+  const Json& stored = start().description;
+  if (stored.is_null()) {
+    const NamedTensors& tensors = start().file->tensors;
+    classes_ = numbered_classes(stored_size(tensors, {"fc.weight", "classifier.6.weight"}, 0, kind_.classes));
+    const bool grey = stored_size(tensors, {"conv1.weight", "features.0.weight"}, 1, 3) == 1;
+    preprocessing_.mean = grey ? std::vector{0.5F} : data::Preprocessing().mean;
+    preprocessing_.deviation = grey ? std::vector{0.5F} : data::Preprocessing().deviation;
+    return;
+  }
+  try {
+    stored.at("classes").get_to(classes_);
+    preprocessing_ = {
+        {stored.at("height"), stored.at("width")}, stored.at("crop_fraction"), stored.at("mean"), stored.at("std")};
+  } catch (const Json::exception& error) {
+    throw Error(fmt::format("{}: its description of the model is damaged: {}", settings().weights, error.what()));
+  }
+}
+
+Json ImageTask::describe() const {
+  return {{"classes", classes_},
+          {"height", preprocessing_.size.height},
+          {"width", preprocessing_.size.width},
+          {"crop_fraction", preprocessing_.crop_fraction},
+          {"mean", preprocessing_.mean},
+          {"std", preprocessing_.deviation}};
+}
+
+void ImageTask::follow_flags() {
+  const Settings& flags = settings();
+  if (flags.image_size) preprocessing_.size = *flags.image_size;
+  if (flags.crop_fraction) preprocessing_.crop_fraction = *flags.crop_fraction;
+  const auto per_channel = [](const char* flag, const std::vector<float>& given, std::vector<float>& values) {
+    if (given.size() > 1 && given.size() != values.size()) {
+      throw Error(fmt::format("{} has {} values, but the images have {} channels.", flag, given.size(), values.size()));
+    }
+    for (size_t i = 0; i < values.size() && !given.empty(); ++i) values[i] = given[i % given.size()];
+  };
+  per_channel("--mean", flags.mean, preprocessing_.mean);
+  per_channel("--std", flags.deviation, preprocessing_.deviation);
+  preprocessing_.check();
+  if (std::min(preprocessing_.size.height, preprocessing_.size.width) < kind_.smallest_image) {
+    throw Error(fmt::format("{0} needs images of {1}x{1} or more, but these are {2}. Pass --image-size {1}.", model(),
+                            kind_.smallest_image, to_string(preprocessing_.size)));
+  }
+}
+
+void ImageTask::use_data(const data::Images& images) {
+  const Settings& flags = settings();
+  const auto prepared = [&](data::Images part, data::Augmentation augmentation) {
+    part.use_classes(classes_);
+    part.preprocessing = preprocessing_;
+    part.augmentation = augmentation;
+    return std::make_shared<data::Images>(std::move(part));
+  };
+  const auto standard = kind_.cifar ? data::Augmentation::padded_crop : data::Augmentation::resized_crop;
+  training = prepared(images, flags.augment == "standard" ? standard : data::Augmentation::none);
+  if (flags.val_split) {
+    data::SplitIndices split = data::random_split(images.size(), *flags.val_split, flags.seed);
+    training = data::subset(training, std::move(split.training));
+    validation = data::subset(prepared(images, data::Augmentation::none), std::move(split.validation));
+  } else if (flags.command == "eval") {
+    validation = prepared(images, data::Augmentation::none);
+  } else if (flags.command == "train" &&
+             (!flags.val_data.empty() || (!flags.synthetic() && data::has_validation(flags.data)))) {
+    const std::string& path = flags.val_data.empty() ? flags.data : flags.val_data;
+    validation = prepared(*data::open_images(path, data::Split::validation), data::Augmentation::none);
+  }
+}
+
+std::unique_ptr<nn::Module> ImageTask::make_network() const {
+  return nn::image_model(
+      model(), {std::ssize(classes_), preprocessing_.channels(), settings().dropout, settings().norm_momentum});
+}
+
+data::Batch ImageTask::example(int64_t size) const {
+  const Shape shape{size, preprocessing_.size.height, preprocessing_.size.width, preprocessing_.channels()};
+  return {Tensor::empty(shape, DType::float32, Device::meta()), Tensor::empty({size}, DType::int64, Device::meta())};
+}
+
+Variable ImageTask::loss(const data::Batch& batch) {
+  return cross_entropy(logits(batch.inputs), batch.targets, {.label_smoothing = settings().label_smoothing});
+}
+
+Json ImageTask::evaluate() {
+  data::Loader batches = loader(validation, false);
+  Progress progress(batches.batches_per_epoch());
+  const int64_t classes = std::ssize(classes_);
+  double samples = 0;
+  double total_loss = 0;
+  double first = 0;
+  double among_five = 0;
+  for (const auto& [images, labels] : batches) {
+    const Tensor scores = log_softmax(logits(images).value());
+    for (int64_t i = 0; i < labels.size(); ++i, ++samples) {
+      const float *row = scores.data() + i * classes, *right = row + labels.data<int64_t>()[i];
+      // Of equal scores, the lower class counts as the guess. A NaN is never right.
+      const int64_t ahead = std::count_if(row, right, [&](float score) { return !(score < *right); }) +
+                            std::count_if(right + 1, row + classes, [&](float score) { return !(score <= *right); });
+      total_loss -= *right;
+      first += ahead == 0 ? 1 : 0;
+      among_five += ahead < 5 ? 1 : 0;
+    }
+    progress.advance(labels.size(), "evaluating");
+  }
+  if (samples == 0) throw Error("none of the validation images could be read.");
+  return {{"samples", static_cast<int64_t>(samples)},
+          {"loss", total_loss / samples},
+          {"accuracy", first / samples},
+          {"top5", among_five / samples}};
+}
+
+}  // namespace spool::app

@@ -1,0 +1,36 @@
+// Classifying images.
+#pragma once
+
+#include <spool/apps/task.hpp>
+#include <spool/data/images.hpp>
+#include <spool/nn/models/image_models.hpp>
+
+namespace spool::app {
+
+class ImageTask : public Task {
+ public:
+  ImageTask(const Settings& settings, Start start);
+
+  const std::vector<std::string>& classes() const { return classes_; }
+  const data::Preprocessing& preprocessing() const { return preprocessing_; }
+  Variable logits(const Tensor& images) const { return static_cast<nn::Layer&>(network())(images); }
+
+  data::Batch example(int64_t size) const override;
+  Variable loss(const data::Batch& batch) override;
+  Json evaluate() override;
+
+ private:
+  int64_t default_batch_size() const override { return kind_.cifar ? 128 : 32; }
+  std::unique_ptr<nn::Module> make_network() const override;
+  Json describe() const override;
+
+  void follow_weights();
+  void follow_flags();
+  void use_data(const data::Images& images);
+
+  nn::ImageModelKind kind_;
+  std::vector<std::string> classes_;
+  data::Preprocessing preprocessing_;
+};
+
+}  // namespace spool::app

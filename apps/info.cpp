@@ -1,0 +1,97 @@
+// spool info: the build and the machine, or a model as a step on the meta device shows it.
+#include <fmt/format.h>
+
+#include <spool/apps/commands.hpp>
+#include <spool/apps/stepper.hpp>
+#include <spool/core/profile.hpp>
+#include <spool/nn/models/image_models.hpp>
+
+namespace spool::app {
+namespace {
+
+void describe_machine(const Settings& settings) {
+  std::vector<std::string> models;
+  for (const nn::ImageModelKind& kind : nn::image_model_kinds()) models.push_back(kind.name);
+  const std::vector<std::string> formats{"class folders (JPEG, PNG, BMP, GIF)", "IDX", "synthetic"};
+  const int64_t memory = mebibytes(available_memory());
+  print_result(
+      settings,
+      {{"version", version()},
+       {"compiler", SPOOL_COMPILER},
+       {"devices", {"cpu"}},
+       {"instruction_set", instruction_set()},
+       {"threads", thread_count()},
+       {"available_memory_mib", memory},
+       {"models", models},
+       {"data", formats}},
+      fmt::format("spool {}, built by {}\ndevices: cpu ({} threads, {} kernels, {} MiB free)\nmodels:  {}\ndata:    {}",
+                  version(), SPOOL_COMPILER, thread_count(), instruction_set(), with_commas(memory),
+                  fmt::join(models, ", "), fmt::join(formats, ", ")));
+}
+
+struct Row {
+  std::string layer;
+  Shape output;
+  int64_t parameters = 0, flops = 0;
+};
+
+/// The layers in the order in which one sample passes them.
+std::vector<Row> trace_layers(Task& task) {
+  task.build(Device::meta());
+  task.network().eval();
+  const Profile profile;
+  task.loss(task.example(1));
+  std::vector<Row> rows;
+  const auto row_of = [&](const std::string& layer) -> Row& {
+    const auto row = std::find_if(rows.begin(), rows.end(), [&](const Row& other) { return other.layer == layer; });
+    return row != rows.end() ? *row : rows.emplace_back(Row{layer, {}});
+  };
+  for (const Profile::Entry& entry : profile.entries) {
+    if (entry.layer.empty()) continue;
+    Row& row = row_of(entry.layer);
+    row.output = entry.shape;
+    row.flops += static_cast<int64_t>(entry.flops);
+  }
+  for (const Parameter& parameter : task.network().parameters()) {
+    row_of(parameter.name().substr(0, parameter.name().rfind('.'))).parameters += parameter.shape().elements();
+  }
+  return rows;
+}
+
+void describe_model(Task& task) {
+  const auto line = [](const auto&... cells) { return fmt::format("{:<26}{:<22}{:>13}{:>17}\n", cells...); };
+  std::string text = line("layer", "output", "parameters", "FLOPs");
+  Json layers = Json::array();
+  int64_t flops = 0;
+  for (const Row& row : trace_layers(task)) {
+    layers.push_back({{"name", row.layer},
+                      {"output", std::vector(row.output.begin(), row.output.end())},
+                      {"parameters", row.parameters},
+                      {"flops", row.flops}});
+    text += line(row.layer, to_string(row.output), with_commas(row.parameters), with_commas(row.flops));
+    flops += row.flops;
+  }
+  const int64_t parameters = task.network().parameter_count(),
+                memory = mebibytes(needed_memory(task, task.batch_size(), true));
+  text += line(task.model(), "", with_commas(parameters), with_commas(flops));
+  text += fmt::format("FLOPs are one sample's forward pass. Training with Adam at batch {} holds {} MiB of tensors.",
+                      task.batch_size(), with_commas(memory));
+  print_result(task.settings(),
+               {{"model", task.model()},
+                {"parameters", parameters},
+                {"flops", flops},
+                {"batch_size", task.batch_size()},
+                {"training_tensor_mib", memory},
+                {"layers", layers}},
+               text);
+}
+
+}  // namespace
+
+int info(const Settings& settings) {
+  settings.model.empty() && settings.weights.empty() ? describe_machine(settings)
+                                                     : describe_model(*make_task(settings));
+  return 0;
+}
+
+}  // namespace spool::app

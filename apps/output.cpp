@@ -1,0 +1,74 @@
+#include <spool/apps/output.hpp>
+
+#include <fmt/format.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cmath>
+#include <system_error>
+#include <utility>
+
+namespace spool::app {
+namespace {
+
+bool bar_is_drawn = false;
+
+void write_error(const std::string& text) { static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr)); }
+
+void erase_bar() {
+  if (std::exchange(bar_is_drawn, false)) write_error("\r\033[K");
+}
+
+void draw_bar(double fraction, const std::string& text) {
+  winsize window{};
+  const int columns = ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : 80;
+  const int width = std::clamp(columns - 4 - static_cast<int>(text.size()), 5, 30);
+  const int filled = static_cast<int>(std::min(fraction, 1.0) * width);
+  const std::string line = "[" + std::string(filled, '#') + std::string(width - filled, '.') + "] " + text;
+  write_error("\r" + line.substr(0, columns - 1) + "\033[K");
+  bar_is_drawn = true;
+}
+
+}  // namespace
+
+void print_result(const Settings& settings, const Json& object, const std::string& text) {
+  erase_bar();
+  const std::string line = (settings.json ? object.dump(-1, ' ', false, Json::error_handler_t::replace) : text) + "\n";
+  if (std::fwrite(line.data(), line.size(), 1, stdout) != 1 || std::fflush(stdout) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot write the output");
+  }
+}
+
+void note(const std::string& line) {
+  erase_bar();
+  write_error(line + "\n");
+}
+
+std::string with_commas(int64_t number) { return fmt::format("{}", fmt::group_digits(number)); }
+
+std::string clock_text(double seconds) {
+  const int64_t whole = std::llround(seconds);
+  return whole < 3600 ? fmt::format("{}:{:02}", whole / 60, whole % 60)
+                      : fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+int64_t mebibytes(int64_t bytes) { return (bytes + (1 << 20) - 1) >> 20; }
+
+Progress::~Progress() { erase_bar(); }
+
+void Progress::advance(int64_t samples, const std::string& status) {
+  ++done_;
+  samples_ += samples;
+  static const bool terminal = isatty(STDERR_FILENO) != 0;
+  const bool line = every_ ? done_ % *every_ == 0 : !terminal && silent_.seconds() >= 10;
+  if (!line && !(terminal && silent_.seconds() >= 0.1)) return;
+  silent_ = {};
+  const double seconds = running_.seconds(), fraction = static_cast<double>(done_) / static_cast<double>(steps_);
+  const std::string text =
+      fmt::format("step {}/{}  {}  {:.1f} samples/s  {} left", done_, steps_, status,
+                  static_cast<double>(samples_) / seconds, clock_text(seconds / fraction - seconds));
+  line ? note(text) : draw_bar(fraction, text);
+}
+
+}  // namespace spool::app

@@ -1,0 +1,49 @@
+// What the program prints: results on standard output, notes and progress on standard error.
+#pragma once
+
+#include <chrono>
+#include <nlohmann/json.hpp>
+#include <spool/apps/settings.hpp>
+
+namespace spool::app {
+
+using Json = nlohmann::ordered_json;
+
+/// Prints `object` on one line with --json, else `text`.
+void print_result(const Settings& settings, const Json& object, const std::string& text);
+/// A line on standard error.
+void note(const std::string& line);
+
+/// 1234567 -> "1,234,567".
+std::string with_commas(int64_t number);
+/// 75 -> "1:15".
+std::string clock_text(double seconds);
+int64_t mebibytes(int64_t bytes);
+
+class Stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+/// A bar with the rate and the time left on a terminal. Elsewhere, a plain line every ten seconds; with `every`, a
+/// plain line every so many steps.
+class Progress {
+ public:
+  explicit Progress(int64_t steps, std::optional<int64_t> every = {}) : steps_(steps), every_(every) {}
+  ~Progress();
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+
+  /// One more step is done.
+  void advance(int64_t samples, const std::string& status);
+
+ private:
+  int64_t steps_, done_ = 0, samples_ = 0;
+  std::optional<int64_t> every_;
+  Stopwatch running_, silent_;
+};
+
+}  // namespace spool::app

@@ -1,0 +1,70 @@
+// spool predict: the likeliest classes of some images.
+#include <fmt/format.h>
+
+#include <fstream>
+#include <numeric>
+#include <spool/apps/commands.hpp>
+#include <spool/apps/image_task.hpp>
+#include <spool/apps/stepper.hpp>
+
+namespace spool::app {
+namespace {
+
+std::vector<std::string> read_labels(const std::string& path, size_t classes) {
+  std::ifstream file(path);
+  if (!file) throw Error(fmt::format("--labels {}: the file cannot be read.", path));
+  std::vector<std::string> names;
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with("\xef\xbb\xbf")) line.erase(0, 3);
+    if (line.ends_with('\r')) line.pop_back();
+    if (!line.empty()) names.push_back(line);
+  }
+  if (names.size() != classes)
+    throw Error(fmt::format("{} has {} names, but the model has {} classes.", path, names.size(), classes));
+  return names;
+}
+
+void print_top(const Settings& settings, const std::string& file, const float* probabilities,
+               const std::vector<std::string>& names) {
+  std::vector<size_t> order(names.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return probabilities[a] > probabilities[b]; });
+  order.resize(std::min<size_t>(order.size(), 5));
+  Json top = Json::array();
+  std::string text = file;
+  for (const size_t index : order) {
+    top.push_back({{"index", index}, {"label", names[index]}, {"probability", probabilities[index]}});
+    text += fmt::format("\n  {:6.2f}%  {}", 100 * probabilities[index], names[index]);
+  }
+  print_result(settings, {{"file", file}, {"top", top}}, text);
+}
+
+}  // namespace
+
+int predict(const Settings& settings) {
+  ImageTask task(settings, Start(settings));
+  const data::Preprocessing& preprocessing = task.preprocessing();
+  const auto names = settings.labels.empty() ? task.classes() : read_labels(settings.labels, task.classes().size());
+  build_if_it_fits(task, std::ssize(settings.files), false);
+  for (size_t next = 0; next < settings.files.size();) {
+    std::vector<std::string> files;
+    std::vector<Tensor> pictures;
+    for (; next < settings.files.size() && std::ssize(files) < task.batch_size(); ++next) {
+      try {
+        const Tensor picture =
+            data::crop_image(data::read_image(settings.files[next], preprocessing.channels()), preprocessing);
+        pictures.push_back(picture.reshape({1, picture.shape()[0], picture.shape()[1], -1}));
+        files.push_back(settings.files[next]);
+      } catch (const data::BadSample& bad) {
+        task.skip(bad);
+      }
+    }
+    if (files.empty()) continue;
+    const Tensor probabilities = softmax(task.logits(data::normalize(concatenate(pictures, 0), preprocessing)).value());
+    for (size_t i = 0; i < files.size(); ++i)
+      print_top(settings, files[i], probabilities.data() + i * names.size(), names);
+  }
+  return 0;
+}
+
+}  // namespace spool::app

@@ -1,0 +1,63 @@
+// Everything that a command line can say, as plain values. An empty optional is decided by the model or the data.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace spool::app {
+
+struct Settings {
+  std::string command;
+  bool json = false;
+
+  std::string model, weights;
+  std::optional<float> dropout;
+  float norm_momentum = 0.1F;
+
+  std::string data = "synthetic", val_data;
+  std::optional<double> val_split;
+  std::string bad_files = "stop";
+
+  std::optional<int64_t> image_size;
+  std::optional<double> crop_fraction;
+  std::vector<float> mean, deviation;
+  std::string augment = "standard";
+
+  std::optional<int64_t> batch_size, epochs, steps;
+  uint64_t seed = 0;
+
+  std::string optimizer = "adam";
+  double learning_rate = 1e-3;
+  std::optional<double> momentum, weight_decay, epsilon;
+  bool nesterov = false;
+  std::vector<std::string> no_decay;
+  std::optional<float> clip_norm;
+  float label_smoothing = 0;
+
+  std::string schedule = "constant";
+  std::vector<double> milestones;
+  double gamma = 0.1, warmup_epochs = 0;
+
+  std::string device = "cpu", precision = "fp32";
+  std::optional<int> threads;
+  int loader_threads = 0, prefetch = 2;
+
+  std::string out;
+  bool overwrite = false;
+  std::optional<int64_t> report_every;
+
+  int64_t warmup = 2;  // bench
+  bool input_only = false, profile = false;
+
+  std::vector<std::string> files;  // predict
+  std::string labels;
+
+  bool synthetic() const { return data == "synthetic"; }
+};
+
+/// Nothing if the command line only asked for help or the version, which has then been printed.
+std::optional<Settings> parse_command_line(int argc, const char* const* argv);
+
+}  // namespace spool::app

@@ -1,0 +1,88 @@
+#include <spool/apps/stepper.hpp>
+
+#include <fmt/format.h>
+
+#include <spool/optim/adam.hpp>
+#include <spool/optim/clip.hpp>
+#include <spool/optim/sgd.hpp>
+
+namespace spool::app {
+namespace {
+
+/// The parameters that --no-decay names. A norm is a module with running statistics.
+optim::Group undecayed(const Task& task, const Parameters& parameters) {
+  const std::vector<std::string>& kinds = task.settings().no_decay;
+  const auto listed = [&](const char* kind) { return std::find(kinds.begin(), kinds.end(), kind) != kinds.end(); };
+  const NamedTensors state = listed("norm") ? task.network().state() : NamedTensors();
+  optim::Group group{.parameters = {}, .weight_decay = 0};
+  for (const Parameter& parameter : parameters) {
+    const std::string owner = parameter.name().substr(0, parameter.name().rfind('.') + 1);
+    const bool bias = parameter.name().substr(owner.size()).starts_with("bias");
+    if (state.contains(owner + "running_mean") || (bias && listed("bias"))) group.parameters.push_back(parameter);
+  }
+  return group;
+}
+
+std::unique_ptr<optim::Optimizer> make_optimizer(const Settings& s) {
+  const Parameters none;
+  if (s.optimizer == "sgd") {
+    if (s.epsilon) throw Error("--epsilon is for adam and adamw, not for sgd.");
+    if (s.nesterov && s.momentum.value_or(0) == 0) throw Error("--nesterov needs a --momentum, such as 0.9.");
+    return std::make_unique<optim::Sgd>(
+        none, optim::SgdOptions{s.learning_rate, s.momentum.value_or(0), s.weight_decay.value_or(0), s.nesterov});
+  }
+  if (s.momentum || s.nesterov) throw Error("--momentum and --nesterov need --optimizer sgd.");
+  optim::AdamOptions options{.learning_rate = s.learning_rate, .weight_decay = s.weight_decay};
+  options.epsilon = s.epsilon.value_or(options.epsilon);
+  if (s.optimizer == "adamw") return std::make_unique<optim::AdamW>(none, options);
+  return std::make_unique<optim::Adam>(none, options);
+}
+
+}  // namespace
+
+Stepper::Stepper(Task& task)
+    : task_(task), parameters_(task.network().parameters()), optimizer_(make_optimizer(task.settings())) {
+  optimizer_->add_group(undecayed(task, parameters_));
+  optimizer_->add_group({parameters_});
+}
+
+Tensor Stepper::step(const data::Batch& batch, double learning_rate) {
+  Tape tape;
+  const Variable loss = task_.loss(batch);
+  tape.backward(loss);
+  if (const auto limit = task_.settings().clip_norm) optim::clip_norm(parameters_, *limit);
+  optimizer_->set_learning_rate(learning_rate);
+  optimizer_->step();
+  return loss.value();
+}
+
+int64_t needed_memory(Task& task, int64_t batch_size, bool training) {
+  task.build(Device::meta());
+  reset_peak_memory(Device::meta());
+  task.network().train(training);
+  const data::Batch batch = task.example(batch_size);
+  if (training) {
+    Stepper stepper(task);
+    for (int step = 0; step < 2; ++step) stepper.step(batch, 0);  // the first makes the optimizer's state
+  } else {
+    task.loss(batch);
+  }
+  return memory_use(Device::meta()).peak_bytes;
+}
+
+void build_if_it_fits(Task& task, int64_t samples, bool training) {
+  const int64_t batch_size = std::min(task.batch_size(), samples);
+  const int64_t needed = needed_memory(task, batch_size, training), available = available_memory();
+  if (needed > available) {
+    int64_t fitting = batch_size / 2;
+    while (fitting > 0 && needed_memory(task, fitting, training) > available / 10 * 9) fitting /= 2;
+    throw OutOfMemory(fmt::format(
+        "{} with a batch of {} needs {} MiB of memory, but {} MiB are free. {}", task.model(), batch_size,
+        with_commas(mebibytes(needed)), with_commas(mebibytes(available)),
+        fitting > 0 ? fmt::format("--batch-size {} would fit.", fitting) : "Use a smaller model or input."));
+  }
+  task.build(Device::cpu());
+  task.network().train(training);
+}
+
+}  // namespace spool::app

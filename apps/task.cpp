@@ -1,0 +1,129 @@
+#include <spool/apps/task.hpp>
+
+#include <fmt/format.h>
+
+#include <spool/apps/image_task.hpp>
+
+namespace spool::app {
+namespace {
+
+// The metadata of a weights file: the format's version, and a JSON object that describes the model.
+constexpr const char* version_key = "spool.format";
+constexpr const char* description_key = "spool.model";
+constexpr const char* format_version = "1";
+
+Json read_description(const std::string& path, const Metadata& metadata) {
+  if (!metadata.contains(version_key)) return nullptr;
+  if (metadata.at(version_key) != format_version) {
+    throw Error(fmt::format("{}: the file has format version {}, but this spool reads version {}. Use a newer spool.",
+                            path, metadata.at(version_key), format_version));
+  }
+  const auto shallow = [](int depth, Json::parse_event_t, const Json&) { return depth <= 8; };
+  Json description =
+      metadata.contains(description_key) ? Json::parse(metadata.at(description_key), shallow, false) : Json();
+  if (!description.is_object() || !description["name"].is_string())
+    throw Error(path + ": its description of the model is damaged.");
+  return description;
+}
+
+/// The name of a tensor that holds NaN or infinity, if one does.
+std::optional<std::string> find_non_finite(const NamedTensors& tensors) {
+  for (const auto& [name, tensor] : tensors) {
+    if (!std::isfinite(sum(tensor.to(DType::float32)).item())) return name;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Start::Start(const Settings& settings) : model(settings.model) {
+  if (!settings.weights.empty()) {
+    file = load_safetensors(settings.weights);
+    description = read_description(settings.weights, file->metadata);
+  }
+  if (!description.is_null()) {
+    const std::string stored = description["name"];
+    if (!model.empty() && model != stored)
+      throw Error(fmt::format("{} holds a {}, not a {}. Leave out --model.", settings.weights, stored, model));
+    model = stored;
+  }
+  if (model.empty() && settings.input_only) model = "resnet50";
+  if (model.empty()) {
+    throw Error(file ? settings.weights +
+                           " was not written by spool, so say which network it is for, such as --model resnet50."
+                     : "say which network to use, such as --model resnet50.");
+  }
+}
+
+void Task::build(Device device) {
+  const DeviceScope scope(device);
+  set_seed(settings_.seed);
+  network_ = make_network();
+  if (!start_.file) return;
+  try {
+    network_->load_state(start_.file->tensors);
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Error& error) {
+    throw Error(
+        fmt::format("{}: {}\nCheck that --model {} is the file's network, and that the classes and channels are those "
+                    "that it was trained on.",
+                    settings_.weights, error.what(), model()));
+  }
+  if (device == Device::meta()) return;
+  if (const auto name = find_non_finite(start_.file->tensors))
+    throw Error(fmt::format("{}: '{}' holds NaN or infinity.", settings_.weights, *name));
+  start_.file.reset();
+}
+
+void Task::save(const std::string& path) const {
+  Json description = describe();
+  description["name"] = model();
+  Metadata metadata{{"format", "pt"}, {version_key, format_version}};
+  try {
+    metadata[description_key] = description.dump();
+  } catch (const Json::exception&) {
+    throw Error("a class name is not UTF-8, so it cannot be saved. Rename its folder; `convmv` converts names.");
+  }
+  if (path.empty()) return;
+  const NamedTensors state = network_->state();
+  if (const auto name = find_non_finite(state)) {
+    throw std::runtime_error(
+        fmt::format("'{}' has become NaN or infinite, so the weights were not saved. Lower --learning-rate.", *name));
+  }
+  save_safetensors(path, {state, metadata});
+}
+
+data::Loader Task::loader(const data::DatasetPointer& dataset, bool shuffle, bool drop_last) {
+  return data::Loader(dataset, {.batch_size = batch_size(),
+                                .shuffle = shuffle,
+                                .drop_last = drop_last && dataset->size() >= batch_size(),
+                                .seed = settings_.seed,
+                                .threads = settings_.loader_threads,
+                                .prefetch = settings_.prefetch,
+                                .on_bad_sample = [this](const data::BadSample& bad) { skip(bad); }});
+}
+
+void Task::skip(const data::BadSample& bad) {
+  if (settings_.bad_files != "skip") throw bad;
+  if (skipped_.insert(bad.what()).second) note(fmt::format("skipped file {}: {}", skipped_.size(), bad.what()));
+}
+
+std::unique_ptr<Task> make_task(const Settings& settings) {
+  return std::make_unique<ImageTask>(settings, Start(settings));
+}
+
+std::string scores_text(const Json& scores) {
+  std::string text;
+  for (const auto& [name, value] : scores.items()) {
+    if (!value.is_number_float()) continue;
+    const bool share = name == "accuracy" || name == "top5";
+    text += fmt::format(fmt::runtime(share            ? "{}{} {:.2f}%"
+                                     : name == "loss" ? "{}{} {:.4f}"
+                                                      : "{}{} {:.2f}"),
+                        text.empty() ? "" : "  ", name, value.get<double>() * (share ? 100 : 1));
+  }
+  return text;
+}
+
+}  // namespace spool::app

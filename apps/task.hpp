@@ -1,0 +1,74 @@
+// A task is a kind of problem: it joins a network, its data, its loss and its scores. The commands know only this.
+#pragma once
+
+#include <set>
+#include <spool/apps/output.hpp>
+#include <spool/core/io/safetensors.hpp>
+#include <spool/data/loader.hpp>
+#include <spool/nn/module.hpp>
+
+namespace spool::app {
+
+using Metadata = std::map<std::string, std::string>;
+
+/// The file of --weights, if any, and the model that it or --model names.
+struct Start {
+  std::string model;
+  std::optional<TensorFile> file;
+  Json description;  // what spool stored about the model; null for another program's file
+
+  explicit Start(const Settings& settings);
+};
+
+class Task {
+ public:
+  virtual ~Task() = default;
+  Task(const Task&) = delete;
+  Task& operator=(const Task&) = delete;
+
+  /// Set by the tasks' constructors, for the commands that read data. `eval` has only the second.
+  data::DatasetPointer training, validation;
+
+  const Settings& settings() const { return settings_; }
+  const std::string& model() const { return start_.model; }
+  int64_t batch_size() const { return settings_.batch_size.value_or(default_batch_size()); }
+  nn::Module& network() const { return *network_; }
+
+  /// Makes the network on a device, from the seed or from --weights. On the CPU, this is done once.
+  void build(Device device);
+  /// Writes the network and all that is needed to use it. With no path, only checks that it could.
+  void save(const std::string& path) const;
+
+  data::Loader loader(const data::DatasetPointer& dataset, bool shuffle, bool drop_last = false);
+  /// Throws the error or, with --bad-files skip, names each file once.
+  void skip(const data::BadSample& bad);
+  int64_t skipped() const { return std::ssize(skipped_); }
+
+  /// A batch of the right shapes on the meta device.
+  virtual data::Batch example(int64_t size) const = 0;
+  virtual Variable loss(const data::Batch& batch) = 0;
+  /// "samples", "loss" and the task's own figures, on the validation data, with the network in evaluation mode.
+  virtual Json evaluate() = 0;
+
+ protected:
+  Task(const Settings& settings, Start start) : settings_(settings), start_(std::move(start)) {}
+
+  const Start& start() const { return start_; }
+  virtual int64_t default_batch_size() const = 0;
+  virtual std::unique_ptr<nn::Module> make_network() const = 0;
+  /// What `Start::description` will be when the saved file is read.
+  virtual Json describe() const = 0;
+
+ private:
+  const Settings& settings_;
+  Start start_;
+  std::unique_ptr<nn::Module> network_;
+  std::set<std::string> skipped_;
+};
+
+std::unique_ptr<Task> make_task(const Settings& settings);
+
+/// "loss 0.4321  accuracy 85.20%".
+std::string scores_text(const Json& scores);
+
+}  // namespace spool::app

@@ -1,0 +1,172 @@
+// spool train: the one training loop.
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <csignal>
+#include <filesystem>
+#include <spool/apps/commands.hpp>
+#include <spool/apps/stepper.hpp>
+#include <spool/optim/schedule.hpp>
+
+namespace spool::app {
+namespace {
+
+volatile std::sig_atomic_t stop_signal = 0;
+
+/// The first SIGINT or SIGTERM ends the run after its step; a second ends it at once.
+void catch_stop_signals() {
+  struct sigaction action {};
+  action.sa_handler = [](int number) { stop_signal = number; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
+}
+
+/// Where the weights will go, or nothing. What would stop their being saved is found now.
+std::string prepare_output(const Task& task) {
+  const Settings& settings = task.settings();
+  if (settings.out.empty()) return "";
+  task.save("");
+  const std::filesystem::path path = std::filesystem::path(settings.out) / "model.safetensors";
+  std::error_code error;
+  if (std::filesystem::exists(path, error) && !settings.overwrite) {
+    throw Error(fmt::format("{} holds a run already. Choose another --out, or pass --overwrite.", settings.out));
+  }
+  std::filesystem::create_directories(settings.out, error);
+  if (!error && access(settings.out.c_str(), W_OK) != 0) error = {errno, std::generic_category()};
+  if (error) throw Error(fmt::format("--out {}: cannot write there: {}.", settings.out, error.message()));
+  return path;
+}
+
+optim::Schedule make_schedule(const Settings& settings, int64_t steps, int64_t steps_per_epoch) {
+  if ((settings.schedule == "step") == settings.milestones.empty()) {
+    throw Error("--schedule step and --milestones go together, as in --schedule step --milestones 30,60,80.");
+  }
+  const auto in_steps = [&](double epochs) {
+    return static_cast<int64_t>(std::llround(epochs * static_cast<double>(steps_per_epoch)));
+  };
+  std::vector<int64_t> milestones;
+  for (const double epoch : settings.milestones) milestones.push_back(in_steps(epoch));
+  return optim::with_warmup(settings.schedule == "cosine"
+                                ? optim::cosine_schedule(settings.learning_rate, steps)
+                                : optim::step_schedule(settings.learning_rate, milestones, settings.gamma),
+                            in_steps(settings.warmup_epochs));
+}
+
+class Run {
+ public:
+  explicit Run(Task& task)
+      : task_(task),
+        settings_(task.settings()),
+        stepper_(task),
+        loader_(task.loader(task.training, true)),
+        epochs_(settings_.epochs.value_or(settings_.steps ? INT64_MAX : 1)),
+        steps_(std::min(settings_.steps.value_or(INT64_MAX),
+                        std::min(epochs_, INT64_MAX / loader_.batches_per_epoch()) * loader_.batches_per_epoch())),
+        schedule_(make_schedule(settings_, steps_, loader_.batches_per_epoch())),
+        path_(prepare_output(task)),
+        progress_(steps_, settings_.report_every) {}
+
+  int finish() {
+    note(fmt::format("{}: {} parameters; {} samples in batches of {}; {} steps on {} threads ({}){}", task_.model(),
+                     with_commas(task_.network().parameter_count()), with_commas(task_.training->size()),
+                     task_.batch_size(), with_commas(steps_), thread_count(), instruction_set(),
+                     path_.empty() ? "; without --out, nothing is saved" : ""));
+    catch_stop_signals();
+    Stopwatch unsaved;
+    for (int64_t epoch = 1; !done(); ++epoch) {
+      const double loss = train_epoch(epoch);
+      // Before validation, so that a bad file there cannot cost the work.
+      if (!path_.empty() && (done() || unsaved.seconds() >= 60)) {
+        task_.save(path_);
+        unsaved = {};
+      }
+      if (stop_signal == 0) validate(epoch, loss);
+    }
+    report();
+    return stop_signal == 0 ? 0 : 128 + stop_signal;
+  }
+
+ private:
+  bool done() const { return step_ >= steps_ || loader_.epoch() >= epochs_ || stop_signal != 0; }
+
+  /// Returns the epoch's mean loss.
+  double train_epoch(int64_t epoch) {
+    const Stopwatch stopwatch;
+    double total = 0;
+    int64_t samples = 0;
+    task_.network().train();
+    for (const data::Batch& batch : loader_) {
+      loss_ = stepper_.step(batch, schedule_(step_++)).item();
+      if (!std::isfinite(loss_)) {
+        throw std::runtime_error(
+            fmt::format("the loss became {} at step {}. Lower --learning-rate, or add --clip-norm or --warmup-epochs.",
+                        std::isnan(loss_) ? "NaN" : "infinite", step_));
+      }
+      const int64_t size = batch.inputs.shape()[0];
+      total += loss_ * static_cast<double>(size);
+      samples += size;
+      progress_.advance(size, fmt::format("epoch {}  loss {:.4f}", epoch, loss_));
+      if (done()) break;
+    }
+    if (samples == 0) throw Error("none of the training samples could be read.");
+    samples_ += samples;
+    seconds_ += stopwatch.seconds();
+    return total / static_cast<double>(samples);
+  }
+
+  void validate(int64_t epoch, double loss) {
+    std::string line = fmt::format("epoch {}: loss {:.4f}", epoch, loss);
+    if (task_.validation) {
+      task_.network().eval();
+      scores_ = task_.evaluate();
+      line += "; validation " + scores_text(scores_);
+    }
+    note(line);
+  }
+
+  void report() const {
+    const double rate = static_cast<double>(samples_) / seconds_;
+    const int64_t memory = mebibytes(peak_resident_memory());
+    Json result{{"model", task_.model()}, {"steps", step_},
+                {"loss", loss_},          {"parameters", task_.network().parameter_count()},
+                {"workers", 1},           {"samples_per_second", rate},
+                {"peak_rss_mib", memory}, {"skipped_files", task_.skipped()}};
+    std::string text = fmt::format("{} {} steps in {}: loss {:.4f}, {:.1f} samples/s, peak memory {} MiB",
+                                   stop_signal == 0 ? "trained" : "stopped after", with_commas(step_),
+                                   clock_text(seconds_), loss_, rate, with_commas(memory));
+    if (!scores_.is_null() && stop_signal == 0) {
+      for (const auto& [name, value] : scores_.items()) result["val_" + name] = value;
+      text += "\nvalidation " + scores_text(scores_);
+    }
+    if (task_.skipped() > 0) text += fmt::format("\nskipped files: {}", task_.skipped());
+    if (!path_.empty()) {
+      result["weights"] = path_;
+      text += "\nweights: " + path_;
+    }
+    print_result(settings_, result, text);
+  }
+
+  Task& task_;
+  const Settings& settings_;
+  Stepper stepper_;
+  data::Loader loader_;
+  int64_t epochs_, steps_;
+  optim::Schedule schedule_;
+  std::string path_;
+  Progress progress_;
+
+  int64_t step_ = 0, samples_ = 0;
+  double loss_ = 0, seconds_ = 0;
+  Json scores_;
+};
+
+}  // namespace
+
+int train(const Settings& settings) {
+  const std::unique_ptr<Task> task = make_task(settings);
+  build_if_it_fits(*task, task->training->size(), true);
+  return Run(*task).finish();
+}
+
+}  // namespace spool::app
