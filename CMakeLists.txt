@@ -39,8 +39,12 @@ set(SPOOL_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${SPOOL_INCLUDE_DIR})
 file(CREATE_LINK ${PROJECT_SOURCE_DIR} ${SPOOL_INCLUDE_DIR}/spool SYMBOLIC)
 
-file(GLOB sources CONFIGURE_DEPENDS core/*.cpp core/io/*.cpp data/*.cpp)
-add_library(spool ${sources} core/cpu/dispatch.cpp core/cpu/threads.cpp)
+add_library(spool
+  core/allocator.cpp core/device.cpp core/error.cpp core/layer_math.cpp core/math.cpp core/random.cpp
+  core/system.cpp core/tensor.cpp
+  core/cpu/dispatch.cpp core/cpu/threads.cpp
+  core/io/file.cpp core/io/safetensors.cpp
+  data/dataset.cpp data/decode.cpp data/folder.cpp data/idx.cpp data/images.cpp data/loader.cpp data/transform.cpp)
 add_library(spool::spool ALIAS spool)
 target_compile_features(spool PUBLIC cxx_std_20)
 target_compile_definitions(spool PRIVATE SPOOL_VERSION="${PROJECT_VERSION}")
@@ -52,8 +56,9 @@ include(cmake/cpu_kernels.cmake)
 
 if(SPOOL_BUILD_APPS)
   find_package(CLI11 2.1 REQUIRED)
-  file(GLOB sources CONFIGURE_DEPENDS apps/*.cpp)
-  add_executable(spool_program ${sources})
+  add_executable(spool_program
+    apps/bench.cpp apps/command_line.cpp apps/eval.cpp apps/image_task.cpp apps/info.cpp apps/main.cpp apps/output.cpp
+    apps/predict.cpp apps/stepper.cpp apps/task.cpp apps/train.cpp)
   set_target_properties(spool_program PROPERTIES OUTPUT_NAME spool)
   target_compile_definitions(spool_program PRIVATE SPOOL_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
   target_compile_options(spool_program PRIVATE $<$<CONFIG:Release>:-O1>) # nothing hot is here, and it builds sooner

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <spool/autograd/variable.hpp>
+#include <utility>
 
 namespace spool {
 

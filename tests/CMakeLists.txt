@@ -1,0 +1,48 @@
+find_package(doctest REQUIRED)
+add_compile_options($<$<CONFIG:Release>:-O0>) # they build sooner, and the library does their arithmetic
+
+add_library(spool_test_support OBJECT support.cpp)
+target_include_directories(spool_test_support SYSTEM PRIVATE ${STB_INCLUDE_DIR})
+target_link_libraries(spool_test_support PUBLIC spool doctest::doctest ZLIB::ZLIB)
+
+# One program and one test for each folder.
+function(spool_add_tests folder)
+  list(TRANSFORM ARGN PREPEND ${folder}/)
+  add_executable(${folder}_tests ${ARGN})
+  target_link_libraries(${folder}_tests PRIVATE spool_test_support)
+  add_test(NAME ${folder} COMMAND ${folder}_tests)
+endfunction()
+
+spool_add_tests(core tensor.cpp safetensors.cpp)
+spool_add_tests(autograd op_cases.cpp ops.cpp reference.cpp tape.cpp)
+spool_add_tests(nn modules.cpp)
+spool_add_tests(optim optimizers.cpp)
+spool_add_tests(data images.cpp loader.cpp)
+set_source_files_properties(autograd/reference.cpp PROPERTIES COMPILE_OPTIONS -O2)
+
+# The op table again, on each instruction set that is not the best one here.
+list(REMOVE_ITEM SPOOL_ISAS avx512)
+foreach(isa IN LISTS SPOOL_ISAS)
+  add_test(NAME ops_${isa} COMMAND autograd_tests --test-suite=ops)
+  set_tests_properties(ops_${isa} PROPERTIES ENVIRONMENT SPOOL_ISA=${isa} SKIP_REGULAR_EXPRESSION "processor runs only")
+endforeach()
+
+add_test(NAME include_arrows COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/include_arrows.cmake)
+if(TARGET spool_kernels_avx512 AND NOT SPOOL_SANITIZE)
+  foreach(isa avx2 avx512)
+    add_test(NAME kernel_symbols_${isa}
+             COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DISA=${isa} -DOBJECT=$<TARGET_OBJECTS:spool_kernels_${isa}> -P
+                     ${CMAKE_CURRENT_SOURCE_DIR}/kernel_symbols.cmake)
+  endforeach()
+endif()
+
+if(TARGET spool_program)
+  spool_add_tests(apps program.cpp images.cpp)
+  target_compile_definitions(apps_tests PRIVATE SPOOL_PROGRAM="$<TARGET_FILE:spool_program>")
+  target_link_libraries(apps_tests PRIVATE nlohmann_json::nlohmann_json)
+  add_dependencies(apps_tests spool_program)
+endif()
+
+# What the comparisons with PyTorch in peers/ call.
+add_executable(peer_probe EXCLUDE_FROM_ALL peers/probe.cpp)
+target_link_libraries(peer_probe PRIVATE spool)

@@ -117,7 +117,11 @@ struct Tiles {
   const Window w;
   const int64_t down, across, count;
 
-  explicit Tiles(const Window& window) : w(window), down(divide_up(w.out_height, 4)), across(divide_up(w.out_width, 4)), count(w.batch * down * across) {}
+  explicit Tiles(const Window& window)
+      : w(window),
+        down(divide_up(w.out_height, 4)),
+        across(divide_up(w.out_width, 4)),
+        count(w.batch * down * across) {}
 
   /// The pixels that a tile reads (Size 6) or yields (Size 4); those beyond the image point to `outside`.
   template <int Size, class Float>

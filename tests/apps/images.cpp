@@ -1,0 +1,194 @@
+// The commands, on images.
+#include <csignal>
+#include <filesystem>
+#include <set>
+#include <spool/core/io/safetensors.hpp>
+#include <spool/tests/apps/program.hpp>
+
+using namespace spool;
+using namespace spool::test;
+
+namespace {
+
+/// Noisy pictures of three colours, in train/ and val/.
+struct Colours : Folder {
+  const Words classes{"blue \"sky\"", "green", "빨강"};
+  const std::string weights = *this / "run/model.safetensors";
+
+  Colours() {
+    Random random;
+    for (int64_t i = 0; i < 45; ++i) {
+      const Tensor pixels = picture(12 + i % 5, 14, 3, [&](int64_t, int64_t, int64_t c) {
+        return random.below(100) + (c == 2 - i % 3 ? 150 : 0);
+      });
+      write((i < 33 ? "data/train/" : "data/val/") + classes[i % 3] + "/" + std::to_string(i) + ".png",
+            encode(pixels, "png"));
+    }
+  }
+
+  Words places() const { return {"--data", *this / "data", "--out", *this / "run"}; }
+  Outcome train(const std::string& flags) const {
+    return run("train --model resnet20 --image-size 12 --batch-size 8 --json " + flags, places());
+  }
+};
+
+}  // namespace
+
+TEST_CASE("a model trains on folders, and its file alone serves eval, predict and more training") {
+  const Colours colours;
+  const auto trained = colours.train("--epochs 10 --schedule cosine --learning-rate 0.003").json();
+  CHECK(trained["steps"] == 50);
+  CHECK(trained["val_accuracy"] == 1.0);
+  for (const char* key : {"loss", "parameters", "workers", "samples_per_second", "peak_rss_mib", "val_loss"})
+    CHECK(trained.at(key) > 0);
+
+  const auto scored =
+      run("eval --json --batch-size 5", {"--weights", colours.weights, "--data", colours / "data"}).json();
+  CHECK((scored["samples"] == 12 && scored["accuracy"] == 1.0 && scored["top5"] == 1.0));
+  CHECK(scored["loss"] == trained["val_loss"]);
+
+  const std::string file = colours / "data/val/blue \"sky\"/33.png";
+  const auto guess = run("predict --json", {"--weights", colours.weights, file}).json();
+  CHECK((guess["file"] == file && guess["top"].size() == 3 && guess["top"][0]["index"] == 0));
+  CHECK((guess["top"][0]["label"] == colours.classes[0] && guess["top"][0]["probability"] > 0.5));
+
+  CHECK(run("train --steps 1 --learning-rate 0 --json", {"--weights", colours.weights, "--data", colours / "data"})
+            .json()["val_accuracy"] == 1.0);
+}
+
+TEST_CASE("the same seed gives the same file at any number of threads") {
+  const Colours colours;
+  const auto weights = [&](const std::string& flags) {
+    colours.train("--overwrite --steps 7 --dropout 0.2 --clip-norm 1 " + flags).json();
+    return read_file(colours.weights);
+  };
+  const std::string first = weights("--threads 1 --loader-threads 1");
+  CHECK((weights("--threads 2 --loader-threads 4") == first));
+  CHECK((weights("--threads 5 --loader-threads 1") == first));
+  CHECK((weights("--seed 1") != first));
+}
+
+TEST_CASE("each training flag changes the result") {
+  const Colours colours;
+  std::set<double> losses;
+  for (const char* flags :
+       {"", "--optimizer adamw", "--optimizer sgd", "--optimizer sgd --momentum 0.9",
+        "--optimizer sgd --momentum 0.9 --nesterov", "--weight-decay 1", "--weight-decay 1 --no-decay norm",
+        "--weight-decay 1 --no-decay bias", "--epsilon 0.1", "--clip-norm 1e-6", "--label-smoothing 0.1",
+        "--norm-momentum 0.5", "--schedule cosine", "--schedule step --milestones 0.2,0.4", "--warmup-epochs 1",
+        "--augment none", "--crop-fraction 0.5", "--mean 0.1,0.2,0.3", "--std 1"}) {
+    CHECK_MESSAGE(
+        losses.insert(colours.train(std::string("--overwrite --steps 3 ") + flags).json()["val_loss"].get<double>())
+            .second,
+        std::string(flags));
+  }
+}
+
+TEST_CASE("eval with a run's split and seed scores the same samples") {
+  const Colours colours;
+  const auto trained = colours.train("--val-split 0.3 --seed 4").json();
+  const auto scored =
+      run("eval --json --val-split 0.3 --seed 4", {"--weights", colours.weights, "--data", colours / "data"}).json();
+  CHECK((scored["samples"] == 10 && scored["loss"] == trained["val_loss"]));
+}
+
+TEST_CASE("an undecodable image stops the run, or is skipped and counted once") {
+  const Colours colours;
+  colours.write("data/train/green/broken.jpg", "no picture");
+  CHECK_CONTAINS(complaint("train --model resnet20", colours.places()), "green/broken.jpg: cannot decode the image");
+  const Outcome skipping = colours.train("--bad-files skip --epochs 2");
+  CHECK(skipping.json()["skipped_files"] == 1);
+  CHECK_CONTAINS(skipping.err, "broken.jpg");
+}
+
+TEST_CASE("a run is not overwritten unasked, and an unusable --out is found before training") {
+  const Colours colours;
+  colours.train("--steps 1").json();
+  CHECK_CONTAINS(complaint("train --model resnet20", colours.places()), "holds a run already");
+  CHECK_CONTAINS(complaint("train --model resnet20 --out", {colours.weights + "/inside"}), "cannot write there");
+}
+
+TEST_CASE("damaged, mismatched or newer weights are refused") {
+  const Colours colours;
+  colours.train("--steps 1").json();
+  const std::string other = colours / "other.safetensors";
+  const auto error_for = [&](const std::function<void(TensorFile&)>& change, const std::string& flags = "") {
+    TensorFile file = load_safetensors(colours.weights);
+    change(file);
+    save_safetensors(other, file);
+    return complaint("eval " + flags, {"--weights", other});
+  };
+  CHECK_CONTAINS(error_for([](TensorFile&) {}, "--model resnet56"), "holds a resnet20, not a resnet56");
+  CHECK_CONTAINS(error_for([](TensorFile& file) { file.metadata.clear(); }), "such as --model resnet50");
+  CHECK_CONTAINS(error_for([](TensorFile& file) { file.metadata.clear(); }, "--model resnet56"),
+                 "missing: layer1.3.conv1.weight");
+  CHECK_CONTAINS(error_for([](TensorFile& file) { file.metadata["spool.format"] = "2"; }), "Use a newer spool");
+  CHECK_CONTAINS(error_for([](TensorFile& file) { file.metadata["spool.model"] = R"({"name": "resnet20"})"; }),
+                 "damaged");
+  CHECK_CONTAINS(error_for([](TensorFile& file) { file.tensors["fc.bias"].mutable_data()[0] = NAN; }),
+                 "'fc.bias' holds NaN");
+  CHECK_CONTAINS(complaint("eval --weights", {colours.write("cut", read_file(colours.weights).substr(0, 500000))}),
+                 "cut off");
+}
+
+TEST_CASE("a NaN loss stops the run and names the step") {
+  const Folder folder;
+  CHECK_CONTAINS(
+      complaint("train --model resnet20 --batch-size 4 --optimizer sgd --learning-rate 1e30 --out", {folder.path()}, 1),
+      "the loss became NaN at step ");
+  CHECK(std::filesystem::is_empty(folder.path()));
+}
+
+TEST_CASE("a batch too large for memory is refused at once, with one that fits") {
+  const std::string message = complaint("train --model resnet50 --batch-size 1000000");
+  CHECK_CONTAINS(message, "resnet50 with a batch of 1000000 needs");
+  CHECK_CONTAINS(message, "would fit");
+}
+
+TEST_CASE("a signal ends the run with its weights saved") {
+  for (const int signal : {SIGINT, SIGTERM}) {
+    const Folder folder;
+    CHECK(run("train --model resnet20 --batch-size 2 --epochs 100000 --report-every 1 --out", {folder.path()}, signal)
+              .status == 128 + signal);
+    CHECK(load_safetensors(folder / "model.safetensors").tensors.at("bn1.num_batches_tracked").item() >= 1);
+  }
+}
+
+TEST_CASE("a wrong call exits with 2 and says what is wrong") {
+  for (const auto& [line, part] : std::map<std::string, std::string>{
+           {"", "name a command"},
+           {"train", "--model resnet50"},
+           {"train --model resnet5", "The choices are"},
+           {"train --model resnet20 --batchsize 3", "--batchsize"},
+           {"train --model resnet20 --batch-size 0", "whole number from 1"},
+           {"train --model resnet20 --learning-rate nan", "not a number"},
+           {"train --model resnet20 --momentum 0.9", "--optimizer sgd"},
+           {"train --model resnet20 --schedule step", "--milestones"},
+           {"train --model resnet20 --mean 1,2", "3 channels"},
+           {"train --model resnet20 --data /no/such/folder", "/no/such/folder: cannot open"},
+           {"train --model vgg16 --image-size 28", "Pass --image-size 32"},
+           {"train --model resnet20 --device tpu", "--device tpu"},
+           {"eval", "--weights"}}) {
+    CHECK_CONTAINS(complaint(line), part);
+  }
+}
+
+TEST_CASE("bench times steps, ops and the loader") {
+  const auto timed = run("bench --model resnet20 --batch-size 4 --steps 2 --profile --json").json();
+  CHECK((timed["model"] == "resnet20" && timed["batch_size"] == 4 && timed["parameters"] == 269722));
+  CHECK(timed["samples_per_second"].get<double>() * timed["step_seconds"].get<double>() == doctest::Approx(4));
+  CHECK((timed["first_step_seconds"] > 0 && timed["peak_rss_mib"] > 0));
+  CHECK_CONTAINS(timed["profile"].dump(), R"("calls":19.0)");
+  const Colours colours;
+  CHECK(run("bench --input-only --steps 5 --json --data", {colours / "data"}).json()["samples_per_second"] > 0);
+}
+
+TEST_CASE("info describes the machine, and a model's layers") {
+  CHECK(run("info --threads 3 --json").json()["threads"] == 3);
+  const auto model = run("info --model resnet50 --json").json();
+  CHECK(model["parameters"] == 25557032);
+  CHECK(model["flops"] == 2 * 4089184256);  // torchvision gives 4.089 billion multiply-adds
+  CHECK(model["layers"][0] ==
+        nlohmann::json(
+            {{"name", "conv1"}, {"output", {1, 112, 112, 64}}, {"parameters", 9408}, {"flops", 2 * 9408 * 112 * 112}}));
+}

@@ -1,0 +1,166 @@
+#include <spool/spool.hpp>
+#include <spool/tests/support.hpp>
+
+using namespace spool;
+using namespace spool::test;
+
+namespace {
+
+struct Net : nn::Module {
+  nn::Conv2d conv{*this, "conv", 1, 8, {.kernel = 3, .padding = 1}};
+  nn::BatchNorm norm{*this, "norm", 8};
+  nn::Dropout drop{*this, "drop", 0.1F};
+  nn::Dense head{*this, "head", 8, 2};
+
+  Variable operator()(const Variable& images) { return head(drop(global_average_pool(relu(norm(conv(images)))))); }
+};
+
+static_assert(!std::is_copy_constructible_v<Net> && !std::is_move_constructible_v<Net>);
+
+std::string names(const Parameters& parameters) {
+  std::string all;
+  for (const Parameter& parameter : parameters) all += parameter.name() + " ";
+  return all;
+}
+
+}  // namespace
+
+TEST_CASE("a small network learns from a loader") {
+  set_seed(0);
+  Net net;
+  optim::Adam adam(net.parameters(), {.learning_rate = 1e-2});
+  data::Loader loader(data::synthetic_images({.count = 256, .classes = 2, .channels = 1, .size = 8}),
+                      {.batch_size = 32, .shuffle = true});
+  std::vector<float> losses;
+  for (int epoch = 0; epoch < 30; ++epoch) {
+    for (auto [images, labels] : loader) {
+      Tape tape;
+      const Variable loss = cross_entropy(net(images), labels);
+      tape.backward(loss);
+      adam.step();
+      losses.push_back(loss.item());
+    }
+  }
+  CHECK(losses.back() < losses.front() / 4);
+}
+
+TEST_CASE("members, owned children and Sequential's steps are named by their paths") {
+  nn::Module root;
+  root.add<Net>("net");
+  auto& steps = root.add<nn::Sequential>("steps");
+  steps.append<nn::Dense>(3, 4, nn::DenseOptions{.bias = false});
+  steps.append(relu);
+  steps.append([factor = 2.0F](const Variable& x) { return x * factor; });
+  CHECK(steps.append<nn::Dense>(4, 5).path() == "steps.3");
+  CHECK(names(root.parameters()) ==
+        "net.conv.weight net.conv.bias net.norm.weight net.norm.bias net.head.weight net.head.bias steps.0.weight "
+        "steps.3.weight steps.3.bias ");
+  CHECK(steps(Tensor::zeros({2, 3})).shape() == Shape{2, 5});
+  CHECK_ERROR(root.add<Net>("net"), "'net' is empty or taken");
+}
+
+TEST_CASE("a shared parameter is listed and saved once") {
+  struct Tied : nn::Module {
+    nn::Dense first{*this, "first", 2, 2, {.bias = false}};
+    Parameter again = parameter("again", first.weight);
+  } tied;
+  CHECK(tied.parameter_count() == 4);
+  CHECK(tied.state().size() == 1);
+}
+
+TEST_CASE("a wrong shape names the layer") {
+  nn::Module root;
+  auto& net = root.add<Net>("net");
+  CHECK_ERROR(
+      net(Tensor::zeros({2, 1, 8, 8})),
+      "conv2d in net.conv: the input (2, 1, 8, 8) has 8 channels, but the weights expect 1. Images are (N, H, W, C).");
+  CHECK_ERROR(net.head(Tensor::zeros({2, 9})), "dense in net.head: the input (2, 9) must end in the 8 features");
+  CHECK_ERROR(net.norm(Tensor::zeros({2, 9})), "batch_norm in net.norm: the input (2, 9) must end in the 8 channels");
+  CHECK_ERROR(nn::MaxPool({.kernel = 3})(Tensor::zeros({1, 2, 2, 1})), "smaller than the kernel 3x3");
+}
+
+TEST_CASE("state has PyTorch's layouts, and loads into another module") {
+  Net net;
+  net(normal({4, 8, 8, 1}));
+  const NamedTensors state = net.state();
+  CHECK(state.at("conv.weight").shape() == Shape{8, 1, 3, 3});
+  CHECK(state.at("conv.weight").data()[9 * 5 + 1] == net.conv.weight.value().data()[8 * 1 + 5]);
+  CHECK(state.at("norm.num_batches_tracked").item() == 1);
+  Net other;
+  other.load_state(state);
+  CHECK(same_bits(other.state(), state));
+  CHECK(other.head.weight.value().data() != net.head.weight.value().data());
+}
+
+TEST_CASE("weights that do not fit are listed, and change nothing") {
+  Net net;
+  const NamedTensors before = net.state();
+  NamedTensors state = Net().state();
+  state.erase("conv.bias");
+  state["tail.weight"] = state["head.weight"] = Tensor::zeros({3, 8});
+  for (const char* part : {"1 missing: conv.bias", "1 extra: tail.weight", "head.weight is (3, 8) for (2, 8)"})
+    CHECK_ERROR(net.load_state(state), part);
+  CHECK(same_bits(net.state(), before));
+}
+
+TEST_CASE("batch norm's running statistics move once in training, and are used in evaluation") {
+  nn::BatchNorm norm(1);
+  const Tensor x = Tensor::from({4, 1}, {1, 2, 3, 6});
+  {
+    Tape tape;
+    const Variable y = norm(x);
+    tape.drop(y);
+    tape.backward(sum(square(y)));
+  }
+  CHECK(norm.state().at("running_mean").item() == doctest::Approx(0.3));
+  CHECK(norm.state().at("running_var").item() == doctest::Approx(0.9 + 0.1 * 14 / 3));
+  norm.eval();
+  CHECK(norm(Tensor::from({1, 1}, {2})).item() == doctest::Approx(1.7 / std::sqrt(0.9 + 0.1 * 14 / 3 + 1e-5)));
+  CHECK(norm.state().at("num_batches_tracked").item() == 1);
+}
+
+TEST_CASE("batch norm trains on a single value") {
+  nn::BatchNorm norm(1);
+  CHECK(norm(Tensor::from({1, 1}, {5})).item() == 0);
+  CHECK(norm.state().at("running_var").item() == 1);
+}
+
+TEST_CASE("a convolution fused with its batch norm equals the separate layers") {
+  for (const int64_t kernel : {1, 3}) {
+    nn::Conv2d conv(9, 300, {.kernel = kernel, .padding = 1});
+    nn::BatchNorm fused(300, {.activation = Activation::relu});
+    nn::BatchNorm plain(300);
+    const Tensor x = normal({7, 13, 11, 9}, 1, 1), residual = normal(conv(x).shape());
+    CHECK(largest_difference(fused(conv, x, residual).value(), relu(plain(conv(x)) + residual).value()) < 1e-4);
+    CHECK(largest_difference(fused.state().at("running_var"), plain.state().at("running_var")) < 1e-6);
+  }
+}
+
+TEST_CASE("the image models have their published sizes, and take their smallest and odd images") {
+  const DeviceScope meta(Device::meta());
+  const std::map<std::string, int64_t> parameters{{"resnet50", 25557032}, {"resnet50-v1", 25557032},
+                                                  {"resnet18", 11689512}, {"vgg16", 138357544},
+                                                  {"resnet20", 269722},   {"resnet56", 853018}};
+  for (const nn::ImageModelKind& kind : nn::image_model_kinds()) {
+    const auto model = nn::image_model(kind.name);
+    CHECK(model->parameter_count() == parameters.at(kind.name));
+    for (const int64_t size : {kind.smallest_image, int64_t{97}})
+      CHECK((*model)(Tensor::empty({2, size, size + 1, 3})).shape() == Shape{2, kind.classes});
+  }
+  CHECK_ERROR(nn::image_model("resnet51", {.classes = 3}), "The choices are resnet50,");
+}
+
+TEST_CASE("a sample's result in evaluation does not depend on its batch") {
+  const auto model = nn::image_model("resnet18", {.classes = 7});
+  model->eval();
+  const Tensor images = normal({101, 40, 33, 3}), all = (*model)(images).value();
+  for (const int64_t i : {0, 100})
+    CHECK(same_bits((*model)(slice(images, 0, i, i + 1)).value(), slice(all, 0, i, i + 1)));
+}
+
+TEST_CASE("a module moves to another device") {
+  Net net;
+  net.to(Device::meta());
+  CHECK(net(Tensor::empty({4, 8, 8, 1}, DType::float32, Device::meta())).value().device() == Device::meta());
+  CHECK_ERROR(net(Tensor::zeros({4, 8, 8, 1})), "Move them to one device");
+}

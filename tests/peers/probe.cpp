@@ -1,0 +1,80 @@
+// Gives the Python tests the library's results. Usage: peer_probe JOB INPUT OUTPUT, where both files are safetensors.
+#include <iostream>
+#include <spool/spool.hpp>
+
+using namespace spool;
+
+namespace {
+
+/// Removes the entries whose names begin with `prefix`, and returns them without it.
+NamedTensors take(NamedTensors& tensors, const std::string& prefix) {
+  NamedTensors taken;
+  for (const auto& [name, tensor] : tensors) {
+    if (name.starts_with(prefix)) taken[name.substr(prefix.size())] = tensor;
+  }
+  std::erase_if(tensors, [&](const auto& entry) { return entry.first.starts_with(prefix); });
+  return taken;
+}
+
+/// The loss, and the module's state with each parameter's gradient in its place.
+NamedTensors gradients(nn::Module& module, const std::function<Variable()>& compute) {
+  Tape tape;
+  const Variable loss = compute();
+  tape.backward(loss);
+  for (const Parameter& parameter : module.parameters()) parameter.set_value(parameter.gradient());
+  NamedTensors result = module.state();
+  result["loss"] = loss.value();
+  return result;
+}
+
+NamedTensors image_step(TensorFile& in) {
+  const NamedTensors batch = take(in.tensors, "batch.");
+  const auto model = nn::image_model(in.metadata.at("model"), {.dropout = 0});
+  model->load_state(in.tensors);
+  return gradients(*model, [&] { return cross_entropy((*model)(batch.at("inputs")), batch.at("targets")); });
+}
+
+/// Applies each row of "gradients" to "weights", under a cosine schedule.
+NamedTensors optimize(TensorFile& in) {
+  const auto number = [&](const char* name) { return std::stod(in.metadata.at(name)); };
+  const Parameter weights(in.tensors.at("weights"));
+  const std::string kind = in.metadata.at("optimizer");
+  const optim::AdamOptions adam{.weight_decay = number("weight_decay")};
+  std::unique_ptr<optim::Optimizer> optimizer;
+  if (kind == "Adam") {
+    optimizer = std::make_unique<optim::Adam>(Parameters{weights}, adam);
+  } else if (kind == "AdamW") {
+    optimizer = std::make_unique<optim::AdamW>(Parameters{weights}, adam);
+  } else {
+    optimizer = std::make_unique<optim::Sgd>(
+        Parameters{weights}, optim::SgdOptions{0, number("momentum"), number("weight_decay"), number("nesterov") != 0});
+  }
+  const Tensor all = in.tensors.at("gradients");
+  const optim::Schedule schedule = optim::cosine_schedule(number("lr"), all.shape()[0]);
+  for (int64_t step = 0; step < all.shape()[0]; ++step) {
+    weights.set_gradient(slice(all, 0, step, step + 1).reshape(weights.shape()));
+    optim::clip_norm({weights}, static_cast<float>(number("clip")));
+    optimizer->set_learning_rate(schedule(step));
+    optimizer->step();
+  }
+  return {{"weights", weights.value()}};
+}
+
+NamedTensors preprocess(TensorFile& in) {
+  return {{"pixels", data::crop_image(data::read_image(in.metadata.at("file")), {})}};
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::map<std::string, NamedTensors (*)(TensorFile&)> jobs{
+      {"image_step", image_step}, {"optimize", optimize}, {"preprocess", preprocess}};
+  try {
+    if (argc != 4) throw Error("usage: peer_probe JOB INPUT OUTPUT");
+    TensorFile in = load_safetensors(argv[2]);
+    save_safetensors(argv[3], {jobs.at(argv[1])(in)});
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << "\n";
+    return 1;
+  }
+}
