@@ -46,6 +46,7 @@ build() {
     return 1
   fi
   # Jobs that start together take turns, where the system has locks.
+  # shellcheck disable=SC2094
   {
     flock 9 2>/dev/null || true
     if [[ $(ninja -C "$root/build" -n "$1" </dev/null) == *'no work to do'* ]]; then return 0; fi

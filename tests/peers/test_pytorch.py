@@ -9,12 +9,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from conftest import BUILD, relative_error
 from PIL import Image
 from safetensors.torch import load_file
 from torch import nn
-from torch_step import resnet56
 from torchvision import transforms
+
+from conftest import BUILD, relative_error
+from torch_step import resnet56
 
 
 def named_resnet56():
@@ -81,7 +82,8 @@ def test_loss_and_gradients_agree_with_float64(name, probe):
 def test_optimizers_agree(optimizer, options, clip, probe):
     weights, gradients = torch.rand(1001) * 2 - 1, torch.randn(10, 1001) * torch.logspace(-6, 0, 1001)
     settings = {"momentum": 0, "weight_decay": 0, "nesterov": 0} | options
-    ours = probe("optimize", {"weights": weights, "gradients": gradients}, optimizer=optimizer, lr=0.01, clip=clip, **settings)
+    inputs = {"weights": weights, "gradients": gradients}
+    ours = probe("optimize", inputs, optimizer=optimizer, lr=0.01, clip=clip, **settings)
     weights.requires_grad_()
     theirs = getattr(torch.optim, optimizer)([weights], lr=0.01, **options)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(theirs, len(gradients))
@@ -112,7 +114,7 @@ def test_preprocessing_agrees_with_torchvision(width, height, probe, tmp_path):
 
 def test_torchvision_reads_our_weights_and_predicts_the_same(tmp_path):
     def spool(*words):
-        return json.loads(subprocess.run([BUILD / "spool", *words, "--json"], check=True, stdout=subprocess.PIPE).stdout)
+        return json.loads(subprocess.check_output([BUILD / "spool", *words, "--json"]))
 
     trained = spool("train", "--model", "resnet18", "--batch-size", "4", "--steps", "3", "--out", tmp_path)
     model = torchvision.models.resnet18().eval()
