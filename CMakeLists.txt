@@ -27,7 +27,6 @@ if(SPOOL_SANITIZE)
 endif()
 
 find_package(Eigen3 REQUIRED NO_MODULE)
-find_package(OpenMP REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(fmt 9 REQUIRED)
@@ -50,7 +49,7 @@ target_compile_features(spool PUBLIC cxx_std_20)
 target_compile_definitions(spool PRIVATE SPOOL_VERSION="${PROJECT_VERSION}")
 target_include_directories(spool PUBLIC ${SPOOL_INCLUDE_DIR})
 target_include_directories(spool SYSTEM PRIVATE ${STB_INCLUDE_DIR})
-target_link_libraries(spool PRIVATE Eigen3::Eigen OpenMP::OpenMP_CXX Threads::Threads ZLIB::ZLIB fmt::fmt
+target_link_libraries(spool PRIVATE Eigen3::Eigen Threads::Threads ZLIB::ZLIB fmt::fmt
                                     nlohmann_json::nlohmann_json)
 include(cmake/cpu_kernels.cmake)
 

@@ -1,12 +1,18 @@
+// The compute threads. A loop ends when its tasks are done, not when every thread has shown up, as at OpenMP's
+// barrier. So a thread that the system has set aside, for a loader thread or another program, holds nobody up.
 #include <spool/core/cpu/threads.hpp>
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
+#include <condition_variable>
 #include <exception>
+#include <mutex>
 #include <spool/core/device.hpp>
 #include <spool/core/error.hpp>
 #include <spool/core/system.hpp>
-#include <utility>
+#include <thread>
+#include <vector>
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
@@ -47,6 +53,104 @@ class FlushDenormals {
   uint64_t saved_ = get();
 };
 
+/// One parallel loop.
+struct Job {
+  int64_t count;
+  int threads;
+  void (*task)(const void*, int64_t, int);
+  const void* context;
+  std::atomic<int64_t> next = 0;
+  std::atomic<bool> failed = false;
+  std::exception_ptr failure = nullptr;
+
+  void work(int worker) noexcept {
+    const FlushDenormals flush;
+    sharing_work = true;
+    try {
+      // Runs of neighbouring tasks keep a thread's memory accesses in order; they shrink towards the end.
+      for (int64_t first = next; worker < threads && first < count;) {
+        const int64_t last = first + std::max<int64_t>((count - first) / (int64_t{4} * threads), 1);
+        if (!next.compare_exchange_weak(first, last)) continue;
+        for (; first < last; ++first) task(context, first, worker);
+      }
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+    }
+    sharing_work = false;
+  }
+};
+
+/// Waits for a condition on atomics: awake for a moment, since the next loop is rarely far, then asleep.
+class Signal {
+ public:
+  template <class Condition>
+  void wait(const Condition& holds) {
+    const auto bedtime = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+    while (!holds()) {
+      if (std::chrono::steady_clock::now() < bedtime) continue;
+      std::unique_lock lock(mutex_);
+      ++sleepers_;
+      changed_.wait(lock, holds);
+      --sleepers_;
+      return;
+    }
+  }
+
+  void notify() {
+    if (sleepers_ == 0) return;
+    const std::lock_guard lock(mutex_);
+    changed_.notify_all();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::atomic<int> sleepers_ = 0;
+};
+
+/// The helpers of one calling thread, started as they are needed.
+class Team {
+ public:
+  Team() = default;
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+  ~Team() {
+    stopping_ = true;
+    offered_.notify();
+    for (std::thread& helper : helpers_) helper.join();
+  }
+
+  void run(Job& job) {
+    for (int worker = static_cast<int>(helpers_.size()) + 1; worker < job.threads; ++worker) {
+      helpers_.emplace_back([this, worker] { help(worker); });
+    }
+    job_ = &job;
+    ++offers_;
+    offered_.notify();
+    job.work(0);
+    job_ = nullptr;
+    left_.wait([&] { return visitors_ == 0; });
+  }
+
+ private:
+  void help(int worker) {
+    for (uint64_t seen = 0; !stopping_;) {
+      offered_.wait([&] { return offers_ != seen || stopping_; });
+      seen = offers_;
+      ++visitors_;  // before looking, so that the job cannot end in between
+      if (Job* job = job_) job->work(worker);
+      if (--visitors_ == 0) left_.notify();
+    }
+  }
+
+  std::atomic<Job*> job_ = nullptr;
+  std::atomic<uint64_t> offers_ = 0;
+  std::atomic<int> visitors_ = 0;
+  std::atomic<bool> stopping_ = false;
+  Signal offered_, left_;
+  std::vector<std::thread> helpers_;
+};
+
 }  // namespace
 
 int thread_count() { return chosen_threads(); }
@@ -65,29 +169,10 @@ void cpu::run_tasks(int64_t count, int threads, void (*task)(const void*, int64_
     for (int64_t index = 0; index < count; ++index) task(context, index, 0);
     return;
   }
-  std::atomic<int64_t> next_index = 0;
-  std::atomic<int> next_worker = 0;
-  std::atomic<bool> failed = false;
-  std::exception_ptr failure;
-  // The team always has its full size: OpenMP ends the threads that a smaller one leaves out.
-#pragma omp parallel num_threads(thread_count())
-  {
-    const FlushDenormals flush;
-    const int worker = next_worker++;
-    sharing_work = true;
-    try {
-      // Runs of neighbouring tasks keep a thread's memory accesses in order; they shrink towards the end.
-      for (int64_t first = next_index; worker < threads && first < count;) {
-        const int64_t last = first + std::max<int64_t>((count - first) / (int64_t{4} * threads), 1);
-        if (!next_index.compare_exchange_weak(first, last)) continue;
-        for (; first < last; ++first) task(context, first, worker);
-      }
-    } catch (...) {
-      if (!failed.exchange(true)) failure = std::current_exception();
-    }
-    sharing_work = false;
-  }
-  if (failure) std::rethrow_exception(failure);
+  thread_local Team team;
+  Job job{count, threads, task, context};
+  team.run(job);
+  if (job.failure) std::rethrow_exception(job.failure);
 }
 
 }  // namespace spool
