@@ -3,6 +3,7 @@ project(spool VERSION 0.1.0 LANGUAGES CXX)
 
 option(SPOOL_BUILD_APPS "Build the spool program" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SPOOL_SUBWORDS "Use SentencePiece if it is installed" ON)
 option(SPOOL_WARNINGS_AS_ERRORS "Stop the build at a warning" OFF)
 set(SPOOL_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
@@ -31,6 +32,8 @@ find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(fmt 9 REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
+find_path(UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
+find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb REQUIRED)
 
 # Headers are included as <spool/...>, through this link to the source tree.
@@ -40,24 +43,34 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR} ${SPOOL_INCLUDE_DIR}/spool SYMBOLIC)
 
 add_library(spool
   core/allocator.cpp core/device.cpp core/error.cpp core/layer_math.cpp core/math.cpp core/random.cpp
-  core/system.cpp core/tensor.cpp
+  core/sequence_math.cpp core/system.cpp core/tensor.cpp
   core/cpu/dispatch.cpp core/cpu/threads.cpp
   core/io/file.cpp core/io/safetensors.cpp
-  data/dataset.cpp data/decode.cpp data/folder.cpp data/idx.cpp data/images.cpp data/loader.cpp data/transform.cpp)
+  data/bleu.cpp data/dataset.cpp data/decode.cpp data/folder.cpp data/idx.cpp data/images.cpp data/loader.cpp
+  data/subwords.cpp data/text_files.cpp data/transform.cpp data/unicode.cpp data/vocabulary.cpp)
 add_library(spool::spool ALIAS spool)
 target_compile_features(spool PUBLIC cxx_std_20)
 target_compile_definitions(spool PRIVATE SPOOL_VERSION="${PROJECT_VERSION}")
 target_include_directories(spool PUBLIC ${SPOOL_INCLUDE_DIR})
-target_include_directories(spool SYSTEM PRIVATE ${STB_INCLUDE_DIR})
+target_include_directories(spool SYSTEM PRIVATE ${STB_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
 target_link_libraries(spool PRIVATE Eigen3::Eigen Threads::Threads ZLIB::ZLIB fmt::fmt
-                                    nlohmann_json::nlohmann_json)
+                                    nlohmann_json::nlohmann_json ${UTF8PROC_LIBRARY})
 include(cmake/cpu_kernels.cmake)
+
+find_path(SENTENCEPIECE_INCLUDE_DIR sentencepiece_trainer.h)
+find_library(SENTENCEPIECE_LIBRARY sentencepiece)
+find_library(SENTENCEPIECE_TRAIN_LIBRARY sentencepiece_train)
+if(SPOOL_SUBWORDS AND SENTENCEPIECE_INCLUDE_DIR AND SENTENCEPIECE_LIBRARY AND SENTENCEPIECE_TRAIN_LIBRARY)
+  set_source_files_properties(data/subwords.cpp PROPERTIES COMPILE_DEFINITIONS SPOOL_SENTENCEPIECE)
+  target_include_directories(spool SYSTEM PRIVATE ${SENTENCEPIECE_INCLUDE_DIR})
+  target_link_libraries(spool PRIVATE ${SENTENCEPIECE_TRAIN_LIBRARY} ${SENTENCEPIECE_LIBRARY})
+endif()
 
 if(SPOOL_BUILD_APPS)
   find_package(CLI11 2.1 REQUIRED)
   add_executable(spool_program
     apps/bench.cpp apps/command_line.cpp apps/eval.cpp apps/image_task.cpp apps/info.cpp apps/main.cpp apps/output.cpp
-    apps/predict.cpp apps/stepper.cpp apps/task.cpp apps/train.cpp)
+    apps/predict.cpp apps/stepper.cpp apps/task.cpp apps/text_task.cpp apps/train.cpp apps/translate.cpp)
   set_target_properties(spool_program PROPERTIES OUTPUT_NAME spool)
   target_compile_definitions(spool_program PRIVATE SPOOL_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
   target_compile_options(spool_program PRIVATE $<$<CONFIG:Release>:-O1>) # nothing hot is here, and it builds sooner

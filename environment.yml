@@ -15,3 +15,5 @@ dependencies:
   - fmt >=9
   - cli11
   - doctest
+  - libutf8proc
+  - libsentencepiece

@@ -6,13 +6,17 @@
 #include <spool/autograd/ops.hpp>
 #include <spool/core/io/safetensors.hpp>
 #include <spool/core/profile.hpp>
+#include <spool/data/bleu.hpp>
 #include <spool/data/images.hpp>
 #include <spool/data/loader.hpp>
+#include <spool/data/text.hpp>
+#include <spool/data/vocabulary.hpp>
 #include <spool/nn/batch_norm.hpp>
 #include <spool/nn/conv.hpp>
 #include <spool/nn/dense.hpp>
 #include <spool/nn/loss.hpp>
 #include <spool/nn/models/image_models.hpp>
+#include <spool/nn/models/seq2seq.hpp>
 #include <spool/optim/adam.hpp>
 #include <spool/optim/clip.hpp>
 #include <spool/optim/schedule.hpp>

@@ -34,6 +34,7 @@ CLI::Validator whole(int64_t low, int64_t high) {
 }
 
 constexpr int64_t billion = 1'000'000'000;
+constexpr const char *image_heading = "Images", *text_heading = "Text";  // in the help
 
 void choice(Group& group, const std::string& flag, std::string& value, const std::vector<std::string>& words,
             const std::string& help) {
@@ -41,10 +42,14 @@ void choice(Group& group, const std::string& flag, std::string& value, const std
 }
 
 void add_model_flags(Group& group, Settings& s) {
-  group.add_option("--model", s.model, "resnet50, resnet50-v1, resnet18, vgg16, resnet20 or resnet56");
+  group.add_option("--model", s.model, "resnet50, resnet50-v1, resnet18, vgg16, resnet20, resnet56 or seq2seq");
   group.add_option("--weights", s.weights, "A safetensors file; one that spool wrote needs no --model");
-  group.add_option("--batch-size", s.batch_size, "Samples per step [32; 128 for resnet20 and resnet56]")
+  group
+      .add_option("--batch-size", s.batch_size, "Samples per step [32; 128 for resnet20 and resnet56; 64 for seq2seq]")
       ->transform(whole(1, billion));
+}
+
+void add_size_flag(Group& group, Settings& s) {
   group.add_option("--image-size", s.image_size, "Side of the network's input [224; 32 for resnet20 and resnet56]")
       ->transform(whole(1, 16384));
 }
@@ -61,8 +66,47 @@ void add_picture_flags(Group& group, Settings& s) {
   choice(group, "--bad-files", s.bad_files, {"stop", "skip"}, "What an undecodable image does");
 }
 
+void add_translator_flags(Group& group, Settings& s) {
+  group.add_option("--num-words", s.num_words, "The most tokens in each vocabulary [8000]")
+      ->transform(whole(5, 10'000'000));
+  group.add_flag("--subwords", s.subwords, "SentencePiece's pieces in place of words");
+  group.add_option("--embedding", s.embedding, "[256]")->transform(whole(1, 1'000'000));
+  group.add_option("--hidden", s.hidden, "[512]")->transform(whole(1, 1'000'000));
+  group.add_option("--layers", s.layers, "Of the encoder and of the decoder [1]")->transform(whole(1, 100));
+  choice(group, "--cell", s.cell, {"lstm", "gru"}, "[lstm]");
+  group.add_flag("--bidirectional", s.bidirectional, "The encoder reads both ways, each with half of --hidden");
+}
+
+/// Two aligned files, in place of the flag `table`.
+void add_aligned_files(Group& group, const std::string& prefix, std::string& source, std::string& target,
+                       const std::string& table) {
+  auto* first =
+      group.add_option(prefix + "source", source, "Sentences, one a line, in place of " + table)->excludes(table);
+  group.add_option(prefix + "target", target, "Their translations, line by line")->needs(first);
+  first->needs(prefix + "target");
+}
+
+void add_sentence_flags(Group& group, Settings& s) { add_aligned_files(group, "--", s.source, s.target, "--data"); }
+
+void add_beam_flag(Group& group, Settings& s) {
+  group.add_option("--beam", s.beam, "Width of the search; 1 is greedy")
+      ->transform(whole(1, 100))
+      ->capture_default_str();
+}
+
+void add_text_training_flags(Group& group, Settings& s) {
+  add_aligned_files(group, "--val-", s.val_source, s.val_target, "--val-data");
+  group.get_option("--val-source")->excludes("--val-split");
+  group.add_option("--max-length", s.max_length, "Pairs with more tokens on a side are not trained on")
+      ->transform(whole(1, 10000))
+      ->capture_default_str();
+}
+
 void add_data_flags(Group& group, Settings& s) {
-  group.add_option("--data", s.data, "synthetic, fashion-mnist, or a folder of class folders or IDX files")
+  group
+      .add_option(
+          "--data", s.data,
+          "synthetic, fashion-mnist, a folder of class folders or IDX files, or a file of tab-separated sentences")
       ->capture_default_str();
   group.add_option("--seed", s.seed, "Decides weights, order, augmentation and --val-split")
       ->transform(whole(0, billion * billion - 1))
@@ -95,6 +139,9 @@ void add_optimizer_flags(Group& group, Settings& s) {
   group.add_option("--clip-norm", s.clip_norm, "Limit on the gradients' joint L2 norm")->check(within(1e-30, 1e30));
   group.add_option("--label-smoothing", s.label_smoothing, "")->check(within(0, 1))->capture_default_str();
   group.add_option("--dropout", s.dropout, "[0.5 for vgg16, else 0]")->check(within(0, 1));
+}
+
+void add_image_training_flags(Group& group, Settings& s) {
   group.add_option("--norm-momentum", s.norm_momentum, "A batch's share in batch norm's running statistics")
       ->check(within(0, 1))
       ->capture_default_str();
@@ -133,34 +180,50 @@ std::optional<Settings> parse_command_line(int argc, const char* const* argv) {
   program.set_version_flag("--version", "spool " + version());
   program.require_subcommand(0, 1);
   program.get_formatter()->column_width(36);
-  const auto command = [&](const char* name, const char* help,
-                           std::initializer_list<void (*)(Group&, Settings&)> flags) -> Group& {
+  using Flags = std::initializer_list<void (*)(Group&, Settings&)>;
+  const auto command = [&](const char* name, const char* help, Flags general, Flags images, Flags text) -> Group& {
     Group& group = *program.add_subcommand(name, help);
-    add_model_flags(group, s);
-    for (const auto add : flags) add(group, s);
-    add_machine_flags(group, s);
+    const auto add_all = [&](const char* heading, Flags flags) {
+      group.option_defaults()->group(heading);
+      for (const auto add : flags) add(group, s);
+    };
+    add_all("Options", {add_model_flags});
+    add_all("Options", general);
+    add_all(image_heading, images);
+    add_all(text_heading, text);
+    add_all("Options", {add_machine_flags});
     return group;
   };
 
-  command("train", "Train a model", {add_data_flags, add_training_flags, add_optimizer_flags, add_picture_flags});
+  command("train", "Train a model", {add_data_flags, add_training_flags, add_optimizer_flags},
+          {add_size_flag, add_picture_flags, add_image_training_flags},
+          {add_sentence_flags, add_text_training_flags, add_translator_flags, add_beam_flag});
 
-  Group& eval = command("eval", "Print a model's loss and accuracy on a data set", {add_data_flags, add_picture_flags});
+  Group& eval = command("eval", "Print a model's loss, and its accuracy or BLEU", {add_data_flags},
+                        {add_size_flag, add_picture_flags}, {add_sentence_flags, add_beam_flag});
   eval.get_option("--weights")->required();
   eval.add_option("--val-split", s.val_split, "Score the samples that train held out with this fraction and --seed")
       ->check(within(0, 1));
 
-  Group& predict = command("predict", "Print the five likeliest classes of each image", {add_picture_flags});
+  Group& predict =
+      command("predict", "Print the five likeliest classes of each image", {}, {add_size_flag, add_picture_flags}, {});
   predict.get_option("--weights")->required();
   predict.add_option("images", s.files, "Image files")->required();
   predict.add_option("--labels", s.labels, "A text file of class names, one a line, for weights that have none");
 
-  Group& bench = command("bench", "Time training steps", {add_data_flags, add_optimizer_flags, add_picture_flags});
+  Group& translate = command("translate", "Translate each line of a file", {}, {}, {add_beam_flag});
+  translate.get_option("--weights")->required();
+  translate.add_option("file", s.text_file, "[standard input]");
+
+  Group& bench =
+      command("bench", "Time training steps", {add_data_flags, add_optimizer_flags},
+              {add_size_flag, add_picture_flags, add_image_training_flags}, {add_sentence_flags, add_translator_flags});
   bench.add_option("--steps", s.steps, "Steps to time [5; 100 with --input-only]")->transform(whole(1, billion));
   bench.add_option("--warmup", s.warmup, "Steps before those")->transform(whole(0, billion))->capture_default_str();
   auto* input_only = bench.add_flag("--input-only", s.input_only, "Time the loader alone");
   bench.add_flag("--profile", s.profile, "Add the time and GFLOP/s of each op")->excludes(input_only);
 
-  command("info", "Describe this build and machine, or a model", {});
+  command("info", "Describe this build and machine, or a model", {}, {add_size_flag}, {add_translator_flags});
 
   try {
     program.parse(argc, argv);
@@ -173,7 +236,12 @@ std::optional<Settings> parse_command_line(int argc, const char* const* argv) {
         detail::text(error.what(), "\nSee `spool ", chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help`."));
   }
   if (program.get_subcommands().empty()) throw Error("name a command.\n" + program.help());
-  s.command = program.get_subcommands()[0]->get_name();
+  const Group& chosen = *program.get_subcommands()[0];
+  s.command = chosen.get_name();
+  for (const CLI::Option* option : chosen.parse_order()) {
+    if (option->get_group() == image_heading) s.image_flag = option->get_name();
+    if (option->get_group() == text_heading) s.text_flag = option->get_name();
+  }
   return s;
 }
 

@@ -8,6 +8,7 @@ namespace spool::app {
 int train(const Settings& settings);
 int eval(const Settings& settings);
 int predict(const Settings& settings);
+int translate(const Settings& settings);
 int bench(const Settings& settings);
 int info(const Settings& settings);
 

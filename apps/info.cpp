@@ -4,15 +4,15 @@
 #include <spool/apps/commands.hpp>
 #include <spool/apps/stepper.hpp>
 #include <spool/core/profile.hpp>
-#include <spool/nn/models/image_models.hpp>
+#include <spool/data/vocabulary.hpp>
 
 namespace spool::app {
 namespace {
 
 void describe_machine(const Settings& settings) {
-  std::vector<std::string> models;
-  for (const nn::ImageModelKind& kind : nn::image_model_kinds()) models.push_back(kind.name);
-  const std::vector<std::string> formats{"class folders (JPEG, PNG, BMP, GIF)", "IDX", "synthetic"};
+  const std::vector<std::string> models = model_names();
+  const std::vector<std::string> formats{"class folders (JPEG, PNG, BMP, GIF)", "IDX",
+                                         data::has_subwords() ? "text (words, subwords)" : "text (words)", "synthetic"};
   const int64_t memory = mebibytes(available_memory());
   print_result(
       settings,

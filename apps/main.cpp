@@ -14,8 +14,9 @@ int run(int argc, const char* const* argv) {
   if (settings->precision != "fp32")
     throw Error("--precision " + settings->precision + ": the CPU computes only in fp32.");
   if (settings->threads) set_thread_count(*settings->threads);
-  const std::map<std::string, int (*)(const Settings&)> commands{
-      {"train", train}, {"eval", eval}, {"predict", predict}, {"bench", bench}, {"info", info}};
+  const std::map<std::string, int (*)(const Settings&)> commands{{"train", train},     {"eval", eval},
+                                                                 {"predict", predict}, {"translate", translate},
+                                                                 {"bench", bench},     {"info", info}};
   return commands.at(settings->command)(*settings);
 }
 

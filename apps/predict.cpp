@@ -1,24 +1,18 @@
 // spool predict: the likeliest classes of some images.
 #include <fmt/format.h>
 
-#include <fstream>
 #include <numeric>
 #include <spool/apps/commands.hpp>
 #include <spool/apps/image_task.hpp>
 #include <spool/apps/stepper.hpp>
+#include <spool/data/text.hpp>
 
 namespace spool::app {
 namespace {
 
 std::vector<std::string> read_labels(const std::string& path, size_t classes) {
-  std::ifstream file(path);
-  if (!file) throw Error(fmt::format("--labels {}: the file cannot be read.", path));
-  std::vector<std::string> names;
-  for (std::string line; std::getline(file, line);) {
-    if (line.starts_with("\xef\xbb\xbf")) line.erase(0, 3);
-    if (line.ends_with('\r')) line.pop_back();
-    if (!line.empty()) names.push_back(line);
-  }
+  std::vector<std::string> names = data::read_lines(path);
+  std::erase(names, "");
   if (names.size() != classes)
     throw Error(fmt::format("{} has {} names, but the model has {} classes.", path, names.size(), classes));
   return names;
@@ -42,7 +36,10 @@ void print_top(const Settings& settings, const std::string& file, const float* p
 }  // namespace
 
 int predict(const Settings& settings) {
-  ImageTask task(settings, Start(settings));
+  const std::unique_ptr<Task> any = make_task(settings);
+  if (dynamic_cast<ImageTask*>(any.get()) == nullptr)
+    throw Error(settings.weights + " holds a translator. Use `spool translate`.");
+  auto& task = static_cast<ImageTask&>(*any);
   const data::Preprocessing& preprocessing = task.preprocessing();
   const auto names = settings.labels.empty() ? task.classes() : read_labels(settings.labels, task.classes().size());
   build_if_it_fits(task, std::ssize(settings.files), false);

@@ -25,6 +25,16 @@ struct Settings {
   std::vector<float> mean, deviation;
   std::string augment = "standard";
 
+  std::string source, target, val_source, val_target;
+  std::optional<int64_t> num_words, embedding, hidden;
+  std::optional<int> layers;
+  std::string cell;
+  bool bidirectional = false, subwords = false;
+  int64_t max_length = 250, beam = 1;
+
+  /// A flag that was given and that only image models, or only text models, take.
+  std::string image_flag, text_flag;
+
   std::optional<int64_t> batch_size, epochs, steps;
   uint64_t seed = 0;
 
@@ -53,6 +63,7 @@ struct Settings {
 
   std::vector<std::string> files;  // predict
   std::string labels;
+  std::string text_file = "-";  // translate
 
   bool synthetic() const { return data == "synthetic"; }
 };

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <spool/apps/image_task.hpp>
+#include <spool/apps/text_task.hpp>
 
 namespace spool::app {
 namespace {
@@ -47,7 +48,7 @@ Start::Start(const Settings& settings) : model(settings.model) {
       throw Error(fmt::format("{} holds a {}, not a {}. Leave out --model.", settings.weights, stored, model));
     model = stored;
   }
-  if (model.empty() && settings.input_only) model = "resnet50";
+  if (model.empty() && settings.input_only) model = settings.text_flag.empty() ? "resnet50" : TextTask::model_name;
   if (model.empty()) {
     throw Error(file ? settings.weights +
                            " was not written by spool, so say which network it is for, such as --model resnet50."
@@ -110,7 +111,25 @@ void Task::skip(const data::BadSample& bad) {
 }
 
 std::unique_ptr<Task> make_task(const Settings& settings) {
-  return std::make_unique<ImageTask>(settings, Start(settings));
+  Start start(settings);
+  const bool text = start.model == TextTask::model_name;
+  const std::vector<std::string> names = model_names();
+  if (std::find(names.begin(), names.end(), start.model) == names.end()) {
+    throw Error(fmt::format("there is no model '{}'. The choices are {}.", start.model, fmt::join(names, ", ")));
+  }
+  if (const std::string& flag = text ? settings.image_flag : settings.text_flag; !flag.empty()) {
+    throw Error(
+        fmt::format("{} is for {}, not for {}.", flag, text ? "the image models" : TextTask::model_name, start.model));
+  }
+  if (text) return std::make_unique<TextTask>(settings, std::move(start));
+  return std::make_unique<ImageTask>(settings, std::move(start));
+}
+
+std::vector<std::string> model_names() {
+  std::vector<std::string> names;
+  for (const nn::ImageModelKind& kind : nn::image_model_kinds()) names.push_back(kind.name);
+  names.emplace_back(TextTask::model_name);
+  return names;
 }
 
 std::string scores_text(const Json& scores) {

@@ -67,6 +67,7 @@ class Task {
 };
 
 std::unique_ptr<Task> make_task(const Settings& settings);
+std::vector<std::string> model_names();
 
 /// "loss 0.4321  accuracy 85.20%".
 std::string scores_text(const Json& scores);

@@ -59,6 +59,20 @@ struct CrossEntropy {
   float smoothing;
 };
 
+/// An LSTM or GRU over packed sequences: step t has the rows of the `running[t]` longest, and the steps follow each
+/// other. Gates are (rows, 4 or 3 * hidden). States are (batch + rows, hidden), and begin with the initial ones.
+struct Recurrence {
+  bool lstm;
+  int64_t batch, hidden, steps;
+  const int64_t* running;  // on the host
+  const float* weights;    // (gates * hidden, hidden)
+};
+
+/// Of the gates' input terms and recurrent terms, which for an LSTM may be one array, and of the states.
+struct RecurrenceGradients {
+  float *gates, *products, *hiddens, *cells;
+};
+
 struct Sgd {
   float learning_rate, momentum, weight_decay;
   bool nesterov;
@@ -106,6 +120,16 @@ struct Kernels {
   /// `totals` receives each row's log of the sum of exponentials, then the number of rows that count.
   void (*cross_entropy)(const CrossEntropy&, float* loss, float* totals);
   void (*cross_entropy_gradient)(const CrossEntropy&, const float* totals, const float* dloss, float* dlogits);
+
+  /// out[i] = table[indices[i]], or zeros for the index -1; and table[indices[i]] += rows[i].
+  void (*take_rows)(int64_t count, int64_t columns, const int64_t* indices, const float* table, float* out);
+  void (*add_rows)(int64_t count, int64_t columns, const int64_t* indices, const float* rows, float* table);
+  /// `gates` comes with the input terms, and leaves with the gates' values. A GRU keeps its candidate's recurrent term
+  /// in `cells`.
+  void (*recur)(const Recurrence&, const float* bias, float* gates, float* hiddens, float* cells);
+  /// The states' gradients come with what reaches them directly, and leave complete.
+  void (*recur_gradient)(const Recurrence&, const float* gates, const float* hiddens, const float* cells,
+                         const RecurrenceGradients&);
 
   /// `velocity` is null without momentum.
   void (*sgd)(const Sgd&, int64_t size, const float* gradient, float* velocity, float* weights);

@@ -27,6 +27,9 @@ class Dataset {
   virtual int64_t size() const = 0;
   /// Sample `index`, on the CPU. Loader threads call this at once; all its randomness must come from `random`.
   virtual Sample sample(int64_t index, Random& random) const = 0;
+  /// For sequences, how long a sample is. A loader pads sequences with zeros, and shuffles them into batches of
+  /// similar length. 0 for every other kind of data.
+  virtual int64_t length(int64_t /*index*/) const { return 0; }
   /// The last step, taken on the batch's device. Images travel as bytes, and become normalised floats here.
   virtual Batch finish(Batch batch) const { return batch; }
 };

@@ -13,19 +13,44 @@ using detail::require;
 
 namespace {
 
-/// Tensors of one shape, along a new first axis.
-Tensor stack(const std::vector<Tensor>& parts) {
+/// Tensors of one shape, along a new first axis. Sequences may differ in length, and are padded with zeros.
+Tensor stack(const std::vector<Tensor>& parts, bool sequences) {
+  Shape each = parts[0].shape();
+  const bool padded = sequences && each.rank() > 0;
+  for (const Tensor& part : parts) {
+    Shape own = part.shape();
+    if (padded && own.rank() > 0) own[0] = each[0] = std::max(own[0], each[0]);
+    require(own == each && part.dtype() == parts[0].dtype(), "Loader", "one sample is ", parts[0].dtype(), " ",
+            parts[0].shape(), " and another ", part.dtype(), " ", part.shape(), ", so they cannot share a batch.");
+  }
   Shape shape{std::ssize(parts)};
-  for (const int64_t size : parts[0].shape()) shape.push_back(size);
+  for (const int64_t size : each) shape.push_back(size);
   Tensor all = Tensor::empty(shape, parts[0].dtype(), Device::cpu());
   auto* to = static_cast<char*>(all.mutable_data<void>());
+  const int64_t step = all.bytes() / shape[0];
   for (const Tensor& part : parts) {
-    require(part.shape() == parts[0].shape() && part.dtype() == all.dtype(), "Loader", "one sample is ", all.dtype(),
-            " ", parts[0].shape(), " and another ", part.dtype(), " ", part.shape(), ", so they cannot share a batch.");
     std::memcpy(to, part.data<void>(), part.bytes());
-    to += part.bytes();
+    std::memset(to + part.bytes(), 0, step - part.bytes());
+    to += step;
   }
   return all;
+}
+
+/// A random order of the samples. Sequences are sorted by their length plus a little noise, and then their batches are
+/// shuffled; those that fill no batch stay a random few.
+std::vector<int64_t> shuffle(const Dataset& dataset, int64_t batch_size, Random random) {
+  std::vector<int64_t> order = random.permutation(dataset.size());
+  if (dataset.length(0) == 0) return order;
+  const int64_t batches = dataset.size() / batch_size;
+  std::vector<std::pair<double, int64_t>> sorted(batches * batch_size);
+  for (size_t i = 0; i < sorted.size(); ++i)
+    sorted[i] = {static_cast<double>(dataset.length(order[i])) + random.uniform(0, 3), order[i]};
+  std::sort(sorted.begin(), sorted.end());
+  auto next = order.begin();
+  for (const int64_t batch : random.permutation(batches)) {
+    for (int64_t i = 0; i < batch_size; ++i) *next++ = sorted[batch * batch_size + i].second;
+  }
+  return order;
 }
 
 }  // namespace
@@ -103,7 +128,7 @@ class Loader::Workers {
     std::vector<int64_t> indices(std::min(options_.batch_size, dataset_.size() - first));
     std::iota(indices.begin(), indices.end(), first);
     if (!options_.shuffle) return indices;
-    if (ordered_epoch_ != epoch) order_ = stream(epoch, 0).permutation(dataset_.size());
+    if (ordered_epoch_ != epoch) order_ = shuffle(dataset_, options_.batch_size, stream(epoch, 0));
     ordered_epoch_ = epoch;
     for (int64_t& index : indices) index = order_[index];
     return indices;
@@ -125,7 +150,8 @@ class Loader::Workers {
         result.skipped.push_back(bad);
       }
     }
-    if (!inputs.empty()) result.batch = {stack(inputs), stack(targets)};
+    const bool sequences = dataset_.length(0) > 0;
+    if (!inputs.empty()) result.batch = {stack(inputs, sequences), stack(targets, sequences)};
     return result;
   }
 

@@ -3,6 +3,7 @@
 #include <spool/core/cpu/convolution.hpp>
 #include <spool/core/cpu/elementwise.hpp>
 #include <spool/core/cpu/pooling.hpp>
+#include <spool/core/cpu/recurrent.hpp>
 
 namespace spool::cpu::SPOOL_ISA {
 
@@ -28,6 +29,10 @@ const Kernels& kernels() {
       .softmax = softmax,
       .cross_entropy = cross_entropy,
       .cross_entropy_gradient = cross_entropy_gradient,
+      .take_rows = take_rows,
+      .add_rows = add_rows,
+      .recur = recur,
+      .recur_gradient = recur_gradient,
       .sgd = sgd,
       .adam = adam,
   };

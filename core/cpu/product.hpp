@@ -24,7 +24,8 @@ void row_product(const ProductSizes& size, const Locate& locate, const Right& ri
   const int64_t block_rows = even_part(size.rows, 96, 6), blocks = divide_up(size.rows, block_rows);
   const int64_t strip_columns = even_part(columns, blocks > 4 ? 256 : 64, width),
                 strips = divide_up(columns, strip_columns);
-  const int64_t slice_depth = even_part(depth, 256, cache_line), slice_taps = max(1, 256 / max(depth, 1));
+  // Slices begin at fixed places, so that zeros at the end of the depth, as from masked padding, change no bit.
+  const int64_t slice_depth = min(256, max(depth, 1)), slice_taps = max(1, 256 / max(depth, 1));
 
   // Calls visit(tap, taps, k, depth) for each slice; an empty product has one.
   const auto for_slices = [&](const auto& visit) {

@@ -1,0 +1,220 @@
+#include <spool/apps/text_task.hpp>
+
+#include <fmt/format.h>
+
+#include <numeric>
+#include <spool/data/bleu.hpp>
+
+namespace spool::app {
+namespace {
+
+using Cell = nn::Seq2seqOptions::Cell;
+
+constexpr int64_t most_translated_tokens = 1000;
+
+/// The pairs in a tab-separated file or in two aligned ones, if either is given.
+std::optional<data::SentencePairs> read_given(const std::string& table, const std::string& source,
+                                              const std::string& target) {
+  if (source.empty() && (table.empty() || table == "synthetic")) return std::nullopt;
+  data::SentencePairs pairs = source.empty() ? data::read_pairs(table) : data::read_pairs(source, target);
+  const std::string& name = source.empty() ? table : source;
+  if (!pairs.header.empty()) note(fmt::format("{}: the first row ({}) is taken as a header", name, pairs.header));
+  if (pairs.dropped > 0) note(fmt::format("{}: pairs dropped because one side is empty: {}", name, pairs.dropped));
+  return pairs;
+}
+
+data::SentencePairs pick(const data::SentencePairs& pairs, const std::vector<int64_t>& indices) {
+  data::SentencePairs some;
+  for (const int64_t index : indices) {
+    some.sources.push_back(pairs.sources[index]);
+    some.targets.push_back(pairs.targets[index]);
+  }
+  return some;
+}
+
+/// Cuts a sentence to `most` tokens between its <start> and its <end>. Returns whether it had more.
+bool shorten(Tokens& tokens, int64_t most) {
+  const bool longer = std::ssize(tokens) > most + 2;
+  if (longer) tokens.erase(tokens.begin() + most + 1, tokens.end() - 1);
+  return longer;
+}
+
+}  // namespace
+
+TextTask::TextTask(const Settings& settings, Start start) : Task(settings, std::move(start)) {
+  follow_flags();
+  follow_weights();
+  if (settings.command == "translate") return;
+  const bool scoring = settings.command == "eval";
+  std::optional<data::SentencePairs> pairs = read_given(settings.data, settings.source, settings.target);
+  std::optional<data::SentencePairs> apart = read_given(settings.val_data, settings.val_source, settings.val_target);
+  if (!pairs) {
+    pairs = synthetic_pairs(0, 800 * std::min<int64_t>(batch_size(), 256));
+    if (!apart && !settings.val_split) apart = synthetic_pairs(1, 500);
+  }
+  if (settings.val_split) {
+    const data::SplitIndices split = data::random_split(std::ssize(pairs->sources), *settings.val_split, settings.seed);
+    apart = pick(*pairs, split.validation);
+    pairs = pick(*pairs, split.training);
+  }
+  if (!source_) {
+    const data::VocabularyOptions vocabulary{settings.num_words.value_or(8000), settings.subwords};
+    source_.emplace(pairs->sources, vocabulary);
+    target_.emplace(pairs->targets, vocabulary);
+  }
+  if (scoring && !apart) apart = std::move(pairs);
+  longest_source_ = longest_target_ = 0;
+  if (!scoring) training = encode(*pairs, settings.max_length);
+  if (apart && (scoring || settings.command == "train")) {
+    held_out_ = std::move(*apart);
+    validation = encode(held_out_, 0);
+  }
+}
+
+void TextTask::follow_flags() {
+  const Settings& flags = settings();
+  options_.embedding = flags.embedding.value_or(options_.embedding);
+  options_.hidden = flags.hidden.value_or(options_.hidden);
+  options_.layers = flags.layers.value_or(options_.layers);
+  options_.cell = flags.cell == "gru" ? Cell::gru : Cell::lstm;
+  options_.bidirectional = flags.bidirectional;
+  options_.dropout = flags.dropout.value_or(0);
+}
+
+void TextTask::follow_weights() {
+  if (!start().file) return;
+  const Settings& flags = settings();
+  const Json& stored = start().description;
+  if (stored.is_null()) throw Error(flags.weights + " was not written by spool, so it has no vocabularies.");
+  if (flags.embedding || flags.hidden || flags.layers || flags.num_words || !flags.cell.empty() ||
+      flags.bidirectional || flags.subwords) {
+    throw Error(flags.weights + " decides the network's sizes and vocabularies. Leave out the flags that set them.");
+  }
+  try {
+    stored.at("embedding").get_to(options_.embedding);
+    stored.at("hidden").get_to(options_.hidden);
+    stored.at("layers").get_to(options_.layers);
+    stored.at("bidirectional").get_to(options_.bidirectional);
+    options_.cell = stored.at("cell") == "gru" ? Cell::gru : Cell::lstm;
+    if (options_.layers > 100 || options_.hidden > 1'000'000) throw Error("its sizes are impossible.");
+    source_ = data::Vocabulary::load(stored.at("source_vocabulary"));
+    target_ = data::Vocabulary::load(stored.at("target_vocabulary"));
+  } catch (const std::exception& error) {
+    throw Error(fmt::format("{}: cannot use its description of the model: {}", flags.weights, error.what()));
+  }
+}
+
+Json TextTask::describe() const {
+  return {{"embedding", options_.embedding},
+          {"hidden", options_.hidden},
+          {"layers", options_.layers},
+          {"bidirectional", options_.bidirectional},
+          {"cell", options_.cell == Cell::gru ? "gru" : "lstm"},
+          {"source_vocabulary", source_->save()},
+          {"target_vocabulary", target_->save()}};
+}
+
+/// Sentences of numbers, to be reversed. To learn: 3 to 10 numbers below 100. To time: the benchmark's shapes, which
+/// are full vocabularies, and 20 steps on each side.
+data::SentencePairs TextTask::synthetic_pairs(uint64_t seed, int64_t count) const {
+  const bool timing = settings().command == "bench" || settings().command == "info";
+  const int64_t words = settings().num_words.value_or(timing ? 8000 : 100 + token::reserved) - token::reserved;
+  if (timing) count = std::max(batch_size(), words / 18 + 1);
+  Random random(seed);
+  data::SentencePairs pairs;
+  for (int64_t next = 0; std::ssize(pairs.sources) < std::min<int64_t>(count, 1'000'000);) {
+    std::vector<std::string> sentence(timing ? 18 : 3 + random.below(8));
+    for (std::string& word : sentence) word = std::to_string(timing ? next++ % words : random.below(words));
+    pairs.sources.push_back(data::join_words(sentence, false));
+    std::reverse(sentence.begin(), sentence.end());
+    if (timing) sentence.push_back(sentence[0]);
+    pairs.targets.push_back(data::join_words(sentence, false));
+  }
+  return pairs;
+}
+
+/// Pairs with more than `most_tokens` on a side are dropped. With 0, all stay, cut to what `translate` reads.
+data::DatasetPointer TextTask::encode(const data::SentencePairs& pairs, int64_t most_tokens) {
+  std::vector<Tokens> sources;
+  std::vector<Tokens> targets;
+  for (size_t i = 0; i < pairs.sources.size(); ++i) {
+    Tokens source = source_->encode(pairs.sources[i]), target = target_->encode(pairs.targets[i]);
+    const int64_t most = most_tokens > 0 ? most_tokens : most_translated_tokens;
+    const bool long_source = shorten(source, most), long_target = shorten(target, most);
+    if (most_tokens > 0 && (long_source || long_target)) continue;
+    longest_source_ = std::max<int64_t>(longest_source_, std::ssize(source));
+    longest_target_ = std::max<int64_t>(longest_target_, std::ssize(target));
+    sources.push_back(std::move(source));
+    targets.push_back(std::move(target));
+  }
+  if (sources.empty()) throw Error(fmt::format("every pair has over {} tokens. Raise --max-length.", most_tokens));
+  if (sources.size() < pairs.sources.size()) {
+    note(fmt::format("pairs dropped for having over {} tokens (--max-length): {}", most_tokens,
+                     pairs.sources.size() - sources.size()));
+  }
+  return data::from_tokens(std::move(sources), std::move(targets));
+}
+
+std::unique_ptr<nn::Module> TextTask::make_network() const {
+  nn::Seq2seqOptions options = options_;
+  options.source_words = source_->size();
+  options.target_words = target_->size();
+  return std::make_unique<nn::Seq2seq>(options);
+}
+
+data::Batch TextTask::example(int64_t size) const {
+  return {Tensor::empty({size, longest_source_}, DType::int64, Device::meta()),
+          Tensor::empty({size, longest_target_}, DType::int64, Device::meta())};
+}
+
+Variable TextTask::loss(const data::Batch& batch) {
+  return translator().loss(batch.inputs, batch.targets, settings().label_smoothing);
+}
+
+std::vector<std::string> TextTask::translate(const std::vector<std::string>& sentences, Progress& progress,
+                                             int64_t first_line) {
+  std::vector<Tokens> tokens;
+  std::vector<size_t> order;  // of the sentences that are not empty, shortest first
+  for (const std::string& sentence : sentences) {
+    if (!sentence.empty()) order.push_back(tokens.size());
+    if (shorten(tokens.emplace_back(source_->encode(sentence)), most_translated_tokens)) {
+      note(fmt::format("sentence {} is too long: only its first {} tokens are translated",
+                       first_line + std::ssize(tokens) - 1, most_translated_tokens));
+    }
+  }
+  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return tokens[a].size() < tokens[b].size(); });
+  std::vector<std::string> lines(sentences.size());
+  for (size_t first = 0; first < order.size(); first += batch_size()) {
+    std::vector<Tokens> batch(std::min<size_t>(batch_size(), order.size() - first));
+    for (size_t i = 0; i < batch.size(); ++i) batch[i] = tokens[order[first + i]];
+    batch = translator().translate(batch, settings().beam);
+    for (size_t i = 0; i < batch.size(); ++i) lines[order[first + i]] = target_->decode(batch[i]);
+    progress.advance(std::ssize(batch), "translating");
+  }
+  return lines;
+}
+
+Json TextTask::evaluate() {
+  data::Loader batches = loader(validation, false);
+  Progress progress(2 * batches.batches_per_epoch());
+  double total = 0;
+  double tokens = 0;
+  for (const auto& [sources, targets] : batches) {
+    const auto* first = targets.data<int64_t>();
+    const auto predicted = static_cast<double>(
+        targets.size() - std::count(first, first + targets.size(), token::padding) - targets.shape()[0]);
+    total += predicted * translator().loss(sources, targets).item();
+    tokens += predicted;
+    progress.advance(targets.shape()[0], "evaluating");
+  }
+  const auto words_of = [&](const std::vector<std::string>& sentences) {
+    std::vector<std::vector<std::string>> all(sentences.size());
+    std::transform(sentences.begin(), sentences.end(), all.begin(),
+                   [&](const std::string& sentence) { return target_->words(sentence); });
+    return all;
+  };
+  const double bleu = data::corpus_bleu(words_of(translate(held_out_.sources, progress)), words_of(held_out_.targets));
+  return {{"samples", validation->size()}, {"loss", total / tokens}, {"bleu", bleu}};
+}
+
+}  // namespace spool::app

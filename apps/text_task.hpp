@@ -1,0 +1,42 @@
+// Translating sentences.
+#pragma once
+
+#include <spool/apps/task.hpp>
+#include <spool/data/text.hpp>
+#include <spool/data/vocabulary.hpp>
+#include <spool/nn/models/seq2seq.hpp>
+
+namespace spool::app {
+
+class TextTask : public Task {
+ public:
+  static constexpr const char* model_name = "seq2seq";
+
+  TextTask(const Settings& settings, Start start);
+
+  /// One line for each normalised sentence. `first_line` numbers them in warnings.
+  std::vector<std::string> translate(const std::vector<std::string>& sentences, Progress& progress,
+                                     int64_t first_line = 1);
+
+  data::Batch example(int64_t size) const override;
+  Variable loss(const data::Batch& batch) override;
+  Json evaluate() override;
+
+ private:
+  int64_t default_batch_size() const override { return 64; }
+  std::unique_ptr<nn::Module> make_network() const override;
+  Json describe() const override;
+
+  nn::Seq2seq& translator() const { return static_cast<nn::Seq2seq&>(network()); }
+  void follow_weights();
+  void follow_flags();
+  data::SentencePairs synthetic_pairs(uint64_t seed, int64_t count) const;
+  data::DatasetPointer encode(const data::SentencePairs& pairs, int64_t most_tokens);
+
+  nn::Seq2seqOptions options_;
+  std::optional<data::Vocabulary> source_, target_;
+  data::SentencePairs held_out_;
+  int64_t longest_source_ = 20, longest_target_ = 21;  // in tokens; the benchmark has these
+};
+
+}  // namespace spool::app

@@ -1,0 +1,120 @@
+// The differentiable ops on sequences: embedding, recurrence and attention. Batches are (N, T, ...), padded at the end.
+#pragma once
+
+#include <spool/autograd/ops.hpp>
+#include <spool/core/layer_math.hpp>
+#include <spool/core/sequence_math.hpp>
+
+namespace spool {
+
+/// The rows of `table` (rows, C) that int64 `indices` (...) name -> (..., C). The index -1 gives zeros.
+inline Variable embedding(const Variable& table, const Variable& indices) {
+  return record(
+      "embedding", {table, indices}, Keep::input(1), [](const Tensors& in) { return detail::take_rows(in[0], in[1]); },
+      [](Backward& op) {
+        Tensor total = op.take_sum(0);
+        if (!total.defined()) total = Tensor::zeros(op.shape(0), DType::float32, op.gradient().device());
+        detail::add_rows(total, op.input(1), op.gradient());
+        op.add(0, std::move(total));
+      });
+}
+
+struct AttentionOptions {
+  Tensor mask = {};  // 1 where a query may look and 0 elsewhere; it is broadcast to (..., Q, K). Each query needs a 1
+  float scale = 1;   // of the scores; a transformer's is 1 / sqrt(C)
+};
+
+/// softmax(queries keys^T) values: (..., Q, C), (..., K, C), (..., K, V) -> (..., Q, V).
+inline Variable attention(const Variable& queries, const Variable& keys, const Variable& values,
+                          const AttentionOptions& options = {}) {
+  Variable scores = matmul(queries, keys, {.transpose_b = true});
+  if (options.scale != 1) scores = scores * options.scale;
+  if (options.mask.defined()) scores = scores + log(options.mask);
+  return matmul(softmax(scores), values);
+}
+
+/// The state of one recurrent layer in one direction, each part (N, H). A GRU has no cell. Undefined means zeros.
+struct RecurrentState {
+  Variable hidden = {}, cell = {};
+};
+
+namespace detail {
+
+/// PyTorch's gates, stacked: input, forget, candidate and output for an LSTM; reset, update and candidate for a GRU.
+struct RecurrentWeights {
+  Variable input, hidden, input_bias, hidden_bias;  // (gates * H, C), (gates * H, H), (gates * H), (gates * H)
+};
+
+/// One layer in one direction, as one op: (N, T, C) -> (N, T, H), with zeros for padding. `state` moves to each
+/// sequence's end. The steps are packed, so padding costs no arithmetic, and their input terms are one product.
+inline Variable recurrent(const Variable& x, const std::vector<int64_t>& lengths, const RecurrentWeights& weights,
+                          bool reverse, RecurrentState& state) {
+  const int64_t hidden = weights.hidden.shape()[1], channels = weights.input.shape()[1];
+  const bool lstm = weights.hidden.shape()[0] == 4 * hidden;
+  const char* name = lstm ? "lstm" : "gru";
+  require(x.shape().rank() == 3 && x.shape()[2] == channels, name, "the input is ", x.shape(), ", but must be (N, T, ",
+          channels, ").");
+  const int64_t batch = x.shape()[0], steps = x.shape()[1];
+  require(std::ssize(lengths) == batch &&
+              std::all_of(lengths.begin(), lengths.end(), [&](int64_t n) { return 0 <= n && n <= steps; }),
+          name, "the input ", x.shape(), " needs ", batch, " lengths, each from 0 to ", steps, ".");
+  for (const Variable& part : {state.hidden, state.cell}) {
+    if (part.defined())
+      require(part.shape() == Shape{batch, hidden}, name, "the state is ", part.shape(), ", but must be ",
+              Shape{batch, hidden}, ".");
+  }
+  const auto packing = std::make_shared<const Packing>(lengths, steps, reverse, x.value().device());
+  const Shape states{batch + packing->sources.size(), hidden};
+
+  const std::vector<Variable> results = record(
+      name,
+      {x, weights.input, weights.hidden, weights.input_bias, weights.hidden_bias, state.hidden,
+       lstm ? state.cell : Variable()},
+      Keep::input(1) | Keep::input(2) | Keep::output(3) | Keep::output(4) | Keep::output(5) | Keep::output(6),
+      [=](const Tensors& in) {
+        const auto start_from = [&](const Tensor& initial) {
+          Tensor all = Tensor::zeros(states, DType::float32, in[0].device());
+          if (initial.defined()) paste(take_rows(initial, packing->order), all, 0, 0);
+          return all;
+        };
+        const Tensor packed = take_rows(in[0].reshape({-1, channels}), packing->sources);
+        RecurrentRun run{dense(packed, in[1], in[3], false), start_from(in[5]), start_from(in[6])};
+        recur(*packing, in[2], in[4], run);
+        return Tensors{take_rows(run.hiddens, packing->outputs),
+                       take_rows(run.hiddens, packing->finals),
+                       take_rows(run.cells, packing->finals),
+                       packed,
+                       run.gates,
+                       run.hiddens,
+                       run.cells};
+      },
+      [=](Backward& op) {
+        const RecurrentRun run{op.output(4), op.output(5), op.output(6)};
+        const auto zeros = [&](const Shape& shape) { return Tensor::zeros(shape, DType::float32, run.gates.device()); };
+        const auto scatter = [&](const Shape& shape, const Tensor& indices, const Tensor& rows) {
+          Tensor all = zeros(shape);
+          if (rows.defined()) add_rows(all, indices, rows);
+          return all;
+        };
+        RecurrentRun d{
+            {}, scatter(states, packing->outputs, op.gradient(0)), scatter(states, packing->finals, op.gradient(2))};
+        if (op.gradient(1).defined()) add_rows(d.hiddens, packing->finals, op.gradient(1));
+        const Tensor dproducts = recur_gradient(*packing, op.input(2), run, d);
+        if (op.wanted(0))
+          op.add(
+              0,
+              scatter({batch * steps, channels}, packing->sources, matmul(d.gates, op.input(1))).reshape(op.shape(0)));
+        if (op.wanted(1)) op.add(1, matmul(d.gates, op.output(3), {.transpose_a = true}));
+        if (op.wanted(2))
+          op.add(2, matmul(dproducts, take_rows(run.hiddens, packing->previous), {.transpose_a = true}));
+        if (op.wanted(3)) op.add(3, sum(d.gates, 0));
+        if (op.wanted(4)) op.add(4, sum(dproducts, 0));
+        if (op.wanted(5)) op.add(5, scatter(op.shape(5), packing->order, slice(d.hiddens, 0, 0, batch)));
+        if (op.wanted(6)) op.add(6, scatter(op.shape(6), packing->order, slice(d.cells, 0, 0, batch)));
+      });
+  state = {results[1], lstm ? results[2] : Variable()};
+  return results[0];
+}
+
+}  // namespace detail
+}  // namespace spool

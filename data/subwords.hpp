@@ -1,0 +1,27 @@
+// Private: SentencePiece, where the build has it.
+#pragma once
+
+#include <spool/data/vocabulary.hpp>
+
+namespace sentencepiece {
+class SentencePieceProcessor;
+}
+
+namespace spool::data {
+
+class Vocabulary::Subwords {
+ public:
+  /// Returns the model's bytes.
+  static std::string train(const std::vector<std::string>& sentences, int64_t size);
+  explicit Subwords(std::string bytes);
+
+  std::string model;
+  int64_t size = 0;
+  Tokens encode(const std::string& sentence) const;
+  std::string decode(const Tokens& tokens) const;
+
+ private:
+  std::shared_ptr<sentencepiece::SentencePieceProcessor> processor_;
+};
+
+}  // namespace spool::data

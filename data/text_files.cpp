@@ -1,0 +1,103 @@
+// What text.hpp does with files: lines, columns, and the alignment of pairs.
+#include <algorithm>
+#include <cerrno>
+#include <spool/core/error.hpp>
+#include <spool/core/io/file.hpp>
+#include <spool/data/text.hpp>
+#include <system_error>
+
+namespace spool::data {
+
+using detail::require;
+
+namespace {
+
+/// Whether a normalised cell could head a column of sentences.
+bool names_a_language(const std::string& cell) {
+  static constexpr std::string_view names =
+      " source target src tgt trg input output text translation sentence original"
+      " english german french spanish italian portuguese dutch russian korean japanese chinese arabic turkish polish"
+      " czech swedish danish finnish norwegian greek hebrew hindi thai vietnamese indonesian ukrainian romanian"
+      " hungarian persian deutsch englisch français anglais español inglés italiano português русский"
+      " 영어 한국어 원문 번역문 日本語 英語 中文 英文"
+      " en de fr es it pt nl ru ko kr ja zh ar tr pl cs sv fi uk ro hu vi"
+      " eng deu ger fra fre spa ita por nld rus kor jpn zho cmn ara tur pol ";
+  return !cell.empty() && cell.find(' ') == std::string::npos && names.find(" " + cell + " ") != std::string_view::npos;
+}
+
+/// A spreadsheet quotes a cell that holds quotes, and doubles those. A sentence that is simply in quotes has none
+/// doubled.
+std::string unquote(const std::string& cell) {
+  if (cell.size() < 4 || cell.front() != '"' || cell.back() != '"') return cell;
+  std::string inside;
+  for (size_t at = 1; at + 1 < cell.size(); ++at) {
+    if (cell[at] == '"' && (at + 2 >= cell.size() || cell[++at] != '"')) return cell;
+    inside += cell[at];
+  }
+  return inside.size() + 2 < cell.size() ? inside : cell;
+}
+
+void add_pair(SentencePairs& pairs, std::string_view raw_source, std::string_view raw_target) {
+  std::string source = normalize_text(raw_source), target = normalize_text(raw_target);
+  const bool first = pairs.sources.empty() && pairs.dropped == 0 && pairs.header.empty();
+  if (source.empty() || target.empty()) {
+    pairs.dropped += source != target ? 1 : 0;
+  } else if (first && names_a_language(source) && names_a_language(target)) {
+    pairs.header = source + ", " + target;
+  } else {
+    pairs.sources.push_back(std::move(source));
+    pairs.targets.push_back(std::move(target));
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> read_lines(const std::string& path) {
+  const bool standard = path == "-";
+  const std::string name = standard ? "standard input" : path;
+  const std::unique_ptr<std::FILE, detail::CloseFile> opened(standard ? nullptr : std::fopen(path.c_str(), "rbe"));
+  std::FILE* file = standard ? stdin : opened.get();
+  std::string bytes;
+  std::string piece(1 << 16, '\0');
+  while (file != nullptr && std::feof(file) == 0 && std::ferror(file) == 0) {
+    bytes.append(piece, 0, std::fread(piece.data(), 1, piece.size(), file));
+    require(bytes.size() <= size_t{4} << 30, name, "a text file may have at most 4 GiB.");
+  }
+  if (file == nullptr || std::ferror(file) != 0)
+    detail::fail(name, "cannot be read: ", std::generic_category().message(errno), ".");
+  return split_lines(bytes, name);
+}
+
+SentencePairs read_pairs(const std::string& path) {
+  SentencePairs pairs;
+  int64_t number = 0;
+  for (const std::string& line : read_lines(path)) {
+    ++number;
+    const size_t tab = line.find('\t');
+    if (tab != std::string::npos) {
+      add_pair(pairs, unquote(line.substr(0, tab)), unquote(line.substr(tab + 1, line.find('\t', tab + 1) - tab - 1)));
+    } else {
+      require(normalize_text(line).empty(), path, "line ", number,
+              " has no tab. Each line needs a sentence, a tab and its translation; or give two aligned files.");
+    }
+  }
+  require(!pairs.sources.empty(), path, "the file has no pair of sentences.");
+  return pairs;
+}
+
+SentencePairs read_pairs(const std::string& source_path, const std::string& target_path) {
+  const std::vector<std::string> sources = read_lines(source_path), targets = read_lines(target_path);
+  const size_t count = std::min(sources.size(), targets.size());
+  const auto& longer = sources.size() > count ? sources : targets;
+  if (!std::all_of(longer.begin() + static_cast<int64_t>(count), longer.end(),
+                   [](const std::string& line) { return normalize_text(line).empty(); })) {
+    throw Error(detail::text(source_path, " has ", sources.size(), " lines and ", target_path, " has ", targets.size(),
+                             ": the two files must align line by line."));
+  }
+  SentencePairs pairs;
+  for (size_t line = 0; line < count; ++line) add_pair(pairs, sources[line], targets[line]);
+  require(!pairs.sources.empty(), source_path, "this file and ", target_path, " have no pair of sentences.");
+  return pairs;
+}
+
+}  // namespace spool::data

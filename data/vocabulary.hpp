@@ -1,0 +1,53 @@
+// Vocabularies, which turn normalised sentences into tokens and back, and a data set of such pairs.
+#pragma once
+
+#include <spool/core/tokens.hpp>
+#include <spool/data/dataset.hpp>
+#include <unordered_map>
+
+namespace spool::data {
+
+struct VocabularyOptions {
+  int64_t size = 8000;    // at most, the four reserved tokens included
+  bool subwords = false;  // SentencePiece's pieces in place of words
+};
+
+/// Whether this build has SentencePiece.
+bool has_subwords();
+
+class Vocabulary {
+ public:
+  /// The most frequent words, or subwords, of these normalised sentences.
+  explicit Vocabulary(const std::vector<std::string>& sentences, VocabularyOptions options = {});
+
+  /// To and from UTF-8 text that can be stored.
+  std::string save() const;
+  static Vocabulary load(const std::string& saved);
+
+  int64_t size() const;
+
+  /// token::start, the normalised sentence's tokens, token::end.
+  Tokens encode(const std::string& sentence) const;
+  /// The text of some tokens. An unknown one is "<unk>"; the other reserved ones are left out.
+  std::string decode(const Tokens& tokens) const;
+
+  /// A normalised sentence's words, as BLEU should count them. Punctuation is split off, unless the training text was
+  /// tokenised already, as a space before most of its final full stops shows.
+  std::vector<std::string> words(const std::string& sentence) const;
+
+ private:
+  class Subwords;
+
+  Vocabulary() = default;
+  void add_word(const std::string& word);
+
+  bool tokenized_ = false;
+  std::vector<std::string> words_;  // after the reserved tokens
+  std::unordered_map<std::string, int64_t> tokens_;
+  std::shared_ptr<const Subwords> subwords_;
+};
+
+/// Sample i is sources[i] and targets[i]. A loader pads them, and when it shuffles, batches those of similar length.
+DatasetPointer from_tokens(std::vector<Tokens> sources, std::vector<Tokens> targets);
+
+}  // namespace spool::data
