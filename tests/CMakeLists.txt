@@ -15,9 +15,9 @@ endfunction()
 
 spool_add_tests(core tensor.cpp safetensors.cpp)
 spool_add_tests(autograd op_cases.cpp ops.cpp reference.cpp tape.cpp)
-spool_add_tests(nn modules.cpp)
+spool_add_tests(nn modules.cpp sequences.cpp)
 spool_add_tests(optim optimizers.cpp)
-spool_add_tests(data images.cpp loader.cpp)
+spool_add_tests(data images.cpp loader.cpp text.cpp)
 set_source_files_properties(autograd/reference.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 # The op table again, on each instruction set that is not the best one here.
@@ -37,7 +37,7 @@ if(TARGET spool_kernels_avx512 AND NOT SPOOL_SANITIZE)
 endif()
 
 if(TARGET spool_program)
-  spool_add_tests(apps program.cpp images.cpp)
+  spool_add_tests(apps program.cpp images.cpp text.cpp)
   target_compile_definitions(apps_tests PRIVATE SPOOL_PROGRAM="$<TARGET_FILE:spool_program>")
   target_link_libraries(apps_tests PRIVATE nlohmann_json::nlohmann_json)
   add_dependencies(apps_tests spool_program)

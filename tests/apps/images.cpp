@@ -127,6 +127,7 @@ TEST_CASE("damaged, mismatched or newer weights are refused") {
                  "damaged");
   CHECK_CONTAINS(error_for([](TensorFile& file) { file.tensors["fc.bias"].mutable_data()[0] = NAN; }),
                  "'fc.bias' holds NaN");
+  CHECK_CONTAINS(complaint("translate --weights", {colours.weights}), "spool predict");
   CHECK_CONTAINS(complaint("eval --weights", {colours.write("cut", read_file(colours.weights).substr(0, 500000))}),
                  "cut off");
 }

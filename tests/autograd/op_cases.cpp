@@ -1,6 +1,7 @@
 #include <spool/tests/autograd/op_cases.hpp>
 
 #include <cmath>
+#include <spool/autograd/sequence_ops.hpp>
 #include <spool/nn/loss.hpp>
 
 namespace spool::test {
@@ -306,6 +307,65 @@ Instance squared_error(Random& random) {
           }};
 }
 
+Instance lookup(Random& random) {
+  const Shape table{between(random, 1, 9), pick(random, {1, 17, 300})};
+  std::vector<int64_t> indices(pick(random, {1, 5, 200}));
+  for (int64_t& index : indices) index = between(random, -1, table[0] - 1);
+  return {{table},
+          [=](const Variables& in) {
+            return embedding(in[0], Tensor::from({std::ssize(indices)}, indices).to(in[0].value().device()));
+          },
+          [=](const Arrays& in) {
+            return ref::tabulate({std::ssize(indices), table[1]}, [&](const Shape& at) {
+              return indices[at[0]] < 0 ? 0 : in[0].at({indices[at[0]], at[1]});
+            });
+          }};
+}
+
+Instance masked_attention(Random& random) {
+  const int64_t batch = between(random, 1, 3), keys = between(random, 1, 20), channels = any_channels(random);
+  const Array mask =
+      ref::tabulate({batch, 1, keys}, [&](const Shape& at) { return at[2] == 0 || coin(random) ? 1.0 : 0.0; });
+  return {{{batch, between(random, 1, 9), channels}, {batch, keys, channels}, {batch, keys, any_channels(random)}},
+          [=](const Variables& in) {
+            return attention(
+                in[0], in[1], in[2],
+                {Tensor::from(mask.shape, mask.values).to(DType::float32).to(in[0].value().device()), 0.25F});
+          },
+          [=](const Arrays& in) {
+            const Array weights = ref::map(ref::matmul(in[0], ref::swap_last_axes(in[1])), mask,
+                                           [](double score, double open) { return open * std::exp(score / 4); });
+            return ref::matmul(ref::map(weights, ref::sum(weights, -1), std::divides()), in[2]);
+          }};
+}
+
+Instance recurrence(Random& random, int64_t gates) {
+  const int64_t batch = pick(random, {1, 3, 7, 100}), steps = between(random, 1, 5), channels = between(random, 1, 9);
+  const int64_t hidden = batch > 3 ? pick(random, {1, 5, 17}) : pick(random, {16, 70, 270});
+  const bool reverse = coin(random);
+  std::vector<int64_t> lengths(batch);
+  for (int64_t& length : lengths) length = between(random, 0, steps);
+  lengths[random.below(batch)] = steps;
+  Instance instance{
+      {{batch, steps, channels},
+       {gates * hidden, channels},
+       {gates * hidden, hidden},
+       {gates * hidden},
+       {gates * hidden},
+       {batch, hidden}},
+      [=](const Variables& in) {
+        RecurrentState state{in[5], gates == 4 ? in[6] : Variable()};
+        const Variable y = detail::recurrent(in[0], lengths, {in[1], in[2], in[3], in[4]}, reverse, state);
+        const Variable last = reshape(state.hidden, {batch, 1, -1});
+        return concatenate({y, last, gates == 4 ? reshape(state.cell, last.shape()) : last * 0.0F}, 1);
+      },
+      [=](const Arrays& in) { return ref::recurrent(in, lengths, reverse); },
+      -0.4F,
+      0.4F};
+  if (gates == 4) instance.shapes.push_back({batch, hidden});
+  return instance;
+}
+
 OpCase of_one(const char* name, Variable (*op)(const Variable&), Array (*naive)(const Array&)) {
   return {name, 10, [=](Random& random) {
             return Instance{{any_shape(random, 2)},
@@ -365,6 +425,10 @@ std::vector<OpCase> op_cases() {
       {"cross_entropy of labels", 16, loss_of_labels},
       {"cross_entropy of probabilities", 6, loss_of_probabilities},
       {"mean_squared_error", 6, squared_error},
+      {"embedding", 10, lookup},
+      {"attention", 10, masked_attention},
+      {"lstm", 12, [](Random& random) { return recurrence(random, 4); }},
+      {"gru", 12, [](Random& random) { return recurrence(random, 3); }},
   };
 }
 

@@ -177,4 +177,39 @@ Array standardize(const Array& x) {
           map(centred, variance, [](double value, double spread) { return value / std::sqrt(spread + 1e-5); }).values};
 }
 
+Array recurrent(const std::vector<Array>& in, const std::vector<int64_t>& lengths, bool reverse) {
+  const int64_t steps = in[0].shape[1], size = in[2].shape[1];
+  const bool lstm = in[2].shape[0] == 4 * size;
+  const auto sigmoid = [](double x) { return 1 / (1 + std::exp(-x)); };
+  const auto affine = [](const Array& weight, const Array& bias, const double* x) {
+    std::vector<double> y = bias.values;
+    for (size_t i = 0; i < y.size(); ++i)
+      y[i] = std::inner_product(x, x + weight.shape[1], &weight.values[i * weight.shape[1]], y[i]);
+    return y;
+  };
+  Array result = tabulate({std::ssize(lengths), steps + 2, size}, [](const Shape&) { return 0.0; });
+  for (int64_t n = 0; n < std::ssize(lengths); ++n) {
+    double *h = &result.values[(n * (steps + 2) + steps) * size], *c = h + size;
+    std::copy_n(&in[5].values[n * size], size, h);
+    if (lstm) std::copy_n(&in[6].values[n * size], size, c);
+    for (int64_t step = 0; step < lengths[n]; ++step) {
+      const int64_t t = reverse ? lengths[n] - 1 - step : step;
+      const std::vector<double> a = affine(in[1], in[3], &in[0].values[(n * steps + t) * in[0].shape[2]]),
+                                b = affine(in[2], in[4], h);
+      for (int64_t i = 0; i < size; ++i) {
+        const auto gate = [&](int64_t g) { return a[g * size + i] + b[g * size + i]; };
+        if (lstm) {
+          c[i] = sigmoid(gate(1)) * c[i] + sigmoid(gate(0)) * std::tanh(gate(2));
+          h[i] = sigmoid(gate(3)) * std::tanh(c[i]);
+        } else {
+          h[i] = (1 - sigmoid(gate(1))) * std::tanh(a[2 * size + i] + sigmoid(gate(0)) * b[2 * size + i]) +
+                 sigmoid(gate(1)) * h[i];
+        }
+        result.values[(n * (steps + 2) + t) * size + i] = h[i];
+      }
+    }
+  }
+  return result;
+}
+
 }  // namespace spool::reference

@@ -40,4 +40,8 @@ Array adaptive_average_pool(const Array& x, Extent size);
 /// (x - mean) / sqrt(variance + 1e-5), by each channel's own statistics.
 Array standardize(const Array& x);
 
+/// One layer of PyTorch's LSTM or GRU on x, the weights and biases of the input and of the state, and the initial
+/// hidden state and cell -> (N, T + 2, H): the outputs, then the final hidden state and cell (zeros for a GRU).
+Array recurrent(const std::vector<Array>& in, const std::vector<int64_t>& lengths, bool reverse);
+
 }  // namespace spool::reference

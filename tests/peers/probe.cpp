@@ -34,6 +34,26 @@ NamedTensors image_step(TensorFile& in) {
   return gradients(*model, [&] { return cross_entropy((*model)(batch.at("inputs")), batch.at("targets")); });
 }
 
+NamedTensors text_step(TensorFile& in) {
+  using Cell = nn::Seq2seqOptions::Cell;
+  const NamedTensors batch = take(in.tensors, "batch.");
+  nn::Seq2seq model({.layers = std::stoi(in.metadata.at("layers")),
+                     .cell = in.metadata.at("cell") == "gru" ? Cell::gru : Cell::lstm,
+                     .bidirectional = in.metadata.at("bidirectional") == "True"});
+  model.load_state(in.tensors);
+  return gradients(model, [&] { return model.loss(batch.at("inputs"), batch.at("targets"), 0.1F); });
+}
+
+NamedTensors bleu(TensorFile& in) {
+  const auto sentences = [&](const char* name) {
+    std::vector<std::vector<std::string>> all;
+    for (const std::string& line : data::split_lines(in.metadata.at(name), name))
+      all.push_back(data::split_words(line, false));
+    return all;
+  };
+  return {{"bleu", Tensor::from<double>({}, {data::corpus_bleu(sentences("translations"), sentences("references"))})}};
+}
+
 /// Applies each row of "gradients" to "weights", under a cosine schedule.
 NamedTensors optimize(TensorFile& in) {
   const auto number = [&](const char* name) { return std::stod(in.metadata.at(name)); };
@@ -67,8 +87,11 @@ NamedTensors preprocess(TensorFile& in) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::map<std::string, NamedTensors (*)(TensorFile&)> jobs{
-      {"image_step", image_step}, {"optimize", optimize}, {"preprocess", preprocess}};
+  const std::map<std::string, NamedTensors (*)(TensorFile&)> jobs{{"image_step", image_step},
+                                                                  {"text_step", text_step},
+                                                                  {"bleu", bleu},
+                                                                  {"optimize", optimize},
+                                                                  {"preprocess", preprocess}};
   try {
     if (argc != 4) throw Error("usage: peer_probe JOB INPUT OUTPUT");
     TensorFile in = load_safetensors(argv[2]);

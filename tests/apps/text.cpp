@@ -1,0 +1,123 @@
+// The commands, on text.
+#include <spool/data/text.hpp>
+#include <spool/data/vocabulary.hpp>
+#include <spool/tests/apps/program.hpp>
+
+using namespace spool;
+using namespace spool::test;
+
+namespace {
+
+/// English digits to Korean ones, as a table and as aligned files.
+struct Digits : Folder {
+  const std::string weights = *this / "run/model.safetensors";
+
+  Digits() {
+    const Words english{"One", "two", "three", "four", "five"}, korean{"하나", "둘", "셋", "넷", "다섯"};
+    Random random;
+    std::map<std::string, std::string> files;
+    for (int line = 0; line < 600; ++line) {
+      Words source(2 + random.below(4));
+      Words target;
+      for (std::string& word : source) {
+        const int64_t digit = random.below(5);
+        word = english[digit];
+        target.push_back(korean[digit]);
+      }
+      files["pairs.tsv"] += data::join_words(source, false) + ".\t" + data::join_words(target, false) + ".\n";
+      files["en"] += data::join_words(source, false) + ".\n";
+      files["ko"] += data::join_words(target, false) + ".\n";
+    }
+    for (const auto& [name, text] : files) write(name, text);
+  }
+
+  Outcome train(const std::string& flags, Words data = {}) const {
+    if (data.empty()) data = {"--data", *this / "pairs.tsv"};
+    data.insert(data.end(), {"--out", *this / "run"});
+    return run("train --model seq2seq --embedding 16 --hidden 48 --batch-size 32 --overwrite --json " + flags, data);
+  }
+  Outcome translate(const std::string& flags, const std::string& text) const {
+    return run("translate " + flags, {"--weights", weights, write("input", text)});
+  }
+};
+
+}  // namespace
+
+TEST_CASE("a translator trains on pairs, and its file alone serves eval and translate") {
+  const Digits digits;
+  for (const std::string variant : {"", "--cell gru --layers 2 --bidirectional --subwords"}) {
+    if (!variant.empty() && !data::has_subwords()) continue;
+    const auto trained =
+        digits.train("--epochs 25 --learning-rate 0.01 --schedule cosine --val-split 0.1 " + variant).json();
+    CHECK(trained["val_bleu"] > 90);
+    const auto scored =
+        run("eval --json --val-split 0.1 --batch-size 7", {"--weights", digits.weights, "--data", digits / "pairs.tsv"})
+            .json();
+    CHECK((scored["samples"] == 60 && scored["bleu"] == trained["val_bleu"]));
+    CHECK(scored["loss"].get<double>() == doctest::Approx(trained["val_loss"].get<double>()));
+    for (const char* flags : {"", "--beam 4"})
+      CHECK(digits.translate(flags, "TWO five one.\r\nfour three.").out == "둘 다섯 하나.\n넷 셋.\n");
+  }
+}
+
+TEST_CASE("each input line gives exactly one output line, at any batch size") {
+  const Digits digits;
+  digits.train("--epochs 2 --learning-rate 0.01").json();
+  std::string input = "two one.\n\n \nzebra ünknown\na\u2028b\rc\td\n";
+  for (int i = 0; i < 3000; ++i) input += "three ";
+  for (const std::string beam : {"--beam 1", "--beam 3"}) {
+    const Outcome together = digits.translate(beam, input);
+    const Words lines = data::split_lines(together.out, "output");
+    REQUIRE(lines.size() == 6);
+    CHECK((!lines[0].empty() && lines[1].empty() && lines[2].empty()));
+    CHECK_CONTAINS(together.err, "sentence 6 is too long");
+    CHECK(digits.translate(beam + " --batch-size 1", input).out == together.out);
+  }
+  CHECK(digits.translate("", "").out.empty());
+  CHECK(digits.translate("--json", "a \"b\"").json()["source"] == "a \"b\"");
+}
+
+TEST_CASE("a translator's weights depend on neither threads nor the form of its data") {
+  const Digits digits;
+  const auto weights = [&](const std::string& flags, const Words& data = {}) {
+    digits.train("--steps 25 --dropout 0.2 --bidirectional " + flags, data).json();
+    return read_file(digits.weights);
+  };
+  const std::string first = weights("--threads 1 --loader-threads 1");
+  CHECK((weights("--threads 2 --loader-threads 4") == first));
+  CHECK((weights("--threads 5", {"--source", digits / "en", "--target", digits / "ko"}) == first));
+  CHECK((weights("--seed 1") != first));
+}
+
+TEST_CASE("pairs that are left out are counted") {
+  const Digits digits;
+  const Outcome outcome =
+      digits.train("--max-length 3", {"--data", digits.write("odd", "English\t한국어\na\tb\n\tc\nd e f g\th\n")});
+  for (const char* part : {"taken as a header", "one side is empty: 1", "over 3 tokens (--max-length): 1", "1 samples"})
+    CHECK_CONTAINS(outcome.err, part);
+}
+
+TEST_CASE("flags and files of the other kind of model are refused") {
+  const Digits digits;
+  digits.train("--steps 1").json();
+  CHECK_CONTAINS(complaint("train --model seq2seq --image-size 32"), "--image-size is for the image models");
+  CHECK_CONTAINS(complaint("train --model resnet20 --hidden 32"), "--hidden is for seq2seq");
+  CHECK_CONTAINS(complaint("train --model seq2seq --source a"), "--target");
+  CHECK_CONTAINS(complaint("predict x.jpg --weights", {digits.weights}), "spool translate");
+  CHECK_CONTAINS(complaint("train --hidden 8 --weights", {digits.weights}), "decides the network's sizes");
+  CHECK_CONTAINS(complaint("translate --weights", {digits.weights, digits.write("old", "caf\xe9")}),
+                 "old: line 1 is not UTF-8");
+}
+
+TEST_CASE("with no data, a translator learns to reverse sentences") {
+  CHECK(run("train --model seq2seq --embedding 32 --hidden 64 --num-words 14 --batch-size 32 --learning-rate 0.01 "
+            "--schedule cosine --json")
+            .json()["val_bleu"] > 90);
+}
+
+TEST_CASE("the default translator has the benchmark's size and shapes") {
+  const auto model = run("info --model seq2seq --json").json();
+  CHECK(model["parameters"] == 11878720);
+  CHECK(model["layers"][0]["output"] == nlohmann::json({1, 20, 256}));
+  CHECK(model["layers"].back()["output"] == nlohmann::json({20, 8000}));
+}
