@@ -60,6 +60,7 @@ void add_picture_flags(Group& group, Settings& s) {
                   "Evaluation resizes the short side to size / fraction [0.875; 1 for resnet20 and resnet56]")
       ->check(within(0.01, 1));
   group.add_option("--mean", s.mean, "Per channel, for pixels in [0, 1] [0.485,0.456,0.406]")
+      ->check(within(0, 1))
       ->delimiter(',')
       ->allow_extra_args(false);
   group.add_option("--std", s.deviation, "Per channel [0.229,0.224,0.225]")->delimiter(',')->allow_extra_args(false);
@@ -161,8 +162,8 @@ void add_training_flags(Group& group, Settings& s) {
   group.add_option("--warmup-epochs", s.warmup_epochs, "Raise the rate linearly over these")
       ->check(within(0, 1e9))
       ->capture_default_str();
-  auto* own =
-      group.add_option("--val-data", s.val_data, "Validation data [the val, validation or test part of --data]");
+  auto* own = group.add_option("--val-data", s.val_data,
+                               "Validation data, or none [the val, validation or test part of --data]");
   group.add_option("--val-split", s.val_split, "Hold out this fraction for validation")
       ->check(within(0, 1))
       ->excludes(own);
@@ -239,6 +240,9 @@ std::optional<Settings> parse_command_line(int argc, const char* const* argv) {
   const Group& chosen = *program.get_subcommands()[0];
   s.command = chosen.get_name();
   for (const CLI::Option* option : chosen.parse_order()) {
+    for (const std::string& value : option->results()) {  // as from a shell variable that is not set
+      if (value.empty()) throw Error(option->get_name() + " was given an empty value.");
+    }
     if (option->get_group() == image_heading) s.image_flag = option->get_name();
     if (option->get_group() == text_heading) s.text_flag = option->get_name();
   }

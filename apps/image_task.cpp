@@ -75,7 +75,9 @@ void ImageTask::follow_weights() {
     stored.at("classes").get_to(classes_);
     preprocessing_ = {
         {stored.at("height"), stored.at("width")}, stored.at("crop_fraction"), stored.at("mean"), stored.at("std")};
-  } catch (const Json::exception& error) {
+    preprocessing_.check();
+    if (classes_.empty()) throw Error("it has no classes.");
+  } catch (const std::exception& error) {
     throw Error(fmt::format("{}: its description of the model is damaged: {}", settings().weights, error.what()));
   }
 }
@@ -118,16 +120,23 @@ void ImageTask::use_data(const data::Images& images) {
   };
   const auto standard = kind_.cifar ? data::Augmentation::padded_crop : data::Augmentation::resized_crop;
   training = prepared(images, flags.augment == "standard" ? standard : data::Augmentation::none);
+  if (flags.command != "train" && flags.command != "eval") return;
+  const size_t shown = std::min<size_t>(classes_.size(), 4);
+  note(fmt::format("{}: {} images; {} classes: {}{}", images.path(), with_commas(images.size()),
+                   with_commas(std::ssize(classes_)),
+                   fmt::join(classes_.begin(), classes_.begin() + static_cast<int64_t>(shown), ", "),
+                   shown < classes_.size() ? ", ..." : ""));
   if (flags.val_split) {
     data::SplitIndices split = data::random_split(images.size(), *flags.val_split, flags.seed);
     training = data::subset(training, std::move(split.training));
     validation = data::subset(prepared(images, data::Augmentation::none), std::move(split.validation));
   } else if (flags.command == "eval") {
     validation = prepared(images, data::Augmentation::none);
-  } else if (flags.command == "train" &&
-             (!flags.val_data.empty() || (!flags.synthetic() && data::has_validation(flags.data)))) {
-    const std::string& path = flags.val_data.empty() ? flags.data : flags.val_data;
-    validation = prepared(*data::open_images(path, data::Split::validation), data::Augmentation::none);
+  } else if (flags.val_data.empty() ? !flags.synthetic() && data::has_validation(flags.data)
+                                    : flags.val_data != "none") {
+    const auto apart = data::open_images(flags.val_data.empty() ? flags.data : flags.val_data, data::Split::validation);
+    note(fmt::format("{}: {} images for validation", apart->path(), with_commas(apart->size())));
+    validation = prepared(*apart, data::Augmentation::none);
   }
 }
 
@@ -139,6 +148,12 @@ std::unique_ptr<nn::Module> ImageTask::make_network() const {
 data::Batch ImageTask::example(int64_t size) const {
   const Shape shape{size, preprocessing_.size.height, preprocessing_.size.width, preprocessing_.channels()};
   return {Tensor::empty(shape, DType::float32, Device::meta()), Tensor::empty({size}, DType::int64, Device::meta())};
+}
+
+Tensor ImageTask::log_probabilities(const Tensor& images) const {
+  Tensor scores = log_softmax(logits(images).value());
+  require_finite(sum(scores).item());
+  return scores;
 }
 
 Variable ImageTask::loss(const data::Batch& batch) {
@@ -154,12 +169,12 @@ Json ImageTask::evaluate() {
   double first = 0;
   double among_five = 0;
   for (const auto& [images, labels] : batches) {
-    const Tensor scores = log_softmax(logits(images).value());
+    const Tensor scores = log_probabilities(images);
     for (int64_t i = 0; i < labels.size(); ++i, ++samples) {
       const float *row = scores.data() + i * classes, *right = row + labels.data<int64_t>()[i];
-      // Of equal scores, the lower class counts as the guess. A NaN is never right.
-      const int64_t ahead = std::count_if(row, right, [&](float score) { return !(score < *right); }) +
-                            std::count_if(right + 1, row + classes, [&](float score) { return !(score <= *right); });
+      // Of equal scores, the lower class counts as the guess.
+      const int64_t ahead = std::count_if(row, right, [&](float score) { return score >= *right; }) +
+                            std::count_if(right + 1, row + classes, [&](float score) { return score > *right; });
       total_loss -= *right;
       first += ahead == 0 ? 1 : 0;
       among_five += ahead < 5 ? 1 : 0;

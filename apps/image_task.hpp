@@ -13,7 +13,8 @@ class ImageTask : public Task {
 
   const std::vector<std::string>& classes() const { return classes_; }
   const data::Preprocessing& preprocessing() const { return preprocessing_; }
-  Variable logits(const Tensor& images) const { return static_cast<nn::Layer&>(network())(images); }
+  /// (N, H, W, C) -> (N, classes).
+  Tensor log_probabilities(const Tensor& images) const;
 
   data::Batch example(int64_t size) const override;
   Variable loss(const data::Batch& batch) override;
@@ -24,6 +25,7 @@ class ImageTask : public Task {
   std::unique_ptr<nn::Module> make_network() const override;
   Json describe() const override;
 
+  Variable logits(const Tensor& images) const { return static_cast<nn::Layer&>(network())(images); }
   void follow_weights();
   void follow_flags();
   void use_data(const data::Images& images);

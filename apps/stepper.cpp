@@ -23,27 +23,25 @@ optim::Group undecayed(const Task& task, const Parameters& parameters) {
   return group;
 }
 
-std::unique_ptr<optim::Optimizer> make_optimizer(const Settings& s) {
-  const Parameters none;
+std::unique_ptr<optim::Optimizer> make_optimizer(const Settings& s, const Parameters& parameters) {
   if (s.optimizer == "sgd") {
     if (s.epsilon) throw Error("--epsilon is for adam and adamw, not for sgd.");
     if (s.nesterov && s.momentum.value_or(0) == 0) throw Error("--nesterov needs a --momentum, such as 0.9.");
     return std::make_unique<optim::Sgd>(
-        none, optim::SgdOptions{s.learning_rate, s.momentum.value_or(0), s.weight_decay.value_or(0), s.nesterov});
+        parameters, optim::SgdOptions{s.learning_rate, s.momentum.value_or(0), s.weight_decay.value_or(0), s.nesterov});
   }
   if (s.momentum || s.nesterov) throw Error("--momentum and --nesterov need --optimizer sgd.");
   optim::AdamOptions options{.learning_rate = s.learning_rate, .weight_decay = s.weight_decay};
   options.epsilon = s.epsilon.value_or(options.epsilon);
-  if (s.optimizer == "adamw") return std::make_unique<optim::AdamW>(none, options);
-  return std::make_unique<optim::Adam>(none, options);
+  if (s.optimizer == "adamw") return std::make_unique<optim::AdamW>(parameters, options);
+  return std::make_unique<optim::Adam>(parameters, options);
 }
 
 }  // namespace
 
 Stepper::Stepper(Task& task)
-    : task_(task), parameters_(task.network().parameters()), optimizer_(make_optimizer(task.settings())) {
+    : task_(task), parameters_(task.network().parameters()), optimizer_(make_optimizer(task.settings(), parameters_)) {
   optimizer_->add_group(undecayed(task, parameters_));
-  optimizer_->add_group({parameters_});
 }
 
 Tensor Stepper::step(const data::Batch& batch, double learning_rate) {

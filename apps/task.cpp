@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <filesystem>
 #include <spool/apps/image_task.hpp>
 #include <spool/apps/text_task.hpp>
 
@@ -48,7 +49,9 @@ Start::Start(const Settings& settings) : model(settings.model) {
       throw Error(fmt::format("{} holds a {}, not a {}. Leave out --model.", settings.weights, stored, model));
     model = stored;
   }
-  if (model.empty() && settings.input_only) model = settings.text_flag.empty() ? "resnet50" : TextTask::model_name;
+  if (model.empty() && settings.input_only)
+    model = settings.text_flag.empty() && !std::filesystem::is_regular_file(settings.data) ? "resnet50"
+                                                                                           : TextTask::model_name;
   if (model.empty()) {
     throw Error(file ? settings.weights +
                            " was not written by spool, so say which network it is for, such as --model resnet50."
@@ -93,6 +96,12 @@ void Task::save(const std::string& path) const {
         fmt::format("'{}' has become NaN or infinite, so the weights were not saved. Lower --learning-rate.", *name));
   }
   save_safetensors(path, {state, metadata});
+}
+
+void Task::require_finite(double result) {
+  if (!std::isfinite(result))
+    throw std::runtime_error(
+        "the network's output is NaN or infinite: its training diverged. Train with a lower --learning-rate.");
 }
 
 data::Loader Task::loader(const data::DatasetPointer& dataset, bool shuffle, bool drop_last) {

@@ -53,6 +53,9 @@ class Task {
  protected:
   Task(const Settings& settings, Start start) : settings_(settings), start_(std::move(start)) {}
 
+  /// Throws if a result of the network in evaluation is NaN or infinite.
+  static void require_finite(double result);
+
   const Start& start() const { return start_; }
   virtual int64_t default_batch_size() const = 0;
   virtual std::unique_ptr<nn::Module> make_network() const = 0;

@@ -15,7 +15,7 @@ constexpr int64_t most_translated_tokens = 1000;
 /// The pairs in a tab-separated file or in two aligned ones, if either is given.
 std::optional<data::SentencePairs> read_given(const std::string& table, const std::string& source,
                                               const std::string& target) {
-  if (source.empty() && (table.empty() || table == "synthetic")) return std::nullopt;
+  if (source.empty() && (table.empty() || table == "synthetic" || table == "none")) return std::nullopt;
   data::SentencePairs pairs = source.empty() ? data::read_pairs(table) : data::read_pairs(source, target);
   const std::string& name = source.empty() ? table : source;
   if (!pairs.header.empty()) note(fmt::format("{}: the first row ({}) is taken as a header", name, pairs.header));
@@ -50,7 +50,8 @@ TextTask::TextTask(const Settings& settings, Start start) : Task(settings, std::
   std::optional<data::SentencePairs> apart = read_given(settings.val_data, settings.val_source, settings.val_target);
   if (!pairs) {
     pairs = synthetic_pairs(0, 800 * std::min<int64_t>(batch_size(), 256));
-    if (!apart && !settings.val_split) apart = synthetic_pairs(1, 500);
+    if (scoring) note("no --data is given, so this scores synthetic sentences");
+    if (!apart && !settings.val_split && settings.val_data.empty()) apart = synthetic_pairs(1, 500);
   }
   if (settings.val_split) {
     const data::SplitIndices split = data::random_split(std::ssize(pairs->sources), *settings.val_split, settings.seed);
@@ -137,11 +138,17 @@ data::SentencePairs TextTask::synthetic_pairs(uint64_t seed, int64_t count) cons
 data::DatasetPointer TextTask::encode(const data::SentencePairs& pairs, int64_t most_tokens) {
   std::vector<Tokens> sources;
   std::vector<Tokens> targets;
+  int64_t tokens = 0;
+  int64_t unknown = 0;
   for (size_t i = 0; i < pairs.sources.size(); ++i) {
     Tokens source = source_->encode(pairs.sources[i]), target = target_->encode(pairs.targets[i]);
     const int64_t most = most_tokens > 0 ? most_tokens : most_translated_tokens;
     const bool long_source = shorten(source, most), long_target = shorten(target, most);
     if (most_tokens > 0 && (long_source || long_target)) continue;
+    for (const Tokens* side : {&source, &target}) {
+      tokens += std::ssize(*side) - 2;
+      unknown += std::count(side->begin(), side->end(), token::unknown);
+    }
     longest_source_ = std::max<int64_t>(longest_source_, std::ssize(source));
     longest_target_ = std::max<int64_t>(longest_target_, std::ssize(target));
     sources.push_back(std::move(source));
@@ -151,6 +158,12 @@ data::DatasetPointer TextTask::encode(const data::SentencePairs& pairs, int64_t 
   if (sources.size() < pairs.sources.size()) {
     note(fmt::format("pairs dropped for having over {} tokens (--max-length): {}", most_tokens,
                      pairs.sources.size() - sources.size()));
+  }
+  if (unknown * 10 > tokens) {
+    note(
+        fmt::format("{}% of the {} tokens are not in the vocabularies. Check the languages; --subwords or more "
+                    "--num-words cover more.",
+                    100 * unknown / tokens, most_tokens > 0 ? "training" : "validation"));
   }
   return data::from_tokens(std::move(sources), std::move(targets));
 }
@@ -207,6 +220,7 @@ Json TextTask::evaluate() {
     tokens += predicted;
     progress.advance(targets.shape()[0], "evaluating");
   }
+  require_finite(total);
   const auto words_of = [&](const std::vector<std::string>& sentences) {
     std::vector<std::vector<std::string>> all(sentences.size());
     std::transform(sentences.begin(), sentences.end(), all.begin(),

@@ -14,12 +14,15 @@ namespace {
 
 volatile std::sig_atomic_t stop_signal = 0;
 
-/// The first SIGINT or SIGTERM ends the run after its step; a second ends it at once.
+/// The first of these signals ends the run after its step; a second ends it at once.
 void catch_stop_signals() {
   struct sigaction action {};
   action.sa_handler = [](int number) { stop_signal = number; };
   action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-  for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
+  for (const int number : {SIGINT, SIGTERM, SIGPIPE}) sigaction(number, &action, nullptr);
+  struct sigaction before {};
+  sigaction(SIGHUP, nullptr, &before);
+  if (before.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);  // nohup is respected
 }
 
 /// Where the weights will go, or nothing. What would stop their being saved is found now.
@@ -75,7 +78,16 @@ class Run {
     catch_stop_signals();
     Stopwatch unsaved;
     for (int64_t epoch = 1; !done(); ++epoch) {
-      const double loss = train_epoch(epoch);
+      double loss = 0;
+      try {
+        loss = train_epoch(epoch);
+      } catch (const Error&) {  // bad input, which has done the weights no harm
+        if (!path_.empty() && unsaved.seconds() >= 10) {
+          task_.save(path_);
+          note(fmt::format("the weights after {} steps are in {}; --weights continues from them", step_, path_));
+        }
+        throw;
+      }
       // Before validation, so that a bad file there cannot cost the work.
       if (!path_.empty() && (done() || unsaved.seconds() >= 60)) {
         task_.save(path_);

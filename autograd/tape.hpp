@@ -20,12 +20,12 @@ struct BackwardOptions {
 /// While a Tape lives, it records this thread's ops that depend on a trainable parameter.
 class Tape {
  public:
-  Tape() : outer_(std::exchange(innermost, this)) {}
+  Tape() { scopes.push_back(this); }
   Tape(const Tape&) = delete;
   Tape& operator=(const Tape&) = delete;
 
   ~Tape() {
-    innermost = outer_;
+    std::erase(scopes, this);  // tapes need not end in the reverse of their order
     for (const auto& node : nodes_) release(*node);
     try {
       refill();
@@ -40,12 +40,13 @@ class Tape {
     }
   }
 
-  static Tape* current() { return innermost; }
+  /// The newest of this thread's tapes, unless a NoRecord is newer.
+  static Tape* current() { return scopes.empty() ? nullptr : scopes.back(); }
 
   /// Whether an op on `variable` would be recorded.
   static bool tracks(const Variable& variable) {
     const detail::Slot* slot = variable.slot_.get();
-    return innermost != nullptr && slot != nullptr && (slot->trainable || slot->tape == innermost);
+    return current() != nullptr && slot != nullptr && (slot->trainable || slot->tape == current());
   }
 
   /// Adds the gradient of the scalar `loss` to each parameter that it depends on.
@@ -195,8 +196,7 @@ class Tape {
     }
   }
 
-  static inline thread_local Tape* innermost = nullptr;
-  Tape* outer_;
+  static inline thread_local std::vector<Tape*> scopes;  // oldest first; null for a NoRecord
   std::vector<std::unique_ptr<detail::Node>> nodes_;
   bool dropped_ = false;
 };
@@ -204,13 +204,10 @@ class Tape {
 /// While it lives, this thread records nothing.
 class NoRecord {
  public:
-  NoRecord() : outer_(std::exchange(Tape::innermost, nullptr)) {}
-  ~NoRecord() { Tape::innermost = outer_; }
+  NoRecord() { Tape::scopes.push_back(nullptr); }
+  ~NoRecord() { Tape::scopes.erase(std::find(Tape::scopes.rbegin(), Tape::scopes.rend(), nullptr).base() - 1); }
   NoRecord(const NoRecord&) = delete;
   NoRecord& operator=(const NoRecord&) = delete;
-
- private:
-  Tape* outer_;
 };
 
 /// Runs an op, and records it if a tape tracks one of its inputs.

@@ -89,7 +89,8 @@ class Variable {
 class Parameter : public Variable {
  public:
   Parameter() = default;
-  explicit Parameter(Tensor value, std::string name = "") : Variable(std::move(value)), name_(std::move(name)) {
+  /// It gets its own copy of a tensor that has other handles, since optimizers change it in place.
+  explicit Parameter(Tensor value, std::string name = "") : Variable(own(std::move(value))), name_(std::move(name)) {
     slot().trainable = true;
   }
 
@@ -113,7 +114,7 @@ class Parameter : public Variable {
   /// Replaces the value by one of the same shape.
   void set_value(Tensor value) const {
     require_shape("value", value);
-    slot().replace(std::move(value), 1);
+    slot().replace(own(std::move(value)), 1);
   }
 
   /// A parameter that is not trainable is a constant to the tape.
@@ -121,6 +122,8 @@ class Parameter : public Variable {
   void set_trainable(bool trainable) const { slot().trainable = trainable; }
 
  private:
+  static Tensor own(Tensor value) { return value.unique() || !value.defined() ? std::move(value) : value.clone(); }
+
   void require_shape(const char* what, const Tensor& tensor) const {
     detail::require(tensor.defined() && tensor.shape() == shape(), "Parameter", "'", name_, "' is ", shape(),
                     ", but its new ", what, " is ", tensor.shape(), ".");

@@ -1,7 +1,9 @@
 // Images in one folder per class.
 #include <filesystem>
+#include <functional>
 #include <set>
 #include <spool/data/image_source.hpp>
+#include <spool/data/text.hpp>
 
 namespace spool::data {
 
@@ -55,7 +57,7 @@ class ClassFolders : public ImageSource {
       collect(entry.path(), seen);
       require(files_.size() > before, entry.path().string(),
               "this class folder has no images (.jpg, .png, .bmp or .gif). Fill it or remove it.");
-      classes.push_back(entry.path().filename());
+      classes.push_back(detail::compose(entry.path().filename()));  // macOS decomposes names
       ends_.push_back(std::ssize(files_));
     }
     require(!classes.empty(), root,
@@ -90,25 +92,30 @@ class ClassFolders : public ImageSource {
 }  // namespace
 
 Parts find_folder_parts(const std::string& path) {
-  std::map<std::string, std::string> folders;
-  for (const fs::directory_entry& entry : list(path)) {
-    if (is_folder(entry)) folders[lowercase(entry.path().filename())] = entry.path();
-  }
-  // A class may be called "train", too: a part is a folder that holds folders.
-  const auto part = [&](std::initializer_list<const char*> names) -> std::string {
-    for (const char* name : names) {
-      if (!folders.contains(name)) continue;
-      const auto inside = list(folders[name]);
-      if (std::any_of(inside.begin(), inside.end(), is_folder)) return folders[name];
+  std::vector<fs::directory_entry> folders = list(path);
+  std::erase_if(folders, std::not_fn(is_folder));
+  // The first folder that one of these words names, alone or as in "seg_train", "test_set" and "val_data".
+  const auto named = [&](std::initializer_list<std::string> words) -> std::string {
+    for (const std::string& word : words) {
+      for (const fs::directory_entry& folder : folders) {
+        const std::string name = lowercase(folder.path().filename());
+        if (name == word || name == word + "_set" || name == word + "_data" || name.ends_with("_" + word))
+          return folder.path();
+      }
     }
     return "";
   };
-  const std::initializer_list<const char*> training{"train", "training"},
-      validation{"val", "validation", "valid", "test"};
-  Parts parts{part(training), part(validation)};
-  if (!parts.training.empty()) return parts;
-  const auto named = [&](const char* name) { return folders.contains(name); };
-  require(!named("train") || std::none_of(validation.begin(), validation.end(), named), folders["train"],
+  // A class may be called "train", too: a part is a folder that holds folders.
+  const auto is_part = [](const std::string& folder) {
+    const auto inside = folder.empty() ? std::vector<fs::directory_entry>() : list(folder);
+    return std::any_of(inside.begin(), inside.end(), is_folder);
+  };
+  const std::string training = named({"train", "training"}), validation = named({"val", "validation", "valid"}),
+                    test = named({"test", "testing"});
+  const std::string held_out = is_part(validation) ? validation : is_part(test) ? test : "";
+  if (is_part(training)) return {training, held_out};
+  if (!held_out.empty() && folders.size() == 1) return {"", held_out};
+  require(training.empty() || (validation.empty() && test.empty()) || folders.size() > 3, training,
           "the folder has no class folders. Put each class's images in a folder of its own.");
   return {path, ""};
 }

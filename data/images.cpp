@@ -95,6 +95,7 @@ void Images::use_classes(const std::vector<std::string>& names) {
   classes_ = names;
 }
 
+const std::string& Images::path() const { return source_->path; }
 bool Images::has_own_size() const { return source_->natural.has_value(); }
 int64_t Images::size() const { return source_->size(); }
 

@@ -18,6 +18,8 @@ class Images : public Dataset {
 
   explicit Images(std::shared_ptr<const ImageSource> source);
 
+  /// The folder or file that the pictures come from.
+  const std::string& path() const;
   /// The name of each label.
   const std::vector<std::string>& classes() const { return classes_; }
   /// Numbers the labels as another data set or a trained model does: class folders by name, and labels that are
@@ -39,7 +41,7 @@ class Images : public Dataset {
 
 enum class Split { training, validation };
 
-/// Opens, by its content: a folder of class folders; a folder that holds `train` and `val`, `validation` or `test`;
+/// Opens, by its content: a folder of class folders; a folder that holds `train` and `val` or `test`;
 /// a folder of IDX files, plain or gzipped; or "fashion-mnist", as Debian installs it. Classes are numbered in the byte
 /// order of their names. Data with only one part yields that for either split.
 std::shared_ptr<Images> open_images(const std::string& path, Split split = Split::training);

@@ -29,12 +29,20 @@ bool has_subwords() { return true; }
 
 std::string Vocabulary::Subwords::train(const std::vector<std::string>& sentences, int64_t size) {
   // Byte-pair encoding counts in integers, so its pieces are the same everywhere. The text is normalised already.
-  const std::string flags = detail::text(
-      "--model_type=bpe --normalization_rule_name=identity --character_coverage=1 --hard_vocab_limit=false "
-      "--num_threads=1"
-      " --minloglevel=2 --unk_surface=<unk> --max_sentence_length=16384 --vocab_size=",
-      size, " --pad_id=", token::padding, " --unk_id=", token::unknown, " --bos_id=", token::start,
-      " --eos_id=", token::end);
+  const auto number = [](int64_t value) { return std::to_string(value); };
+  const std::unordered_map<std::string, std::string> flags{{"model_type", "bpe"},
+                                                           {"vocab_size", number(size)},
+                                                           {"hard_vocab_limit", "false"},
+                                                           {"character_coverage", "1"},
+                                                           {"normalization_rule_name", "identity"},
+                                                           {"max_sentence_length", "16384"},
+                                                           {"num_threads", "1"},
+                                                           {"minloglevel", "2"},
+                                                           {"unk_surface", "<unk>"},
+                                                           {"pad_id", number(token::padding)},
+                                                           {"unk_id", number(token::unknown)},
+                                                           {"bos_id", number(token::start)},
+                                                           {"eos_id", number(token::end)}};
   Sentences source(sentences);
   std::string bytes;
   const auto status = sentencepiece::SentencePieceTrainer::Train(flags, &source, &bytes);

@@ -36,3 +36,8 @@ SentencePairs read_pairs(const std::string& path);
 SentencePairs read_pairs(const std::string& source_path, const std::string& target_path);
 
 }  // namespace spool::data
+
+namespace spool::detail {
+/// NFC. What is not UTF-8 stays as it is.
+std::string compose(const std::string& text);
+}  // namespace spool::detail

@@ -124,9 +124,7 @@ std::string normalize_text(std::string_view text) {
     }
   }
   if (lower.ends_with(' ')) lower.pop_back();
-  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> composed(utf8proc_NFC(bytes_of(lower)), std::free);
-  if (!composed) throw std::bad_alloc();
-  return reinterpret_cast<const char*>(composed.get());
+  return detail::compose(lower);
 }
 
 std::vector<std::string> split_words(std::string_view normalized, bool split_punctuation) {
@@ -166,3 +164,8 @@ std::string join_words(const std::vector<std::string>& words, bool attach_punctu
 }
 
 }  // namespace spool::data
+
+std::string spool::detail::compose(const std::string& text) {
+  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> composed(utf8proc_NFC(data::bytes_of(text)), std::free);
+  return composed ? reinterpret_cast<const char*>(composed.get()) : text;
+}

@@ -14,7 +14,7 @@ struct BatchNormOptions {
 /// Normalises each channel of (N, ..., C): by the batch's statistics in training, by the running ones in evaluation.
 class BatchNorm : public Layer {
  public:
-  Parameter weight, bias;
+  const Parameter weight, bias;
 
   explicit BatchNorm(int64_t channels, BatchNormOptions options = {})
       : weight(parameter("weight", Tensor::full({channels}, 1))),

@@ -15,15 +15,19 @@ struct Conv2dOptions {
 /// (N, H, W, inputs) -> (N, H', W', outputs).
 class Conv2d : public Layer {
  public:
-  Parameter weight, bias;  // (KH, KW, inputs, outputs), which `state` turns into (outputs, inputs, KH, KW); (outputs)
+  const Parameter weight;  // (KH, KW, inputs, outputs), which `state` turns into (outputs, inputs, KH, KW)
+  const Parameter bias;    // (outputs)
 
   Conv2d(int64_t inputs, int64_t outputs, Conv2dOptions options = {})
-      : options_{options.stride, options.padding, options.activation} {
-    const auto [height, width] = options.kernel;
-    detail::require(std::min({inputs, outputs, height, width}) > 0, "Conv2d", "the channels ", inputs, " and ", outputs,
+      : weight(parameter("weight",
+                         fan_uniform({options.kernel.height, options.kernel.width, inputs, outputs},
+                                     options.kernel.height * options.kernel.width * inputs),
+                         {3, 2, 0, 1})),
+        bias(options.bias ? parameter("bias", fan_uniform({outputs}, weight.shape().part(0, 3).elements()))
+                          : Parameter()),
+        options_{options.stride, options.padding, options.activation} {
+    detail::require(weight.shape().elements() > 0, "Conv2d", "the channels ", inputs, " and ", outputs,
                     " and the kernel ", options.kernel, " must be positive.");
-    weight = parameter("weight", fan_uniform({height, width, inputs, outputs}, height * width * inputs), {3, 2, 0, 1});
-    if (options.bias) bias = parameter("bias", fan_uniform({outputs}, height * width * inputs));
   }
   Conv2d(Module& parent, const std::string& name, int64_t inputs, int64_t outputs, Conv2dOptions options = {})
       : Conv2d(inputs, outputs, options) {

@@ -14,13 +14,14 @@ struct DenseOptions {
 /// (..., inputs) -> (..., outputs). PyTorch's Linear.
 class Dense : public Layer {
  public:
-  Parameter weight, bias;  // (outputs, inputs), (outputs)
+  const Parameter weight, bias;  // (outputs, inputs), (outputs)
 
-  Dense(int64_t inputs, int64_t outputs, DenseOptions options = {}) : activation_(options.activation) {
+  Dense(int64_t inputs, int64_t outputs, DenseOptions options = {})
+      : weight(parameter("weight", fan_uniform({outputs, inputs}, inputs))),
+        bias(options.bias ? parameter("bias", fan_uniform({outputs}, inputs)) : Parameter()),
+        activation_(options.activation) {
     detail::require(inputs > 0 && outputs > 0, "Dense", "it needs inputs and outputs, not ", inputs, " and ", outputs,
                     ".");
-    weight = parameter("weight", fan_uniform({outputs, inputs}, inputs));
-    if (options.bias) bias = parameter("bias", fan_uniform({outputs}, inputs));
   }
   Dense(Module& parent, const std::string& name, int64_t inputs, int64_t outputs, DenseOptions options = {})
       : Dense(inputs, outputs, options) {

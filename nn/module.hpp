@@ -86,7 +86,8 @@ class Module {
   }
 
  protected:
-  /// Registers a parameter. `stored_axes`, if given, permutes it into the layout of `state`.
+  /// Registers a parameter; keep it in a const member, since assigning another would not replace it here.
+  /// `stored_axes`, if given, permutes it into the layout of `state`.
   Parameter parameter(const std::string& name, Tensor initial, std::vector<int> stored_axes = {}) {
     return parameter(name, Parameter(std::move(initial), name), std::move(stored_axes));
   }

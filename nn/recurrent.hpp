@@ -10,7 +10,7 @@ namespace spool::nn {
 /// int64 tokens (...) -> (..., size).
 class Embedding : public Layer {
  public:
-  Parameter weight;  // (tokens, size)
+  const Parameter weight;  // (tokens, size)
 
   Embedding(int64_t tokens, int64_t size) : weight(parameter("weight", normal({tokens, size}))) {}
   Embedding(Module& parent, const std::string& name, int64_t tokens, int64_t size) : Embedding(tokens, size) {

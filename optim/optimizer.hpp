@@ -20,21 +20,15 @@ class Optimizer {
   Optimizer(const Optimizer&) = delete;
   Optimizer& operator=(const Optimizer&) = delete;
 
-  /// A parameter that the optimizer has already stays in its first group.
+  /// A parameter that the optimizer has already moves to this group.
   void add_group(const Group& group) {
-    require_not_negative("weight decay", group.weight_decay.value_or(weight_decay_));
+    const double weight_decay = group.weight_decay.value_or(weight_decay_);
+    require_not_negative("weight decay", weight_decay);
     require_not_negative("learning rate's scale", group.learning_rate_scale);
     for (const Parameter& parameter : group.parameters) {
-      std::string name = parameter.name();
-      bool known = false;
-      for (const Item& item : items_) {
-        known = known || item.parameter.same_as(parameter);
-        if (item.parameter.name() == name) name.clear();
-      }
-      if (name.empty()) name = detail::text(parameter.name(), "#", items_.size());
-      if (!known)
-        items_.push_back(
-            {parameter.named(name), group.learning_rate_scale, group.weight_decay.value_or(weight_decay_), {}});
+      Item& item = item_of(parameter);
+      item.scale = group.learning_rate_scale;
+      item.weight_decay = weight_decay;
     }
   }
 
@@ -128,6 +122,17 @@ class Optimizer {
     double scale, weight_decay;
     NamedTensors state;
   };
+
+  /// Adds a parameter that is new. One without a name of its own gets its position.
+  Item& item_of(const Parameter& parameter) {
+    bool named = !parameter.name().empty();
+    for (Item& item : items_) {
+      if (item.parameter.same_as(parameter)) return item;
+      named = named && item.parameter.name() != parameter.name();
+    }
+    return items_.emplace_back(
+        Item{named ? parameter : parameter.named(detail::text(parameter.name(), "#", items_.size())), 1, 0, {}});
+  }
 
   std::vector<Item> items_;
   double learning_rate_ = 0, weight_decay_;

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <set>
 #include <spool/core/io/safetensors.hpp>
+#include <spool/core/math.hpp>
 #include <spool/tests/apps/program.hpp>
 
 using namespace spool;
@@ -92,6 +93,10 @@ TEST_CASE("eval with a run's split and seed scores the same samples") {
   CHECK((scored["samples"] == 10 && scored["loss"] == trained["val_loss"]));
 }
 
+TEST_CASE("validation can be turned off") {
+  CHECK_FALSE(Colours().train("--steps 1 --val-data none").json().contains("val_loss"));
+}
+
 TEST_CASE("an undecodable image stops the run, or is skipped and counted once") {
   const Colours colours;
   colours.write("data/train/green/broken.jpg", "no picture");
@@ -112,11 +117,12 @@ TEST_CASE("damaged, mismatched or newer weights are refused") {
   const Colours colours;
   colours.train("--steps 1").json();
   const std::string other = colours / "other.safetensors";
-  const auto error_for = [&](const std::function<void(TensorFile&)>& change, const std::string& flags = "") {
+  const auto error_for = [&](const std::function<void(TensorFile&)>& change, const std::string& flags = "",
+                             int status = 2) {
     TensorFile file = load_safetensors(colours.weights);
     change(file);
     save_safetensors(other, file);
-    return complaint("eval " + flags, {"--weights", other});
+    return complaint("eval " + flags, {"--weights", other}, status);
   };
   CHECK_CONTAINS(error_for([](TensorFile&) {}, "--model resnet56"), "holds a resnet20, not a resnet56");
   CHECK_CONTAINS(error_for([](TensorFile& file) { file.metadata.clear(); }), "such as --model resnet50");
@@ -127,6 +133,7 @@ TEST_CASE("damaged, mismatched or newer weights are refused") {
                  "damaged");
   CHECK_CONTAINS(error_for([](TensorFile& file) { file.tensors["fc.bias"].mutable_data()[0] = NAN; }),
                  "'fc.bias' holds NaN");
+  CHECK_CONTAINS(error_for([](TensorFile& file) { file.tensors["bn1.running_var"] *= -1; }, "", 1), "output is NaN");
   CHECK_CONTAINS(complaint("translate --weights", {colours.weights}), "spool predict");
   CHECK_CONTAINS(complaint("eval --weights", {colours.write("cut", read_file(colours.weights).substr(0, 500000))}),
                  "cut off");
@@ -147,7 +154,7 @@ TEST_CASE("a batch too large for memory is refused at once, with one that fits")
 }
 
 TEST_CASE("a signal ends the run with its weights saved") {
-  for (const int signal : {SIGINT, SIGTERM}) {
+  for (const int signal : {SIGINT, SIGTERM, SIGPIPE}) {
     const Folder folder;
     CHECK(run("train --model resnet20 --batch-size 2 --epochs 100000 --report-every 1 --out", {folder.path()}, signal)
               .status == 128 + signal);
@@ -165,13 +172,15 @@ TEST_CASE("a wrong call exits with 2 and says what is wrong") {
            {"train --model resnet20 --learning-rate nan", "not a number"},
            {"train --model resnet20 --momentum 0.9", "--optimizer sgd"},
            {"train --model resnet20 --schedule step", "--milestones"},
-           {"train --model resnet20 --mean 1,2", "3 channels"},
+           {"train --model resnet20 --mean 0.1,0.2", "3 channels"},
+           {"train --model resnet20 --mean 123,117,104", "from 0 to 1"},
            {"train --model resnet20 --data /no/such/folder", "/no/such/folder: cannot open"},
            {"train --model vgg16 --image-size 28", "Pass --image-size 32"},
            {"train --model resnet20 --device tpu", "--device tpu"},
            {"eval", "--weights"}}) {
     CHECK_CONTAINS(complaint(line), part);
   }
+  CHECK_CONTAINS(complaint("train --model resnet20 --out", {""}), "--out was given an empty value");
 }
 
 TEST_CASE("bench times steps, ops and the loader") {

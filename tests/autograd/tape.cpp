@@ -151,6 +151,25 @@ TEST_CASE("each thread has its own tape") {
   CHECK(Tape::current() == &tape);
 }
 
+TEST_CASE("a tape may replace an older one") {
+  const Parameter x = scalar(3);
+  std::unique_ptr<Tape> tape;
+  for (int step = 0; step < 2; ++step) {
+    tape = std::make_unique<Tape>();
+    tape->backward(x * x);
+  }
+  tape.reset();
+  CHECK(x.gradient().item() == 12);
+  CHECK(Tape::current() == nullptr);
+}
+
+TEST_CASE("parameters made from one tensor do not share it") {
+  const Tensor initial = Tensor::zeros({2});
+  const Parameter a(initial), b(initial);
+  a.value().mutable_data()[0] = 1;
+  CHECK((sum(b.value()).item() == 0 && sum(initial).item() == 0));
+}
+
 TEST_CASE("misuse of the tape says what to do") {
   const Parameter x(Tensor::full({2}, 1));
   const Variable unrecorded = sum(x);

@@ -158,6 +158,19 @@ TEST_CASE("validation labels follow the training names") {
   CHECK_ERROR(validation->use_classes({"a", "b"}), "the class 'c' is not among the 2 classes");
 }
 
+TEST_CASE("parts are told from classes by their names and by what they hold") {
+  for (const auto& [files, classes] : std::map<std::vector<std::string>, std::vector<std::string>>{
+           {{"valid/1.png", "invalid/1.png"}, {"invalid", "valid"}},
+           {{"test/cat/1.png"}, {"cat"}},
+           {{"seg_train/cat/1.png", "seg_test/dog/1.png"}, {"dog"}},
+           {{"Train/cat/1.png", "test_set/1.png"}, {"cat"}},
+           {{"\u1100\u1162/1.png"}, {"개"}}}) {
+    const Folder folder;
+    write_pictures(folder, files);
+    CHECK(data::open_images(folder.path(), data::Split::validation)->classes() == classes);
+  }
+}
+
 TEST_CASE("a missing or empty folder says what is expected") {
   const Folder folder;
   CHECK_ERROR(data::open_images(folder / "absent"), "absent: cannot open the folder: No such file");

@@ -34,19 +34,21 @@ double bleu(const std::string& translation, const std::string& reference) {
 
 TEST_CASE("a table gives the same pairs however it was saved") {
   const std::u16string wide = u"Go.\t가.\r\nSay \"hi\" 😀\t안녕\r\n";
-  for (const std::string& bytes : Lines{"Go.\t가.\nSay \"hi\" 😀\t안녕\n", "\xef\xbb\xbfGo.\t가.\r\nSay \"hi\" 😀\t안녕",
-                                        "Go.\t가.\rSay \"hi\" 😀\t안녕\r", "\nGo.\t가.\n \n\t\nSay \"hi\" 😀\t안녕\n\n",
-                                        "English\tKorean\nGo.\t가.\nSay \"hi\" 😀\t안녕\n",
-                                        "en\tko\tsource\nGo.\t가.\tCC-BY 2.0\nSay \"hi\" 😀\t안녕\tCC-BY 2.0\n",
-                                        "Go.\t가.\n\"Say \"\"hi\"\" 😀\"\t안녕\n", utf16(u"\ufeff" + wide, false),
-                                        utf16(u"\ufeff" + wide, true), utf16(wide, false)}) {
+  for (const std::string& bytes :
+       Lines{"Go.\t가.\nSay \"hi\" 😀\t안녕\n", "\xef\xbb\xbfGo.\t가.\r\nSay \"hi\" 😀\t안녕",
+             "Go.\t가.\rSay \"hi\" 😀\t안녕\r", "\nGo.\t가.\n \n\t\nSay \"hi\" 😀\t안녕\n\n",
+             "English\tKorean\nGo.\t가.\nSay \"hi\" 😀\t안녕\n",
+             "en\tko\tsource\nGo.\t가.\tCC-BY 2.0\nSay \"hi\" 😀\t안녕\tCC-BY 2.0\n",
+             "Go.\t가.\n\"Say \"\"hi\"\" 😀\"\t안녕\n", "Go.\t가.\rSay \"hi\" 😀\t안녕\n",
+             "\"English sentence\"\t\"ko_text\"\n\"Go.\"\t\"가.\"\n\"Say \"\"hi\"\" 😀\"\t\"안녕\"\n",
+             utf16(u"\ufeff" + wide, false), utf16(u"\ufeff" + wide, true), utf16(wide, false)}) {
     INFO(bytes);
     const data::SentencePairs pairs = table(bytes);
     CHECK(pairs.sources == Lines{"go.", "say \"hi\" 😀"});
     CHECK(pairs.targets == Lines{"가.", "안녕"});
     CHECK(pairs.dropped == 0);
   }
-  CHECK(table("\"Go.\"\t\"A\" or \"B\"\n").targets == Lines{"\"a\" or \"b\""});
+  CHECK(table("Go.\t\"A\" or \"B\"\nGo.\t\"C\"\n").targets == Lines{"\"a\" or \"b\"", "\"c\""});
 }
 
 TEST_CASE("aligned files stay aligned through odd line breaks, tabs and empty lines") {
@@ -65,6 +67,7 @@ TEST_CASE("bad text names the file, the line or both counts") {
   CHECK_ERROR(table("a\tb\nc\td\ncaf\xe9\tx\n"), "pairs.txt: line 3 is not UTF-8");                           // Latin-1
   CHECK_ERROR(table(utf16(u"\ufeffa\tb\nc\t\xd800", false)), "line 2");
   CHECK_ERROR(table("a\tb\nc,d\n"), "line 2 has no tab");
+  CHECK_ERROR(table("id\ten\tde\n1\ta\tb\n2\tc\td\n"), "first column holds only numbers");
   CHECK_ERROR(table("\n"), "no pair of sentences");
   CHECK_ERROR(table(gzip("a\tb\n")), "Unpack it");
   CHECK_ERROR(data::read_pairs("/no/such/file"), "/no/such/file: cannot be read");

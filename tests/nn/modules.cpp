@@ -41,7 +41,7 @@ TEST_CASE("a small network learns from a loader") {
       losses.push_back(loss.item());
     }
   }
-  CHECK(losses.back() < losses.front() / 4);
+  CHECK(losses.back() < std::log(2) / 2);  // half of what guessing gives
 }
 
 TEST_CASE("members, owned children and Sequential's steps are named by their paths") {

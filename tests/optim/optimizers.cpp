@@ -78,7 +78,7 @@ TEST_CASE("a step releases gradients, skips parameters without one, and moves a 
 
 TEST_CASE("groups have their own rate and decay") {
   const Parameter a = with_gradient(1, 1), b = with_gradient(1, 1);
-  optim::Sgd sgd({a}, {.learning_rate = 1, .weight_decay = 1});
+  optim::Sgd sgd({a, b}, {.learning_rate = 1, .weight_decay = 1});
   sgd.add_group({.parameters = {b}, .learning_rate_scale = 0.5, .weight_decay = 0});
   sgd.set_learning_rate(0.25);
   sgd.step();
