@@ -96,8 +96,10 @@ inline void convolve_weight_gradient(const Window& w, const float* x, const floa
     for (int64_t done = 0, size = 0; done < rows; done += size) {
       const int64_t tap = (row + done) / depth, offset = (row + done) % depth;
       size = min(depth - offset, rows - done);
-      patches.rows(tap, first, count,
-                   [=](int64_t i, const float* from) { copy_floats(from + offset, to + i * step + done, size); });
+      patches.rows(tap, first, count, [=](int64_t i, const float* from) {
+        prefetch_floats(from + offset + rows_ahead * w.stride_width * w.channels, size);
+        copy_floats(from + offset, to + i * step + done, size);
+      });
     }
   };
   column_product(patches.taps() * depth, w.filters, w.batch * w.out_height * w.out_width, gather, dy, dweights);

@@ -95,6 +95,11 @@ inline void copy_floats(const float* from, float* to, int64_t size) {
   for_packets(size, [&](int64_t i, int64_t count) { store(to + i, load(from + i, count), count); });
 }
 
+/// Asks for floats that will be read soon; they need not exist.
+inline void prefetch_floats(const float* from, int64_t size) {
+  for (int64_t i = 0; i < size; i += cache_line) __builtin_prefetch(from + i);
+}
+
 inline void clear_floats(float* to, int64_t size) {
   for_packets(size, [&](int64_t i, int64_t count) { store(to + i, zero, count); });
 }

@@ -7,6 +7,9 @@
 
 namespace spool::cpu::SPOOL_ISA {
 
+/// Copying rows of a large matrix is bound by latency, unless those this far ahead are on their way.
+constexpr int64_t rows_ahead = 8;
+
 struct ProductSizes {
   int64_t rows, columns, taps, depth;
 };
@@ -15,8 +18,8 @@ struct ProductSizes {
 /// `depth` floats and right(t) a (depth, columns) Matrix. locate(first, count, left, out) fills the row pointers of a
 /// block, as `Product` lays them out.
 ///
-/// A task is up to 96 rows by 256 columns. It goes through the depth in slices, so that its part of the left operand,
-/// its output and one panel stay in L2. The panels are packed once, in the order in which a task reads them; if only
+/// A task is up to 96 rows by 256 columns. It goes through the depth in slices, so that one panel stays in L1, and the
+/// left operand and the output in L2. The panels are packed once, in the order in which a task reads them; if only
 /// one task reads them, it packs each just before use.
 template <class Locate, class Right>
 void row_product(const ProductSizes& size, const Locate& locate, const Right& right, const Epilogue& epilogue) {
@@ -25,7 +28,7 @@ void row_product(const ProductSizes& size, const Locate& locate, const Right& ri
   const int64_t strip_columns = even_part(columns, blocks > 4 ? 256 : 64, width),
                 strips = divide_up(columns, strip_columns);
   // Slices begin at fixed places, so that zeros at the end of the depth, as from masked padding, change no bit.
-  const int64_t slice_depth = min(256, max(depth, 1)), slice_taps = max(1, 256 / max(depth, 1));
+  const int64_t slice_depth = min(128, max(depth, 1)), slice_taps = max(1, 128 / max(depth, 1));
 
   // Calls visit(tap, taps, k, depth) for each slice; an empty product has one.
   const auto for_slices = [&](const auto& visit) {
@@ -123,9 +126,12 @@ void column_product(int64_t rows, int64_t columns, int64_t depth, const Gather& 
         const int64_t steps = min(slab, end - first);
         gather(first, steps, row, row_count, samples, left_step);
         for (int64_t s = 0; s < steps; ++s) {
+          const float* from = right + (first + s) * columns + column;
+          prefetch_floats(from + rows_ahead * columns, count);
           for (int64_t c = 0; c < count; c += width) {
-            pack_panel({right, columns, false}, first + s, 1, column + c, min(width, count - c), width,
-                       panels + c * steps + s * width);
+            float* panel_row = panels + c * steps + s * width;
+            for_packets(min(width, count - c),
+                        [=](int64_t i, int64_t n) { store(panel_row + i, load(from + c + i, n)); });
           }
         }
         multiply({row_count, count, 1, steps, left, 0, left_step, panels, width, steps * width, width, to, column,
