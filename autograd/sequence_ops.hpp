@@ -80,9 +80,11 @@ inline Variable recurrent(const Variable& x, const std::vector<int64_t>& lengths
         const Tensor packed = take_rows(in[0].reshape({-1, channels}), packing->sources);
         RecurrentRun run{dense(packed, in[1], in[3], false), start_from(in[5]), start_from(in[6])};
         recur(*packing, in[2], in[4], run);
+        const Tensor last_hidden = take_rows(run.hiddens, packing->finals),
+                     last_cell = take_rows(run.cells, packing->finals);
         return Tensors{take_rows(run.hiddens, packing->outputs),
-                       take_rows(run.hiddens, packing->finals),
-                       take_rows(run.cells, packing->finals),
+                       last_hidden,
+                       last_cell,
                        packed,
                        run.gates,
                        run.hiddens,

@@ -123,34 +123,58 @@ struct Tiles {
         across(divide_up(w.out_width, 4)),
         count(w.batch * down * across) {}
 
-  /// The pixels that a tile reads (Size 6) or yields (Size 4); those beyond the image point to `outside`.
-  template <int Size, class Float>
-  SPOOL_INLINE void pixels(int64_t tile, Float* data, Float* outside, Float** to) const {
+  /// Calls body(pixel, band) for what a tile reads (Size 6) or yields (Size 4). pixel(i) is the address of its pixel i,
+  /// or `outside` beyond the image, and `band` the distance to the tile below, which is worth prefetching.
+  template <int Size, class Float, class Body>
+  SPOOL_INLINE void with_pixels(int64_t tile, Float* data, Float* outside, const Body& body) const {
     constexpr bool input = Size == 6;
     const int64_t height = input ? w.height : w.out_height, width = input ? w.width : w.out_width;
     const int64_t channels = input ? w.channels : w.filters, line = tile / across, image = line / down;
     const int64_t top = (line - image * down) * 4 - (input ? w.padding_height : 0);
     const int64_t left = (tile - line * across) * 4 - (input ? w.padding_width : 0);
-    const int64_t corner = ((image * height + top) * width + left) * channels;
-    SPOOL_UNROLL for (int y = 0; y < Size; ++y) {
-      SPOOL_UNROLL for (int x = 0; x < Size; ++x) {
-        const bool inside = static_cast<uint64_t>(top + y) < static_cast<uint64_t>(height) &&
-                            static_cast<uint64_t>(left + x) < static_cast<uint64_t>(width);
-        to[y * Size + x] = inside ? data + (corner + (y * width + x) * channels) : outside;
-      }
-    }
+    const int64_t corner = ((image * height + top) * width + left) * channels, row = width * channels;
+    const auto at = [=](int i) SPOOL_INLINE { return data + (corner + i / Size * row + i % Size * channels); };
+    if (top >= 0 && left >= 0 && top + Size <= height && left + Size <= width) return body(at, 4 * row);
+    const auto inside = [](int64_t start, int64_t size) {  // a bit for each of the positions from `start` on
+      return ((1 << min(Size, size - start)) - 1) & -(1 << max(-start, 0));
+    };
+    body([=, rows = inside(top, height), columns = inside(left, width)](int i)
+             SPOOL_INLINE { return (rows >> (i / Size) & columns >> (i % Size) & 1) != 0 ? at(i) : outside; },
+         4 * row);
   }
 
   /// Transforms a tile of the input (M is Bt) or of the output's gradient (A) into a row of the 36 planes.
   template <class M>
   __attribute__((noinline)) void spread(int64_t tile, const float* data, const float* zeros, float* row,
                                         int64_t plane_step) const {
-    const float* from[M::in * M::in];
-    pixels<M::in>(tile, data, zeros, from);
-    for_packets(M::in == 6 ? w.channels : w.filters, [&](int64_t c, int64_t n) SPOOL_INLINE {
-      transform<M>([&](int i) SPOOL_INLINE { return load(from[i] + c, n); },
-                   [&](int i, Packet value) SPOOL_INLINE { store(row + i * plane_step + c, value); });
+    with_pixels<M::in>(tile, data, zeros, [=, this](const auto& pixel, int64_t band) SPOOL_INLINE {
+      for_packets(M::in == 6 ? w.channels : w.filters, [&](int64_t c, int64_t n) SPOOL_INLINE {
+        const auto read = [&](int i) SPOOL_INLINE {
+          if (M::in == 4 || (i / 6 >= 2 && i % 6 >= 1 && i % 6 <= 4)) __builtin_prefetch(pixel(i) + c + band, 0, 2);
+          return load(pixel(i) + c, n);
+        };
+        transform<M>(read, [&](int i, Packet value) SPOOL_INLINE { store(row + i * plane_step + c, value); });
+      });
     });
+  }
+
+  /// Transforms a row of the 36 planes back into a tile of `y`. Lists its pixels at `listed`, and returns the list's
+  /// end.
+  __attribute__((noinline)) float** collect(int64_t tile, const float* row, int64_t plane_step, bool add, float* y,
+                                            float* discard, float** listed) const {
+    with_pixels<4>(tile, y, discard, [=, this, &listed](const auto& pixel, int64_t band) SPOOL_INLINE {
+      for_packets(w.filters, [&](int64_t c, int64_t n) SPOOL_INLINE {
+        const auto write = [&](int i, Packet value) SPOOL_INLINE {
+          __builtin_prefetch(pixel(i) + c + band, 1, 2);
+          store(pixel(i) + c, add ? load(pixel(i) + c, n) + value : value, n);
+        };
+        transform<At>([&](int i) SPOOL_INLINE { return load(row + i * plane_step + c); }, write);
+      });
+      SPOOL_UNROLL for (int i = 0; i < 16; ++i) {
+        if (pixel(i) != discard) *listed++ = pixel(i);
+      }
+    });
+    return listed;
   }
 };
 
@@ -171,16 +195,6 @@ void transform_weights(const Window& w, const Taps& taps, int64_t step, float* p
                      [&](int i, Packet value) SPOOL_INLINE { store(to + i * step + at, value); });
       }
     }
-  });
-}
-
-/// Transforms a row of the 36 planes back into a tile's pixels.
-__attribute__((noinline)) inline void collect(const float* row, int64_t plane_step, int64_t filters, bool add,
-                                              float* const* pixels) {
-  for_packets(filters, [&](int64_t c, int64_t n) SPOOL_INLINE {
-    transform<At>([&](int i) SPOOL_INLINE { return load(row + i * plane_step + c); },
-                  [&](int i, Packet value)
-                      SPOOL_INLINE { store(pixels[i] + c, add ? load(pixels[i] + c, n) + value : value, n); });
   });
 }
 
@@ -220,16 +234,9 @@ void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue&
     });
     clear_floats(discard, w.filters);
     float* pixels[16 * most];
-    int64_t inside = 0;
-    for (int64_t t = 0; t < count; ++t) {
-      float** tile = pixels + inside;
-      tiles.pixels<4>(first + t, y, discard, tile);
-      collect(to[t], out.step, w.filters, epilogue.add, tile);
-      for (int i = 0; i < 16; ++i) {
-        if (tile[i] != discard) pixels[inside++] = tile[i];
-      }
-    }
-    finisher.finish(index, pixels, inside, 0, w.filters);
+    float** end = pixels;
+    for (int64_t t = 0; t < count; ++t) end = tiles.collect(first + t, to[t], out.step, epilogue.add, y, discard, end);
+    finisher.finish(index, pixels, end - pixels, 0, w.filters);
   });
   finisher.merge();
 }
