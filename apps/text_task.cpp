@@ -63,9 +63,9 @@ TextTask::TextTask(const Settings& settings, Start start) : Task(settings, std::
     source_.emplace(pairs->sources, vocabulary);
     target_.emplace(pairs->targets, vocabulary);
   }
-  if (scoring && !apart) apart = std::move(pairs);
   longest_source_ = longest_target_ = 0;
   if (!scoring) training = encode(*pairs, settings.max_length);
+  if (scoring && !apart) apart = std::move(pairs);
   if (apart && (scoring || settings.command == "train")) {
     held_out_ = std::move(*apart);
     validation = encode(held_out_, 0);

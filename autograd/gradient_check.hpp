@@ -44,7 +44,7 @@ inline GradientCheck check_gradients(const std::function<Variable()>& function, 
     tape.backward(sum(output * direction), {.only = parameters});
     for (size_t i = 0; i < parameters.size(); ++i) {
       const Parameter& parameter = parameters[i];
-      const Tensor found = parameter.gradient();
+      const Tensor& found = parameter.gradient();
       const Tensor before = std::exchange(gradients[i], found.defined() ? found : Tensor::zeros(parameter.shape()));
       before.defined() ? parameter.set_gradient(before) : parameter.zero_grad();
     }

@@ -86,8 +86,8 @@ Tensor average(const seam::Window& window, const Tensor& x) {
   return y;
 }
 
-Tensor average_gradient(const seam::Window& window, const Tensor& dy, const Shape& shape) {
-  Tensor dx = floats_beside(dy, shape);
+Tensor average_gradient(const seam::Window& window, const Tensor& dy, const Shape& x_shape) {
+  Tensor dx = floats_beside(dy, x_shape);
   launch("average_pool_gradient", dx, 0, &Kernels::average_pool_gradient, window, input(dy), output(dx));
   return dx;
 }
@@ -150,10 +150,11 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, Sliding
   return y;
 }
 
-Tensor conv2d_input_gradient(const Tensor& dy, const Tensor& weight, const Shape& shape, Sliding sliding, Tensor sum) {
-  const seam::Window window = convolution(shape, weight.shape(), sliding);
+Tensor conv2d_input_gradient(const Tensor& dy, const Tensor& weight, const Shape& x_shape, Sliding sliding,
+                             Tensor sum) {
+  const seam::Window window = convolution(x_shape, weight.shape(), sliding);
   const bool add = sum.defined();
-  if (!sum.unique()) sum = add ? sum.clone() : floats_beside(dy, shape);
+  if (!sum.unique()) sum = add ? sum.clone() : floats_beside(dy, x_shape);
   launch("conv2d_input_gradient", sum, flops_of(window), &Kernels::convolve_input_gradient, window, input(dy),
          input(weight), add, output(sum));
   return sum;
@@ -205,9 +206,10 @@ Tensor max_pool(const Tensor& x, Extent kernel, Sliding sliding, Tensor* winners
   return y;
 }
 
-Tensor max_pool_gradient(const Tensor& dy, const Tensor& winners, const Shape& shape, Extent kernel, Sliding sliding) {
-  Tensor dx = floats_beside(dy, shape);
-  launch("max_pool_gradient", dx, 0, &Kernels::max_pool_gradient, pooling("max_pool", shape, kernel, sliding),
+Tensor max_pool_gradient(const Tensor& dy, const Tensor& winners, const Shape& x_shape, Extent kernel,
+                         Sliding sliding) {
+  Tensor dx = floats_beside(dy, x_shape);
+  launch("max_pool_gradient", dx, 0, &Kernels::max_pool_gradient, pooling("max_pool", x_shape, kernel, sliding),
          input(dy), input(winners), output(dx));
   return dx;
 }
@@ -216,14 +218,14 @@ Tensor average_pool(const Tensor& x, Extent kernel, Sliding sliding) {
   return average(pooling("average_pool", x.shape(), kernel, sliding), x);
 }
 
-Tensor average_pool_gradient(const Tensor& dy, const Shape& shape, Extent kernel, Sliding sliding) {
-  return average_gradient(pooling("average_pool", shape, kernel, sliding), dy, shape);
+Tensor average_pool_gradient(const Tensor& dy, const Shape& x_shape, Extent kernel, Sliding sliding) {
+  return average_gradient(pooling("average_pool", x_shape, kernel, sliding), dy, x_shape);
 }
 
 Tensor adaptive_average_pool(const Tensor& x, Extent size) { return average(adaptive_pooling(x.shape(), size), x); }
 
-Tensor adaptive_average_pool_gradient(const Tensor& dy, const Shape& shape) {
-  return average_gradient(adaptive_pooling(shape, {dy.shape()[1], dy.shape()[2]}), dy, shape);
+Tensor adaptive_average_pool_gradient(const Tensor& dy, const Shape& x_shape) {
+  return average_gradient(adaptive_pooling(x_shape, {dy.shape()[1], dy.shape()[2]}), dy, x_shape);
 }
 
 Tensor cross_entropy(const Classification& problem, Tensor& totals) {

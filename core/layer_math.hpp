@@ -17,7 +17,7 @@ Tensor dense(const Tensor& x, const Tensor& weight, const Tensor& bias, bool rel
 /// `moments`, if given, receives `channel_moments` of the result.
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, Sliding sliding, bool relu, Tensor* moments);
 /// The input's gradient, added to `sum` if that is defined.
-Tensor conv2d_input_gradient(const Tensor& dy, const Tensor& weight, const Shape& input, Sliding sliding, Tensor sum);
+Tensor conv2d_input_gradient(const Tensor& dy, const Tensor& weight, const Shape& x_shape, Sliding sliding, Tensor sum);
 Tensor conv2d_weight_gradient(const Tensor& x, const Tensor& dy, const Shape& weight, Sliding sliding);
 
 /// (..., C) -> (2, C): each channel's mean and biased variance.
@@ -43,11 +43,11 @@ NormalizationGradients batch_norm_gradients(const Normalization& norm, Normaliza
 
 /// `winners`, if given, receives what the gradient needs.
 Tensor max_pool(const Tensor& x, Extent kernel, Sliding sliding, Tensor* winners);
-Tensor max_pool_gradient(const Tensor& dy, const Tensor& winners, const Shape& input, Extent kernel, Sliding sliding);
+Tensor max_pool_gradient(const Tensor& dy, const Tensor& winners, const Shape& x_shape, Extent kernel, Sliding sliding);
 Tensor average_pool(const Tensor& x, Extent kernel, Sliding sliding);
-Tensor average_pool_gradient(const Tensor& dy, const Shape& input, Extent kernel, Sliding sliding);
+Tensor average_pool_gradient(const Tensor& dy, const Shape& x_shape, Extent kernel, Sliding sliding);
 Tensor adaptive_average_pool(const Tensor& x, Extent size);
-Tensor adaptive_average_pool_gradient(const Tensor& dy, const Shape& input);
+Tensor adaptive_average_pool_gradient(const Tensor& dy, const Shape& x_shape);
 
 struct Classification {
   const Tensor &logits, &labels;

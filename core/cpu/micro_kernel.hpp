@@ -90,14 +90,13 @@ __attribute__((noinline)) void multiply_panel(const Product& p, int64_t row, int
 }
 
 inline void multiply(const Product& p) {
+  using Panel = void (*)(const Product&, int64_t, int64_t, int64_t, const float*);
+  static constexpr Panel by_width[] = {multiply_panel<1>, multiply_panel<2>, multiply_panel<min(3, tile_packets)>,
+                                       multiply_panel<tile_packets>};
   const float* right = p.right;
   for (int64_t column = 0; column < p.columns; column += p.width, right += p.panel_step) {
     const int64_t count = min(p.width, p.columns - column), packets = divide_up(count, lanes);
-    const auto panel = packets == 1   ? multiply_panel<1>
-                       : packets == 2 ? multiply_panel<2>
-                       : packets == 3 ? multiply_panel<min(3, tile_packets)>
-                                      : multiply_panel<tile_packets>;
-    panel(p, 0, column, count, right);
+    by_width[packets - 1](p, 0, column, count, right);
   }
 }
 

@@ -40,14 +40,15 @@ inline Packet repeat(float value) { return Eigen::internal::pset1<Packet>(value)
 /// a * b + c, fused where the processor can.
 inline Packet madd(Packet a, Packet b, Packet c) { return Eigen::internal::pmadd(a, b, c); }
 inline Packet madd(float a, Packet b, Packet c) { return madd(repeat(a), b, c); }
+inline auto is_nan(Packet x) { return x != x; }  // NOLINT(misc-redundant-expression)
 inline Packet sqrt(Packet x) { return Eigen::internal::psqrt(x); }
-inline Packet exp(Packet x) { return x < -87.3F ? zero : x == x ? Eigen::internal::pexp(x) : x; }
+inline Packet exp(Packet x) { return x < -87.3F ? zero : is_nan(x) ? x : Eigen::internal::pexp(x); }
 inline Packet log(Packet x) { return Eigen::internal::plog(x); }
-inline Packet tanh(Packet x) { return x == x ? Eigen::internal::ptanh(x) : x; }
+inline Packet tanh(Packet x) { return is_nan(x) ? x : Eigen::internal::ptanh(x); }
 inline Packet sigmoid(Packet x) { return 1.0F / (1.0F + exp(-x)); }
 /// These two pass a NaN on.
 inline Packet relu(Packet x) { return x < 0.0F ? zero : x; }
-inline Packet larger(Packet best, Packet x) { return x > best || x != x ? x : best; }
+inline Packet larger(Packet best, Packet x) { return x > best || is_nan(x) ? x : best; }
 
 inline Packet lane_numbers() { return Eigen::internal::plset<Packet>(0); }
 /// x in the first `count` lanes, `other` in the rest.
