@@ -23,7 +23,11 @@ struct Filter {
     size_t weights;
   };
   std::vector<Span> spans;
-  std::vector<float> weights;
+  std::vector<int32_t> weights;  // in fixed point
+
+  static constexpr int bits = 22;
+  static constexpr int32_t half = 1 << (bits - 1);  // a sum starts from this, so that it rounds
+  static uint8_t pixel(int32_t sum) { return static_cast<uint8_t>(std::min(sum >> bits, 255)); }
 
   explicit Filter(const Stretch& axis) {
     const double scale = static_cast<double>(axis.length) / static_cast<double>(axis.scaled),
@@ -38,36 +42,42 @@ struct Filter {
       double total = 0;
       for (int64_t j = low; j < high; ++j) total += weight(j);
       spans.push_back({axis.start + low, high - low, weights.size()});
-      for (int64_t j = low; j < high; ++j) weights.push_back(static_cast<float>(weight(j) / total));
+      for (int64_t j = low; j < high; ++j)
+        weights.push_back(static_cast<int32_t>(std::lround(weight(j) / total * (1 << bits))));
     }
   }
 };
 
-/// Antialiased bilinear resizing: down the columns first, where whole rows can be added at once.
+/// Antialiased bilinear resizing, along the rows and then down the columns. Order and rounding are Pillow's, with which
+/// published weights were trained and scored, so the bytes are the same.
 Tensor resample(const Tensor& pixels, const Stretch& rows, const Stretch& columns) {
-  const int64_t width = pixels.shape()[1], channels = pixels.shape()[2];
+  const int64_t width = pixels.shape()[1], channels = pixels.shape()[2], line = columns.count * channels;
   const Filter down(rows), across(columns);
-  const int64_t left = across.spans.front().first, right = across.spans.back().first + across.spans.back().count;
-  Tensor result = Tensor::empty({rows.count, columns.count, channels}, DType::uint8, Device::cpu());
-  const auto* source = pixels.data<uint8_t>();
-  auto* to = result.mutable_data<uint8_t>();
-  std::vector<float> line((right - left) * channels);
-  for (const Filter::Span& row : down.spans) {
-    std::fill(line.begin(), line.end(), 0);
-    for (int64_t j = 0; j < row.count; ++j) {
-      const uint8_t* from = source + ((row.first + j) * width + left) * channels;
-      const float weight = down.weights[row.weights + j];
-      std::transform(line.begin(), line.end(), from, line.begin(),
-                     [=](float sum, uint8_t value) { return sum + weight * static_cast<float>(value); });
-    }
-    for (const Filter::Span& column : across.spans) {
-      const float *from = &line[(column.first - left) * channels], *weights = &across.weights[column.weights];
+  const int64_t top = down.spans.front().first, bottom = down.spans.back().first + down.spans.back().count;
+  std::vector<uint8_t> narrow((bottom - top) * line);
+  uint8_t* to = narrow.data();
+  for (int64_t y = top; y < bottom; ++y) {
+    const uint8_t* row = pixels.data<uint8_t>() + y * width * channels;
+    for (const Filter::Span& span : across.spans) {
+      const int32_t* weights = &across.weights[span.weights];
       for (int64_t channel = 0; channel < channels; ++channel) {
-        float sum = 0.5F;  // so that the conversion rounds
-        for (int64_t j = 0; j < column.count; ++j) sum += weights[j] * from[j * channels + channel];
-        *to++ = static_cast<uint8_t>(std::min(sum, 255.0F));
+        int32_t sum = Filter::half;
+        for (int64_t j = 0; j < span.count; ++j) sum += weights[j] * row[(span.first + j) * channels + channel];
+        *to++ = Filter::pixel(sum);
       }
     }
+  }
+  Tensor result = Tensor::empty({rows.count, columns.count, channels}, DType::uint8, Device::cpu());
+  to = result.mutable_data<uint8_t>();
+  std::vector<int32_t> sums(line);
+  for (const Filter::Span& span : down.spans) {
+    std::fill(sums.begin(), sums.end(), Filter::half);
+    for (int64_t j = 0; j < span.count; ++j) {
+      std::transform(
+          sums.begin(), sums.end(), &narrow[(span.first + j - top) * line], sums.begin(),
+          [weight = down.weights[span.weights + j]](int32_t sum, uint8_t value) { return sum + weight * value; });
+    }
+    to = std::transform(sums.begin(), sums.end(), to, Filter::pixel);
   }
   return result;
 }

@@ -109,7 +109,7 @@ CROP = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224)])
 def test_preprocessing_agrees_with_torchvision(width, height, probe, tmp_path):
     file = noise_picture(tmp_path / "picture.png", width, height)
     difference = probe("preprocess", {}, file=file)["pixels"].numpy().astype(int) - np.array(CROP(Image.open(file)))
-    assert np.abs(difference).max() <= 1
+    assert not difference.any()
 
 
 def test_torchvision_reads_our_weights_and_predicts_the_same(tmp_path):

@@ -8,9 +8,10 @@ import pytest
 import sacrebleu
 import torch
 import torch.nn.functional as F
-from conftest import BUILD, relative_error
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
+
+from conftest import BUILD, relative_error
 from torch_accuracy import END, PAD, START, Translator
 
 
