@@ -42,6 +42,8 @@ bool shorten(Tokens& tokens, int64_t most) {
 }  // namespace
 
 TextTask::TextTask(const Settings& settings, Start start) : Task(settings, std::move(start)) {
+  if (batch_size() > 1'000'000)
+    throw Error("a batch of over 1,000,000 sentences does not fit in memory. Lower --batch-size.");
   follow_flags();
   follow_weights();
   if (settings.command == "translate") return;
@@ -63,7 +65,6 @@ TextTask::TextTask(const Settings& settings, Start start) : Task(settings, std::
     source_.emplace(pairs->sources, vocabulary);
     target_.emplace(pairs->targets, vocabulary);
   }
-  longest_source_ = longest_target_ = 0;
   if (!scoring) training = encode(*pairs, settings.max_length);
   if (scoring && !apart) apart = std::move(pairs);
   if (apart && (scoring || settings.command == "train")) {
@@ -123,7 +124,7 @@ data::SentencePairs TextTask::synthetic_pairs(uint64_t seed, int64_t count) cons
   if (timing) count = std::max(batch_size(), words / 18 + 1);
   Random random(seed);
   data::SentencePairs pairs;
-  for (int64_t next = 0; std::ssize(pairs.sources) < std::min<int64_t>(count, 1'000'000);) {
+  for (int64_t next = 0; std::ssize(pairs.sources) < count;) {
     std::vector<std::string> sentence(timing ? 18 : 3 + random.below(8));
     for (std::string& word : sentence) word = std::to_string(timing ? next++ % words : random.below(words));
     pairs.sources.push_back(data::join_words(sentence, false));
@@ -138,19 +139,17 @@ data::SentencePairs TextTask::synthetic_pairs(uint64_t seed, int64_t count) cons
 data::DatasetPointer TextTask::encode(const data::SentencePairs& pairs, int64_t most_tokens) {
   std::vector<Tokens> sources;
   std::vector<Tokens> targets;
-  int64_t tokens = 0;
+  int64_t source_tokens = 0;
+  int64_t target_tokens = 0;
   int64_t unknown = 0;
   for (size_t i = 0; i < pairs.sources.size(); ++i) {
     Tokens source = source_->encode(pairs.sources[i]), target = target_->encode(pairs.targets[i]);
     const int64_t most = most_tokens > 0 ? most_tokens : most_translated_tokens;
     const bool long_source = shorten(source, most), long_target = shorten(target, most);
     if (most_tokens > 0 && (long_source || long_target)) continue;
-    for (const Tokens* side : {&source, &target}) {
-      tokens += std::ssize(*side) - 2;
-      unknown += std::count(side->begin(), side->end(), token::unknown);
-    }
-    longest_source_ = std::max<int64_t>(longest_source_, std::ssize(source));
-    longest_target_ = std::max<int64_t>(longest_target_, std::ssize(target));
+    source_tokens += std::ssize(source);
+    target_tokens += std::ssize(target);
+    for (const Tokens* side : {&source, &target}) unknown += std::count(side->begin(), side->end(), token::unknown);
     sources.push_back(std::move(source));
     targets.push_back(std::move(target));
   }
@@ -158,6 +157,11 @@ data::DatasetPointer TextTask::encode(const data::SentencePairs& pairs, int64_t 
   if (sources.size() < pairs.sources.size()) {
     note(fmt::format("pairs dropped for having over {} tokens (--max-length): {}", most_tokens,
                      pairs.sources.size() - sources.size()));
+  }
+  const int64_t count = std::ssize(sources), tokens = source_tokens + target_tokens - 4 * count;
+  if (!training) {
+    source_length_ = source_tokens / count;
+    target_length_ = target_tokens / count;
   }
   if (unknown * 10 > tokens) {
     note(
@@ -176,8 +180,8 @@ std::unique_ptr<nn::Module> TextTask::make_network() const {
 }
 
 data::Batch TextTask::example(int64_t size) const {
-  return {Tensor::empty({size, longest_source_}, DType::int64, Device::meta()),
-          Tensor::empty({size, longest_target_}, DType::int64, Device::meta())};
+  return {Tensor::empty({size, source_length_}, DType::int64, Device::meta()),
+          Tensor::empty({size, target_length_}, DType::int64, Device::meta())};
 }
 
 Variable TextTask::loss(const data::Batch& batch) {

@@ -36,7 +36,7 @@ class TextTask : public Task {
   nn::Seq2seqOptions options_;
   std::optional<data::Vocabulary> source_, target_;
   data::SentencePairs held_out_;
-  int64_t longest_source_ = 20, longest_target_ = 21;  // in tokens; the benchmark has these
+  int64_t source_length_ = 20, target_length_ = 21;  // the mean, in tokens, once data is read; for estimating memory
 };
 
 }  // namespace spool::app
