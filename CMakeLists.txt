@@ -3,6 +3,7 @@ project(spool VERSION 0.1.0 LANGUAGES CXX)
 
 option(SPOOL_BUILD_APPS "Build the spool program" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SPOOL_CUDA "Use CUDA if the toolkit and cuDNN are installed" ON)
 option(SPOOL_SUBWORDS "Use SentencePiece if it is installed" ON)
 option(SPOOL_WARNINGS_AS_ERRORS "Stop the build at a warning" OFF)
 set(SPOOL_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
@@ -44,7 +45,7 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR} ${SPOOL_INCLUDE_DIR}/spool SYMBOLIC)
 add_library(spool
   core/allocator.cpp core/device.cpp core/error.cpp core/layer_math.cpp core/math.cpp core/random.cpp
   core/sequence_math.cpp core/system.cpp core/tensor.cpp
-  core/cpu/dispatch.cpp core/cpu/threads.cpp
+  core/cpu/convert.cpp core/cpu/dispatch.cpp core/cpu/threads.cpp
   core/io/file.cpp core/io/safetensors.cpp
   data/bleu.cpp data/dataset.cpp data/decode.cpp data/folder.cpp data/idx.cpp data/images.cpp data/loader.cpp
   data/subwords.cpp data/text_files.cpp data/transform.cpp data/unicode.cpp data/vocabulary.cpp)
@@ -56,6 +57,7 @@ target_include_directories(spool SYSTEM PRIVATE ${STB_INCLUDE_DIR} ${UTF8PROC_IN
 target_link_libraries(spool PRIVATE Eigen3::Eigen Threads::Threads ZLIB::ZLIB fmt::fmt
                                     nlohmann_json::nlohmann_json ${UTF8PROC_LIBRARY})
 include(cmake/cpu_kernels.cmake)
+include(cmake/cuda.cmake)
 
 find_path(SENTENCEPIECE_INCLUDE_DIR sentencepiece_trainer.h)
 find_library(SENTENCEPIECE_LIBRARY sentencepiece)
@@ -68,13 +70,16 @@ endif()
 
 if(SPOOL_BUILD_APPS)
   find_package(CLI11 2.1 REQUIRED)
-  add_executable(spool_program
-    apps/bench.cpp apps/command_line.cpp apps/eval.cpp apps/image_task.cpp apps/info.cpp apps/main.cpp apps/output.cpp
-    apps/predict.cpp apps/stepper.cpp apps/task.cpp apps/text_task.cpp apps/train.cpp apps/translate.cpp)
+  add_library(spool_apps OBJECT
+    apps/bench.cpp apps/check.cpp apps/check_cases.cpp apps/command_line.cpp apps/eval.cpp apps/image_task.cpp
+    apps/info.cpp apps/main.cpp apps/output.cpp apps/predict.cpp apps/stepper.cpp apps/task.cpp apps/text_task.cpp
+    apps/train.cpp apps/translate.cpp)
+  target_compile_definitions(spool_apps PRIVATE SPOOL_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+  target_compile_options(spool_apps PRIVATE $<$<CONFIG:Release>:-O1>) # nothing hot is here, and it builds sooner
+  target_link_libraries(spool_apps PUBLIC spool CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+  add_executable(spool_program)
   set_target_properties(spool_program PROPERTIES OUTPUT_NAME spool)
-  target_compile_definitions(spool_program PRIVATE SPOOL_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
-  target_compile_options(spool_program PRIVATE $<$<CONFIG:Release>:-O1>) # nothing hot is here, and it builds sooner
-  target_link_libraries(spool_program PRIVATE spool CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+  target_link_libraries(spool_program PRIVATE spool_apps)
 endif()
 
 if(SPOOL_BUILD_TESTS)

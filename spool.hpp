@@ -19,5 +19,6 @@
 #include <spool/nn/models/seq2seq.hpp>
 #include <spool/optim/adam.hpp>
 #include <spool/optim/clip.hpp>
+#include <spool/optim/loss_scaler.hpp>
 #include <spool/optim/schedule.hpp>
 #include <spool/optim/sgd.hpp>

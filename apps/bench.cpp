@@ -84,23 +84,30 @@ void time_steps(Task& task) {
   Progress progress(settings.warmup + steps);
   std::optional<Profile> profile;
   std::vector<double> seconds;
+  data::Batch batch = next_batch(loader);
   for (int64_t step = 0; step < settings.warmup + steps; ++step) {
     if (settings.profile && step == settings.warmup) profile.emplace();
     const Stopwatch stopwatch;
-    stepper.step(next_batch(loader), settings.learning_rate).item();
+    const Tensor loss = stepper.step(batch, settings.learning_rate);
+    // Synthetic data times the machine, not the loader. Real data is loaded while a GPU takes the step.
+    if (!settings.synthetic() || !settings.source.empty()) batch = next_batch(loader);
+    loss.item();
     seconds.push_back(stopwatch.seconds());
     progress.advance(batch_size, "timing");
   }
   const double step = median({seconds.begin() + settings.warmup, seconds.end()}),
                rate = static_cast<double>(batch_size) / step;
-  const int64_t memory = mebibytes(peak_resident_memory());
-  Json result{{"model", task.model()},  {"batch_size", batch_size},   {"parameters", task.network().parameter_count()},
-              {"step_seconds", step},   {"samples_per_second", rate}, {"first_step_seconds", seconds[0]},
-              {"peak_rss_mib", memory}, {"threads", thread_count()},  {"instruction_set", instruction_set()}};
-  std::string text = fmt::format(
-      "{} at batch {}, {} threads ({}): {:.2f} samples/s, {:.4f} s a step (the first took {:.2f} s), peak memory {} "
-      "MiB",
-      task.model(), batch_size, thread_count(), instruction_set(), rate, step, seconds[0], with_commas(memory));
+  Json result{{"model", task.model()},
+              {"batch_size", batch_size},
+              {"parameters", task.network().parameter_count()},
+              {"step_seconds", step},
+              {"samples_per_second", rate},
+              {"first_step_seconds", seconds[0]},
+              {"threads", thread_count()},
+              {"instruction_set", instruction_set()}};
+  std::string text =
+      fmt::format("{} at batch {} on {}: {:.2f} samples/s, {:.4f} s a step (the first took {:.2f} s), {}", task.model(),
+                  batch_size, machine_text(settings), rate, step, seconds[0], add_machine(settings, result));
   if (profile) add_profile(*profile, steps, result, text);
   print_result(settings, result, text);
 }

@@ -120,8 +120,17 @@ void add_data_flags(Group& group, Settings& s) {
 }
 
 void add_machine_flags(Group& group, Settings& s) {
-  group.add_option("--device", s.device, "Where to compute")->capture_default_str();
-  group.add_option("--precision", s.precision, "The type of the arithmetic")->capture_default_str();
+  group.add_option_function<std::string>(
+      "--device", [&](const std::string& name) { s.device = Device::named(name); },
+      "cpu, cuda or cuda:N [the GPU if there is one]");
+  const std::vector<std::string> precisions{"fp32", "tf32", "fp16", "bf16"};
+  const auto set_precision = [&s, precisions](const std::string& name) {
+    s.precision = static_cast<Precision>(std::find(precisions.begin(), precisions.end(), name) - precisions.begin());
+  };
+  group.add_option_function<std::string>("--precision", set_precision, "Of products and convolutions on a GPU [fp32]")
+      ->check(CLI::IsMember(precisions));
+  group.add_flag("--autotune", s.autotune,
+                 "Time cuDNN's algorithms and take the fastest; runs then differ in their bits");
   group.add_option("--threads", s.threads, "Compute threads [all cores that the process may use]")
       ->transform(whole(1, 1024));
   group.add_flag("--json", s.json, "Print results as JSON, one object a line");
@@ -226,6 +235,11 @@ std::optional<Settings> parse_command_line(int argc, const char* const* argv) {
 
   command("info", "Describe this build and machine, or a model", {}, {add_size_flag}, {add_translator_flags});
 
+  Group& check = *program.add_subcommand("check", "Compare every kernel and model on a GPU with the CPU");
+  check.add_option("--model", s.model, "Only this model's training steps");
+  add_machine_flags(check, s);
+  check.get_option("--precision")->description("[each in turn]");
+
   try {
     program.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -239,6 +253,7 @@ std::optional<Settings> parse_command_line(int argc, const char* const* argv) {
   if (program.get_subcommands().empty()) throw Error("name a command.\n" + program.help());
   const Group& chosen = *program.get_subcommands()[0];
   s.command = chosen.get_name();
+  if (chosen.count("--device") == 0) s.device = s.command == "check" ? Device::cuda() : Device::best();
   for (const CLI::Option* option : chosen.parse_order()) {
     for (const std::string& value : option->results()) {  // as from a shell variable that is not set
       if (value.empty()) throw Error(option->get_name() + " was given an empty value.");

@@ -11,5 +11,6 @@ int predict(const Settings& settings);
 int translate(const Settings& settings);
 int bench(const Settings& settings);
 int info(const Settings& settings);
+int check(const Settings& settings);
 
 }  // namespace spool::app

@@ -151,7 +151,7 @@ data::Batch ImageTask::example(int64_t size) const {
 }
 
 Tensor ImageTask::log_probabilities(const Tensor& images) const {
-  Tensor scores = log_softmax(logits(images).value());
+  Tensor scores = log_softmax(logits(images).value()).to(Device::cpu());
   require_finite(sum(scores).item());
   return scores;
 }
@@ -168,8 +168,8 @@ Json ImageTask::evaluate() {
   double total_loss = 0;
   double first = 0;
   double among_five = 0;
-  for (const auto& [images, labels] : batches) {
-    const Tensor scores = log_probabilities(images);
+  for (const auto& [images, targets] : batches) {
+    const Tensor scores = log_probabilities(images), labels = targets.to(Device::cpu());
     for (int64_t i = 0; i < labels.size(); ++i, ++samples) {
       const float *row = scores.data() + i * classes, *right = row + labels.data<int64_t>()[i];
       // Of equal scores, the lower class counts as the guess.

@@ -13,7 +13,7 @@ class ImageTask : public Task {
 
   const std::vector<std::string>& classes() const { return classes_; }
   const data::Preprocessing& preprocessing() const { return preprocessing_; }
-  /// (N, H, W, C) -> (N, classes).
+  /// (N, H, W, C) -> (N, classes), on the CPU.
   Tensor log_probabilities(const Tensor& images) const;
 
   data::Batch example(int64_t size) const override;

@@ -14,19 +14,33 @@ void describe_machine(const Settings& settings) {
   const std::vector<std::string> formats{"class folders (JPEG, PNG, BMP, GIF)", "IDX",
                                          data::has_subwords() ? "text (words, subwords)" : "text (words)", "synthetic"};
   const int64_t memory = mebibytes(available_memory());
-  print_result(
-      settings,
-      {{"version", version()},
-       {"compiler", SPOOL_COMPILER},
-       {"devices", {"cpu"}},
-       {"instruction_set", instruction_set()},
-       {"threads", thread_count()},
-       {"available_memory_mib", memory},
-       {"models", models},
-       {"data", formats}},
-      fmt::format("spool {}, built by {}\ndevices: cpu ({} threads, {} kernels, {} MiB free)\nmodels:  {}\ndata:    {}",
-                  version(), SPOOL_COMPILER, thread_count(), instruction_set(), with_commas(memory),
-                  fmt::join(models, ", "), fmt::join(formats, ", ")));
+  const Gpus gpus = find_gpus();
+  std::string text = fmt::format("spool {}, built by {}\ndevices: cpu ({} threads, {} kernels, {} MiB free)\n",
+                                 version(), SPOOL_COMPILER, thread_count(), instruction_set(), with_commas(memory));
+  Json devices{"cpu"};
+  Json cuda{{"gpus", Json::array()}, {"versions", gpus.versions}};
+  for (const auto& [name, capability, bytes] : gpus.devices) {
+    const std::string device = to_string(Device::cuda(static_cast<int>(devices.size()) - 1));
+    devices.push_back(device);
+    cuda["gpus"].push_back({{"name", name}, {"capability", capability}, {"memory_mib", mebibytes(bytes)}});
+    text += fmt::format("         {} ({}, sm_{}, {} MiB)\n", device, name, capability, with_commas(mebibytes(bytes)));
+  }
+  std::vector<std::string> facts;
+  for (const auto& [library, number] : gpus.versions) facts.push_back(fmt::format("{} {}", library, number));
+  if (!gpus.problem.empty()) cuda["problem"] = facts.emplace_back(gpus.problem);
+  text += fmt::format("cuda:    {}\nmodels:  {}\ndata:    {}", fmt::join(facts, "; "), fmt::join(models, ", "),
+                      fmt::join(formats, ", "));
+  print_result(settings,
+               {{"version", version()},
+                {"compiler", SPOOL_COMPILER},
+                {"devices", devices},
+                {"cuda", cuda},
+                {"instruction_set", instruction_set()},
+                {"threads", thread_count()},
+                {"available_memory_mib", memory},
+                {"models", models},
+                {"data", formats}},
+               text);
 }
 
 struct Row {

@@ -10,13 +10,19 @@ namespace {
 int run(int argc, const char* const* argv) {
   const std::optional<Settings> settings = parse_command_line(argc, argv);
   if (!settings) return 0;
-  if (settings->device != "cpu") throw Error("--device " + settings->device + ": this build computes only on the cpu.");
-  if (settings->precision != "fp32")
-    throw Error("--precision " + settings->precision + ": the CPU computes only in fp32.");
+  const Precision precision = settings->precision.value_or(Precision::fp32);
+  if (settings->command != "info") {  // which only describes
+    if (settings->device == Device::cpu() && precision != Precision::fp32)
+      throw Error(detail::text("--precision ", precision, " needs a GPU: the CPU computes only in fp32."));
+    if (settings->device == Device::cpu() && settings->autotune) throw Error("--autotune needs a GPU.");
+    synchronize(settings->device);  // throws if it cannot be used
+  }
+  const PrecisionScope scope(precision);
+  set_autotune(settings->autotune);
   if (settings->threads) set_thread_count(*settings->threads);
-  const std::map<std::string, int (*)(const Settings&)> commands{{"train", train},     {"eval", eval},
-                                                                 {"predict", predict}, {"translate", translate},
-                                                                 {"bench", bench},     {"info", info}};
+  const std::map<std::string, int (*)(const Settings&)> commands{
+      {"train", train}, {"eval", eval}, {"predict", predict}, {"translate", translate},
+      {"bench", bench}, {"info", info}, {"check", check}};
   return commands.at(settings->command)(*settings);
 }
 

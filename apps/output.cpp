@@ -45,6 +45,24 @@ void note(const std::string& line) {
   write_error(line + "\n");
 }
 
+std::string machine_text(const Settings& settings) {
+  if (settings.device == Device::cpu()) return fmt::format("{} threads ({})", thread_count(), instruction_set());
+  return fmt::format("{} ({}, {})", to_string(settings.device), find_gpus().devices.at(settings.device.index()).name,
+                     to_string(current_precision()));
+}
+
+std::string add_machine(const Settings& settings, Json& result) {
+  const int64_t resident = mebibytes(peak_resident_memory()),
+                tensors = mebibytes(memory_use(settings.device).peak_bytes);
+  result.update({{"device", to_string(settings.device)},
+                 {"precision", to_string(current_precision())},
+                 {"peak_rss_mib", resident},
+                 {"peak_tensor_mib", tensors}});
+  return fmt::format(
+      "peak memory {} MiB{}", with_commas(resident),
+      settings.device == Device::cpu() ? "" : fmt::format(", and {} MiB on the GPU", with_commas(tensors)));
+}
+
 std::string with_commas(int64_t number) { return fmt::format("{}", fmt::group_digits(number)); }
 
 std::string clock_text(double seconds) {

@@ -14,6 +14,11 @@ void print_result(const Settings& settings, const Json& object, const std::strin
 /// A line on standard error.
 void note(const std::string& line);
 
+/// "2 threads (avx2)" or "cuda:0 (NVIDIA H100, bf16)".
+std::string machine_text(const Settings& settings);
+/// Adds the device and the peaks of memory to a result, and returns "peak memory 120 MiB".
+std::string add_machine(const Settings& settings, Json& result);
+
 /// 1234567 -> "1,234,567".
 std::string with_commas(int64_t number);
 /// 75 -> "1:15".

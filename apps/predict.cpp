@@ -57,7 +57,8 @@ int predict(const Settings& settings) {
       }
     }
     if (files.empty()) continue;
-    const Tensor probabilities = exp(task.log_probabilities(data::normalize(concatenate(pictures, 0), preprocessing)));
+    const Tensor probabilities =
+        exp(task.log_probabilities(data::normalize(concatenate(pictures, 0).to(settings.device), preprocessing)));
     for (size_t i = 0; i < files.size(); ++i)
       print_top(settings, files[i], probabilities.data() + i * names.size(), names);
   }

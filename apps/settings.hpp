@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <spool/core/precision.hpp>
 #include <string>
 #include <vector>
 
@@ -50,7 +51,9 @@ struct Settings {
   std::vector<double> milestones;
   double gamma = 0.1, warmup_epochs = 0;
 
-  std::string device = "cpu", precision = "fp32";
+  Device device = Device::cpu();
+  std::optional<Precision> precision;
+  bool autotune = false;
   std::optional<int> threads;
   int loader_threads = 0, prefetch = 2;
 

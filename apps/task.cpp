@@ -111,6 +111,7 @@ data::Loader Task::loader(const data::DatasetPointer& dataset, bool shuffle, boo
                                 .seed = settings_.seed,
                                 .threads = settings_.loader_threads,
                                 .prefetch = settings_.prefetch,
+                                .device = batch_device(),
                                 .on_bad_sample = [this](const data::BadSample& bad) { skip(bad); }});
 }
 

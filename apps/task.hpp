@@ -34,7 +34,7 @@ class Task {
   int64_t batch_size() const { return settings_.batch_size.value_or(default_batch_size()); }
   nn::Module& network() const { return *network_; }
 
-  /// Makes the network on a device, from the seed or from --weights. On the CPU, this is done once.
+  /// Makes the network on a device, from the seed or from --weights. Apart from `meta`, this is done once.
   void build(Device device);
   /// Writes the network and all that is needed to use it. With no path, only checks that it could.
   void save(const std::string& path) const;
@@ -58,6 +58,8 @@ class Task {
 
   const Start& start() const { return start_; }
   virtual int64_t default_batch_size() const = 0;
+  /// Where `loss` wants its batches.
+  virtual Device batch_device() const { return settings_.device; }
   virtual std::unique_ptr<nn::Module> make_network() const = 0;
   /// What `Start::description` will be when the saved file is read.
   virtual Json describe() const = 0;

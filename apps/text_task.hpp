@@ -24,6 +24,7 @@ class TextTask : public Task {
 
  private:
   int64_t default_batch_size() const override { return 64; }
+  Device batch_device() const override { return Device::cpu(); }
   std::unique_ptr<nn::Module> make_network() const override;
   Json describe() const override;
 

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <csignal>
+#include <deque>
 #include <filesystem>
 #include <spool/apps/commands.hpp>
 #include <spool/apps/stepper.hpp>
@@ -71,9 +72,9 @@ class Run {
         progress_(steps_, settings_.report_every) {}
 
   int finish() {
-    note(fmt::format("{}: {} parameters; {} samples in batches of {}; {} steps on {} threads ({}){}", task_.model(),
+    note(fmt::format("{}: {} parameters; {} samples in batches of {}; {} steps on {}{}", task_.model(),
                      with_commas(task_.network().parameter_count()), with_commas(task_.training->size()),
-                     task_.batch_size(), with_commas(steps_), thread_count(), instruction_set(),
+                     task_.batch_size(), with_commas(steps_), machine_text(settings_),
                      path_.empty() ? "; without --out, nothing is saved" : ""));
     catch_stop_signals();
     Stopwatch unsaved;
@@ -100,31 +101,57 @@ class Run {
   }
 
  private:
+  struct Queued {
+    std::function<float()> loss;
+    int64_t step, samples;
+  };
+
   bool done() const { return step_ >= steps_ || loader_.epoch() >= epochs_ || stop_signal != 0; }
 
   /// Returns the epoch's mean loss.
   double train_epoch(int64_t epoch) {
     const Stopwatch stopwatch;
+    const int64_t first_sample = samples_;
     double total = 0;
-    int64_t samples = 0;
+    double counted = 0;
+    // A step's loss is read once the next step is queued, so that a GPU never waits for the host.
+    const size_t lag = settings_.device == Device::cpu() ? 0 : 1;
+    std::deque<Queued> queue;
+    const auto collect = [&](size_t left) {
+      for (; queue.size() > left; queue.pop_front()) {
+        const Queued& oldest = queue.front();
+        if (accept(oldest.loss(), oldest.step)) {
+          total += loss_ * static_cast<double>(oldest.samples);
+          counted += static_cast<double>(oldest.samples);
+        }
+        samples_ += oldest.samples;
+        progress_.advance(oldest.samples, fmt::format("epoch {}  loss {:.4f}", epoch, loss_));
+      }
+    };
     task_.network().train();
     for (const data::Batch& batch : loader_) {
-      loss_ = stepper_.step(batch, schedule_(step_++)).item();
-      if (!std::isfinite(loss_)) {
-        throw std::runtime_error(
-            fmt::format("the loss became {} at step {}. Lower --learning-rate, or add --clip-norm or --warmup-epochs.",
-                        std::isnan(loss_) ? "NaN" : "infinite", step_));
-      }
-      const int64_t size = batch.inputs.shape()[0];
-      total += loss_ * static_cast<double>(size);
-      samples += size;
-      progress_.advance(size, fmt::format("epoch {}  loss {:.4f}", epoch, loss_));
+      const Tensor loss = stepper_.step(batch, schedule_(step_++));
+      queue.push_back({loss.item_later(), step_, batch.inputs.shape()[0]});
+      collect(lag);
       if (done()) break;
     }
-    if (samples == 0) throw Error("none of the training samples could be read.");
-    samples_ += samples;
+    collect(0);
+    if (samples_ == first_sample) throw Error("none of the training samples could be read.");
     seconds_ += stopwatch.seconds();
-    return total / static_cast<double>(samples);
+    return total / counted;
+  }
+
+  /// Whether a step's loss is finite. In fp16 an overflow only skips its step, unless it goes on.
+  bool accept(double loss, int64_t step) {
+    overflows_ = std::isfinite(loss) ? 0 : overflows_ + 1;
+    if (overflows_ > (stepper_.scaler() ? 20 : 0)) {
+      throw std::runtime_error(
+          fmt::format("the loss became {} at step {}. Lower --learning-rate, or add --clip-norm or --warmup-epochs{}.",
+                      std::isnan(loss) ? "NaN" : "infinite", step + 1 - overflows_,
+                      stepper_.scaler() ? ", or use --precision bf16" : ""));
+    }
+    if (overflows_ == 0) loss_ = loss;
+    return overflows_ == 0;
   }
 
   void validate(int64_t epoch, double loss) {
@@ -139,14 +166,22 @@ class Run {
 
   void report() const {
     const double rate = static_cast<double>(samples_) / seconds_;
-    const int64_t memory = mebibytes(peak_resident_memory());
-    Json result{{"model", task_.model()}, {"steps", step_},
-                {"loss", loss_},          {"parameters", task_.network().parameter_count()},
-                {"workers", 1},           {"samples_per_second", rate},
-                {"peak_rss_mib", memory}, {"skipped_files", task_.skipped()}};
-    std::string text = fmt::format("{} {} steps in {}: loss {:.4f}, {:.1f} samples/s, peak memory {} MiB",
+
+    Json result{{"model", task_.model()},
+                {"steps", step_},
+                {"loss", loss_},
+                {"parameters", task_.network().parameter_count()},
+                {"workers", 1},
+                {"samples_per_second", rate},
+                {"skipped_files", task_.skipped()}};
+    std::string text = fmt::format("{} {} steps in {}: loss {:.4f}, {:.1f} samples/s, {}",
                                    stop_signal == 0 ? "trained" : "stopped after", with_commas(step_),
-                                   clock_text(seconds_), loss_, rate, with_commas(memory));
+                                   clock_text(seconds_), loss_, rate, add_machine(settings_, result));
+    if (const auto& scaler = stepper_.scaler()) {
+      result.update({{"skipped_steps", scaler->skipped_steps()}, {"loss_scale", scaler->current_scale()}});
+      text += fmt::format("\nsteps skipped after an overflow: {}; the loss scale is {}", scaler->skipped_steps(),
+                          scaler->current_scale());
+    }
     if (!scores_.is_null() && stop_signal == 0) {
       for (const auto& [name, value] : scores_.items()) result["val_" + name] = value;
       text += "\nvalidation " + scores_text(scores_);
@@ -168,8 +203,8 @@ class Run {
   std::string path_;
   Progress progress_;
 
-  int64_t step_ = 0, samples_ = 0;
-  double loss_ = 0, seconds_ = 0;
+  int64_t step_ = 0, samples_ = 0, overflows_ = 0;
+  double loss_ = NAN, seconds_ = 0;
   Json scores_;
 };
 

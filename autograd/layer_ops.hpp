@@ -26,11 +26,14 @@ inline Variable dense(const Variable& x, const Variable& weight, const Variable&
   const bool relu = activation == Activation::relu;
   return record(
       "dense", {x, weight, bias}, Keep::input(0, Tape::tracks(weight)) | Keep::input(1) | Keep::output(0, relu),
-      [=](const Tensors& in) { return detail::dense(in[0], in[1], in[2], relu); },
+      [=](const Tensors& in) {
+        return detail::dense(in[0], in[1], in[2], relu, detail::product_dtype(in[0].device()));
+      },
       [=](Backward& op) {
         const Tensor g = detail::gradient_before(activation, op).reshape({-1, op.shape(1)[0]});
-        if (op.wanted(0)) op.add(0, matmul(g, op.input(1)).reshape(op.shape(0)));
-        if (op.wanted(1)) op.add(1, matmul(g, op.input(0).reshape({-1, op.shape(1)[1]}), {.transpose_a = true}));
+        if (op.wanted(0)) op.add(0, detail::product(g, op.input(1), {}, op.dtype(0)).reshape(op.shape(0)));
+        if (op.wanted(1))
+          op.add(1, detail::product(g, op.input(0).reshape({-1, op.shape(1)[1]}), {.transpose_a = true}, op.dtype(1)));
         if (op.wanted(2)) op.add(2, sum(g, 0));
       });
 }
@@ -164,7 +167,7 @@ inline Variable dropout(const Variable& x, float probability) {
                      key = generator().next_key()](const Tensor& values) {  // the mask follows from the key
     Tensor stays =
         detail::map(detail::Function::at_least, uniform(values.shape(), 0, 1, key, values.device()), probability);
-    return std::move(stays) * (probability < 1 ? 1 / (1 - probability) : 0) * values;
+    return (std::move(stays) * (probability < 1 ? 1 / (1 - probability) : 0) * values).to(values.dtype());
   };
   return record(
       "dropout", {x}, Keep::nothing, [=](const Tensors& in) { return thin(in[0]); },

@@ -43,6 +43,7 @@ struct Node : Producer {
   std::vector<Link> inputs, outputs;
   std::function<Tensors(const Tensors&)> forward;
   std::function<void(Backward&)> backward;
+  Precision precision = current_precision();
   size_t position = 0;  // on the tape
   bool released = false;
 
@@ -57,6 +58,7 @@ struct Node : Producer {
   Tensor replay(int output) const override {
     Tensors values;
     for (const Link& link : inputs) values.push_back(read(link));
+    const PrecisionScope as_recorded(precision);
     return forward(values)[output];
   }
 };
@@ -71,8 +73,9 @@ class Backward {
   /// The values that the op asked to keep.
   Tensor input(size_t i) const { return kept(node_.inputs.at(i), "input", i); }
   Tensor output(size_t i = 0) const { return kept(node_.outputs.at(i), "output", i); }
-  /// The shape of input i, kept or not.
+  /// The shape and the dtype of input i, kept or not.
   const Shape& shape(size_t i) const { return node_.inputs.at(i).slot->shape; }
+  DType dtype(size_t i) const { return node_.inputs.at(i).slot->dtype; }
 
   /// The gradient of output i. With several outputs, it is undefined for one that the loss does not depend on.
   const Tensor& gradient(size_t i = 0) const { return node_.outputs.at(i).slot->gradient; }
@@ -81,7 +84,7 @@ class Backward {
 
   /// Whether input i needs a gradient.
   bool wanted(size_t i) const { return node_.inputs.at(i).wanted; }
-  /// Adds to the gradient of input i, if that is wanted.
+  /// Adds to the gradient of input i, if that is wanted. It takes the input's dtype.
   void add(size_t i, Tensor gradient) {
     if (!wanted(i)) return;
     detail::require(gradient.defined() && gradient.shape() == shape(i), node_.name,

@@ -93,10 +93,11 @@ inline Variable matmul(const Variable& a, const Variable& b, MatmulOptions optio
       "matmul", {a, b}, Keep::inputs, [=](const Tensors& in) { return matmul(in[0], in[1], options); },
       [turn_a = options.transpose_a, turn_b = options.transpose_b](Backward& op) {
         const Tensor a = op.input(0), b = op.input(1), g = op.gradient();
-        if (op.wanted(0))
-          op.add(0, sum_to(turn_a ? matmul(b, g, {turn_b, true}) : matmul(g, b, {false, !turn_b}), a.shape()));
-        if (op.wanted(1))
-          op.add(1, sum_to(turn_b ? matmul(g, a, {true, turn_a}) : matmul(a, g, {!turn_a, false}), b.shape()));
+        const auto give = [&](size_t i, const Tensor& left, const Tensor& right, MatmulOptions turns) {
+          if (op.wanted(i)) op.add(i, sum_to(detail::product(left, right, turns, op.dtype(i)), op.shape(i)));
+        };
+        turn_a ? give(0, b, g, {turn_b, true}) : give(0, g, b, {false, !turn_b});
+        turn_b ? give(1, g, a, {true, turn_a}) : give(1, a, g, {!turn_a, false});
       });
 }
 
@@ -104,6 +105,14 @@ inline Variable reshape(const Variable& x, const Shape& shape) {
   return record(
       "reshape", {x}, Keep::nothing, [=](const Tensors& in) { return in[0].reshape(shape); },
       [](Backward& op) { op.add(0, op.take_gradient().reshape(op.shape(0))); });
+}
+
+/// To another float dtype, such as float32 for a delicate part of a network in mixed precision.
+inline Variable convert(const Variable& x, DType dtype) {
+  detail::require(is_float(dtype), "convert", "a gradient cannot flow through ", dtype, ". Convert the value instead.");
+  return record(
+      "convert", {x}, Keep::nothing, [=](const Tensors& in) { return in[0].to(dtype); },
+      [](Backward& op) { op.add(0, op.take_gradient()); });
 }
 
 /// (N, ...) -> (N, the rest).
@@ -154,7 +163,7 @@ inline Variable slice(const Variable& x, int axis, int64_t start, int64_t stop, 
   return record(
       "slice", {x}, Keep::nothing, [=](const Tensors& in) { return slice(in[0], axis, start, stop, step); },
       [=](Backward& op) {
-        Tensor whole = Tensor::zeros(op.shape(0), DType::float32, op.gradient().device());
+        Tensor whole = Tensor::zeros(op.shape(0), op.dtype(0), op.gradient().device());
         detail::paste(op.gradient(), whole, axis, start < 0 ? start + op.shape(0)[axis] : start, step);
         op.add(0, std::move(whole));
       });

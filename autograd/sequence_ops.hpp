@@ -47,6 +47,7 @@ struct RecurrentWeights {
 
 /// One layer in one direction, as one op: (N, T, C) -> (N, T, H), with zeros for padding. `state` moves to each
 /// sequence's end. The steps are packed, so padding costs no arithmetic, and their input terms are one product.
+/// Gates and states are float32 in every precision.
 inline Variable recurrent(const Variable& x, const std::vector<int64_t>& lengths, const RecurrentWeights& weights,
                           bool reverse, RecurrentState& state) {
   const int64_t hidden = weights.hidden.shape()[1], channels = weights.input.shape()[1];
@@ -78,7 +79,7 @@ inline Variable recurrent(const Variable& x, const std::vector<int64_t>& lengths
           return all;
         };
         const Tensor packed = take_rows(in[0].reshape({-1, channels}), packing->sources);
-        RecurrentRun run{dense(packed, in[1], in[3], false), start_from(in[5]), start_from(in[6])};
+        RecurrentRun run{dense(packed, in[1], in[3], false, DType::float32), start_from(in[5]), start_from(in[6])};
         recur(*packing, in[2], in[4], run);
         const Tensor last_hidden = take_rows(run.hiddens, packing->finals),
                      last_cell = take_rows(run.cells, packing->finals);
@@ -103,12 +104,13 @@ inline Variable recurrent(const Variable& x, const std::vector<int64_t>& lengths
         if (op.gradient(1).defined()) add_rows(d.hiddens, packing->finals, op.gradient(1));
         const Tensor dproducts = recur_gradient(*packing, op.input(2), run, d);
         if (op.wanted(0))
-          op.add(
-              0,
-              scatter({batch * steps, channels}, packing->sources, matmul(d.gates, op.input(1))).reshape(op.shape(0)));
-        if (op.wanted(1)) op.add(1, matmul(d.gates, op.output(3), {.transpose_a = true}));
+          op.add(0,
+                 scatter({batch * steps, channels}, packing->sources, product(d.gates, op.input(1), {}, DType::float32))
+                     .reshape(op.shape(0)));
+        if (op.wanted(1)) op.add(1, product(d.gates, op.output(3), {.transpose_a = true}, DType::float32));
         if (op.wanted(2))
-          op.add(2, matmul(dproducts, take_rows(run.hiddens, packing->previous), {.transpose_a = true}));
+          op.add(2,
+                 product(dproducts, take_rows(run.hiddens, packing->previous), {.transpose_a = true}, DType::float32));
         if (op.wanted(3)) op.add(3, sum(d.gates, 0));
         if (op.wanted(4)) op.add(4, sum(dproducts, 0));
         if (op.wanted(5)) op.add(5, scatter(op.shape(5), packing->order, slice(d.hiddens, 0, 0, batch)));

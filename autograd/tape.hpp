@@ -60,7 +60,7 @@ class Tape {
     std::unordered_map<const detail::Slot*, int> uses;
     const std::vector<detail::Node*> order = plan(root, options, uses);
     if (order.empty()) return;
-    root.gradient = Tensor::full(root.shape, 1, loss.value().device());
+    root.gradient = Tensor::full(root.shape, 1, loss.value().device()).to(root.dtype);
     for (detail::Node* node : order) {
       run(*node);
       if (!options.keep) release(*node);
@@ -174,6 +174,7 @@ class Tape {
 
   static void run(detail::Node& node) {
     const detail::InLayer in_layer(node.layer);
+    const PrecisionScope as_recorded(node.precision);
     Backward op(node);
     const auto has_gradient = [](const detail::Link& link) { return link.slot->gradient.defined(); };
     if (std::any_of(node.outputs.begin(), node.outputs.end(), has_gradient)) node.backward(op);

@@ -23,6 +23,7 @@ struct Slot {
   Tensor value;  // empty if the tape has dropped it
   Tensor gradient;
   Shape shape;
+  DType dtype = DType::float32;  // of the value and of the gradient
   bool trainable = false;
 
   const Tape* tape = nullptr;  // while the tape that recorded it lives: that tape, the op, and which of its outputs
@@ -43,7 +44,10 @@ struct Slot {
     if (!value.defined()) replace(read(), 0);
   }
 
-  void add_gradient(Tensor more) { gradient = gradient.defined() ? std::move(gradient) + more : std::move(more); }
+  void add_gradient(Tensor more) {
+    if (gradient.defined()) more = std::move(gradient) + more;
+    gradient = more.to(dtype);
+  }
 };
 
 }  // namespace detail
@@ -58,6 +62,7 @@ class Variable {
   Variable(Tensor value) : slot_(std::make_shared<detail::Slot>()) {
     detail::require(value.defined(), "Variable", "the tensor is undefined.");
     slot_->shape = value.shape();
+    slot_->dtype = value.dtype();
     slot_->value = std::move(value);
   }
 
@@ -114,6 +119,7 @@ class Parameter : public Variable {
   /// Replaces the value by one of the same shape.
   void set_value(Tensor value) const {
     require_shape("value", value);
+    slot().dtype = value.dtype();
     slot().replace(own(std::move(value)), 1);
   }
 

@@ -1,17 +1,16 @@
-// The caching allocator. Fresh pages cost a fault each, so large blocks are cut from long stretches of address
-// space, by best fit, and merged with their free neighbours when they return. A training loop touches no new page
-// after its first steps.
+// The CPU's caching allocator, and the count of each device's bytes. Fresh pages cost a fault each, so large blocks are
+// cut from long stretches of address space. A training loop touches no new page after its first steps.
 #include <spool/core/allocator.hpp>
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>
-#include <map>
 #include <mutex>
 #include <new>
-#include <set>
+#include <spool/core/cuda/backend.hpp>
 #include <spool/core/error.hpp>
+#include <spool/core/free_blocks.hpp>
 #include <spool/core/system.hpp>
 
 #ifndef __has_feature
@@ -40,23 +39,21 @@ class Cache {
  public:
   std::byte* take(int64_t bytes) {
     const std::lock_guard lock(mutex_);
-    if (by_size_.lower_bound({bytes, nullptr}) == by_size_.end()) grow(bytes);
-    const auto [size, address] = *by_size_.lower_bound({bytes, nullptr});
-    erase(address);
-    if (size > bytes) insert(address + bytes, size - bytes);
-    return address;
+    if (std::byte* address = free_.take(bytes)) return address;
+    grow(bytes);
+    return free_.take(bytes);
   }
 
   void give(std::byte* address, int64_t bytes) {
     const std::lock_guard lock(mutex_);
-    merge(address, bytes);
+    free_.give(address, bytes);
   }
 
  private:
   /// Makes a free block of `bytes` from untouched address space, which extends the last block if that is free.
   void grow(int64_t bytes) {
     int64_t missing = bytes;
-    if (const std::byte* last = free_before(untouched_); last != nullptr) missing -= untouched_ - last;
+    if (const std::byte* last = free_.ending_at(untouched_); last != nullptr) missing -= untouched_ - last;
     const bool fits = missing <= end_ - untouched_;
     const int64_t wanted = fits ? missing : bytes;
     // Linux grants any amount and kills the process that touches it, so ask what is free, once in 64 MiB.
@@ -67,7 +64,7 @@ class Cache {
       granted_ = 64 * mebibyte;
     }
     if (!fits) reserve(bytes);
-    merge(untouched_, wanted);
+    free_.give(untouched_, wanted);
     untouched_ += wanted;
   }
 
@@ -82,37 +79,8 @@ class Cache {
     out_of_memory(bytes, "the system refuses them (see ulimit -v)");
   }
 
-  void merge(std::byte* address, int64_t bytes) {
-    if (by_address_.contains(address + bytes)) bytes += erase(address + bytes);
-    if (std::byte* before = free_before(address)) {
-      bytes += erase(before);
-      address = before;
-    }
-    insert(address, bytes);
-  }
-
-  /// The free block that ends at `address`, or null.
-  std::byte* free_before(std::byte* address) const {
-    auto block = by_address_.lower_bound(address);
-    if (block == by_address_.begin()) return nullptr;
-    --block;
-    return block->first + block->second == address ? block->first : nullptr;
-  }
-
-  void insert(std::byte* address, int64_t bytes) {
-    by_address_.emplace(address, bytes);
-    by_size_.emplace(bytes, address);
-  }
-
-  int64_t erase(std::byte* address) {
-    const int64_t bytes = by_address_.extract(address).mapped();
-    by_size_.erase({bytes, address});
-    return bytes;
-  }
-
   std::mutex mutex_;
-  std::map<std::byte*, int64_t> by_address_;  // the free blocks, twice
-  std::set<std::pair<int64_t, std::byte*>> by_size_;
+  detail::FreeBlocks free_;
   std::byte* untouched_ = nullptr;
   std::byte* end_ = nullptr;
   int64_t granted_ = 0;
@@ -130,7 +98,8 @@ struct Counter {
 Counter& counter(Device device) {
   static Counter cpu;
   static Counter meta;
-  return device == Device::cpu() ? cpu : meta;
+  static Counter gpus[Device::most_gpus];
+  return device.is_cuda() ? gpus[device.index()] : device == Device::cpu() ? cpu : meta;
 }
 
 }  // namespace
@@ -138,6 +107,8 @@ Counter& counter(Device device) {
 detail::Memory::Memory(int64_t bytes, Device device) : bytes_((bytes + 63) / 64 * 64), device_(device) {
   if (device == Device::cpu()) {
     address_ = bytes_ < smallest_cached ? operator new(bytes_, alignment) : cache().take(bytes_);
+  } else if (device.is_cuda() && bytes_ > 0) {
+    address_ = cuda::allocate(device, bytes_);
   }
   Counter& count = counter(device);
   const int64_t now = count.bytes += bytes_;
@@ -149,7 +120,9 @@ detail::Memory::Memory(int64_t bytes) : Memory(bytes, Device::cpu()) {}
 detail::Memory::~Memory() {
   counter(device_).bytes -= bytes_;
   if (address_ == nullptr) return;
-  if (bytes_ < smallest_cached) {
+  if (device_.is_cuda()) {
+    cuda::release(device_, address_, bytes_);
+  } else if (bytes_ < smallest_cached) {
     operator delete(address_, alignment);
   } else {
     cache().give(static_cast<std::byte*>(address_), bytes_);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <spool/core/cuda/backend.hpp>
 #include <spool/core/profile.hpp>
 #include <spool/core/seam.hpp>
 #include <spool/core/tensor.hpp>
@@ -13,36 +14,48 @@ struct KernelAccess {
   static void mark_changed(Tensor& tensor) { tensor.mark_changed(); }
 };
 
+/// In place of a type: float32 or, on a GPU, 16 bits. The kernel takes a seam::In or a seam::Out.
+struct AnyFloat;
+
 /// A tensor on its way into a kernel that takes a `T*`. Null stands for an operand that is left out.
 template <class T>
 struct Operand {
   const Tensor* tensor;
 
-  T* address(const char* op, Device device) const {
-    if (tensor == nullptr) return nullptr;
+  auto address(const char* op, Device device) const {
+    if constexpr (std::is_same_v<const T, const AnyFloat>) {
+      using Numbers = std::conditional_t<std::is_const_v<T>, seam::In, seam::Out>;
+      if (tensor == nullptr) return Numbers{};
+      const DType dtype = device != Device::cpu() && is_float(tensor->dtype()) ? tensor->dtype() : DType::float32;
+      return Numbers{checked(op, device, dtype), dtype};
+    } else if constexpr (std::is_void_v<T>) {
+      return static_cast<T*>(tensor == nullptr ? nullptr : checked(op, device, tensor->dtype()));
+    } else {
+      return static_cast<T*>(tensor == nullptr ? nullptr : checked(op, device, dtype_of<std::remove_const_t<T>>()));
+    }
+  }
+
+  void* checked(const char* op, Device device, DType wanted) const {
     detail::require(tensor->device() == device, op, "one tensor is on ", device, " and another, ", tensor->shape(),
                     ", on ", tensor->device(), ". Move them to one device with to().");
-    if constexpr (!std::is_void_v<T>) {
-      constexpr DType wanted = dtype_of<std::remove_const_t<T>>();
-      detail::require(tensor->dtype() == wanted, op, "the tensor ", tensor->shape(), " holds ", tensor->dtype(),
-                      ", but ", wanted, " is needed. Convert it with to(DType::", wanted, ").");
-    }
-    return static_cast<T*>(KernelAccess::address(*tensor));
+    detail::require(tensor->dtype() == wanted, op, "the tensor ", tensor->shape(), " holds ", tensor->dtype(), ", but ",
+                    wanted, " is needed. Convert it with to(DType::", wanted, ").");
+    return KernelAccess::address(*tensor);
   }
 };
 
-template <class T = float>
+template <class T = AnyFloat>
 Operand<const T> input(const Tensor& tensor) {
   return {&tensor};
 }
 
-template <class T = float>
+template <class T = AnyFloat>
 Operand<const T> optional_input(const Tensor& tensor) {
   return {tensor.defined() ? &tensor : nullptr};
 }
 
 /// An undefined tensor is an output that is not wanted.
-template <class T = float>
+template <class T = AnyFloat>
 Operand<T> output(Tensor& tensor) {
   if (!tensor.defined()) return {nullptr};
   KernelAccess::mark_changed(tensor);
@@ -62,12 +75,17 @@ void launch(const char* op, const Tensor& result, double flops, Kernel seam::Ker
     }
   };
   const auto run = [&](const auto&... resolved) {
-    if (device == Device::cpu() && result.size() > 0) (seam::cpu_kernels().*kernel)(resolved...);
+    if (result.size() == 0 || device == Device::meta()) return;
+    if (device == Device::cpu()) return (seam::cpu_kernels().*kernel)(resolved...);
+    const cuda::Turn turn(device);
+    (cuda::kernels().*kernel)(resolved...);
   };
   Profile* profile = Profile::current();
   if (profile == nullptr) return run(resolve(arguments)...);
+  synchronize(device);
   const auto start = std::chrono::steady_clock::now();
   run(resolve(arguments)...);
+  synchronize(device);
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
   profile->entries.push_back({op, std::string(detail::InLayer::current()), result.shape(), flops, time.count()});
 }

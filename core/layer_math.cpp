@@ -12,6 +12,7 @@ using seam::Kernels;
 namespace {
 
 Tensor floats_beside(const Tensor& x, const Shape& shape) { return Tensor::empty(shape, DType::float32, x.device()); }
+Tensor like(const Tensor& x, const Shape& shape) { return Tensor::empty(shape, x.dtype(), x.device()); }
 int64_t rows_of(const Tensor& x) { return x.shape().part(0, x.rank() - 1).elements(); }
 
 void require_images(const char* op, const Shape& x) {
@@ -81,13 +82,13 @@ double flops_of(const seam::Window& w) {
 }
 
 Tensor average(const seam::Window& window, const Tensor& x) {
-  Tensor y = floats_beside(x, output_of(window));
+  Tensor y = like(x, output_of(window));
   launch("average_pool", y, 0, &Kernels::average_pool, window, input(x), output(y));
   return y;
 }
 
 Tensor average_gradient(const seam::Window& window, const Tensor& dy, const Shape& x_shape) {
-  Tensor dx = floats_beside(dy, x_shape);
+  Tensor dx = like(dy, x_shape);
   launch("average_pool_gradient", dx, 0, &Kernels::average_pool_gradient, window, input(dy), output(dx));
   return dx;
 }
@@ -101,9 +102,15 @@ seam::BatchNorm describe(const Normalization& norm) {
   require_per_channel(op, "bias", norm.bias, channels);
   require(norm.moments.shape() == Shape{2, channels}, op, "the statistics are ", norm.moments.shape(),
           ", but there are ", channels, " channels.");
-  const auto address = [&](const Tensor& tensor) { return input(tensor).address(op, x.device()); };
-  return {rows_of(x),           channels,           address(x),   address(norm.moments),
-          address(norm.weight), address(norm.bias), norm.epsilon, norm.relu};
+  const auto address = [&](const Tensor& tensor) { return input<float>(tensor).address(op, x.device()); };
+  return {rows_of(x),
+          channels,
+          input(x).address(op, x.device()),
+          address(norm.moments),
+          address(norm.weight),
+          address(norm.bias),
+          norm.epsilon,
+          norm.relu};
 }
 
 seam::CrossEntropy describe(const Classification& problem) {
@@ -122,7 +129,7 @@ seam::CrossEntropy describe(const Classification& problem) {
 
 }  // namespace
 
-Tensor dense(const Tensor& x, const Tensor& weight, const Tensor& bias, bool relu) {
+Tensor dense(const Tensor& x, const Tensor& weight, const Tensor& bias, bool relu, DType dtype) {
   require(weight.rank() == 2, "dense", "the weights are ", weight.shape(), ", but must be (out, in).");
   const int64_t columns = weight.shape()[0], depth = weight.shape()[1];
   require(x.rank() > 0 && x.shape()[-1] == depth, "dense", "the input ", x.shape(), " must end in the ", depth,
@@ -130,8 +137,8 @@ Tensor dense(const Tensor& x, const Tensor& weight, const Tensor& bias, bool rel
   require_per_channel("dense", "bias", bias, columns);
   Shape shape = x.shape();
   shape[-1] = columns;
-  Tensor y = floats_beside(x, shape);
-  const seam::Epilogue epilogue{.bias = optional_input(bias).address("dense", x.device()), .relu = relu};
+  Tensor y = Tensor::empty(shape, dtype, x.device());
+  const seam::Epilogue epilogue{.bias = optional_input<float>(bias).address("dense", x.device()), .relu = relu};
   launch("dense", y, 2.0 * static_cast<double>(y.size()) * static_cast<double>(depth), &Kernels::matmul,
          seam::Matmul{1, rows_of(x), depth, columns, false, true}, input(x), input(weight), epilogue, output(y));
   return y;
@@ -140,11 +147,11 @@ Tensor dense(const Tensor& x, const Tensor& weight, const Tensor& bias, bool rel
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, Sliding sliding, bool relu, Tensor* moments) {
   const seam::Window window = convolution(x.shape(), weight.shape(), sliding);
   require_per_channel("conv2d", "bias", bias, window.filters);
-  Tensor y = floats_beside(x, output_of(window));
-  seam::Epilogue epilogue{.bias = optional_input(bias).address("conv2d", x.device()), .relu = relu};
+  Tensor y = Tensor::empty(output_of(window), product_dtype(x.device()), x.device());
+  seam::Epilogue epilogue{.bias = optional_input<float>(bias).address("conv2d", x.device()), .relu = relu};
   if (moments != nullptr) {
     *moments = floats_beside(x, {2, window.filters});
-    epilogue.moments = output(*moments).address("conv2d", x.device());
+    epilogue.moments = output<float>(*moments).address("conv2d", x.device());
   }
   launch("conv2d", y, flops_of(window), &Kernels::convolve, window, input(x), input(weight), epilogue, output(y));
   return y;
@@ -154,7 +161,7 @@ Tensor conv2d_input_gradient(const Tensor& dy, const Tensor& weight, const Shape
                              Tensor sum) {
   const seam::Window window = convolution(x_shape, weight.shape(), sliding);
   const bool add = sum.defined();
-  if (!sum.unique()) sum = add ? sum.clone() : floats_beside(dy, x_shape);
+  if (!sum.unique()) sum = add ? sum.clone() : like(dy, x_shape);
   launch("conv2d_input_gradient", sum, flops_of(window), &Kernels::convolve_input_gradient, window, input(dy),
          input(weight), add, output(sum));
   return sum;
@@ -164,7 +171,7 @@ Tensor conv2d_weight_gradient(const Tensor& x, const Tensor& dy, const Shape& we
   const seam::Window window = convolution(x.shape(), weight, sliding);
   Tensor result = floats_beside(x, weight);
   launch("conv2d_weight_gradient", result, flops_of(window), &Kernels::convolve_weight_gradient, window, input(x),
-         input(dy), output(result));
+         input(dy), output<float>(result));
   return result;
 }
 
@@ -172,16 +179,30 @@ Tensor channel_moments(const Tensor& x) {
   require(x.rank() >= 2 && x.size() > 0, "batch_norm", "the input is ", x.shape(),
           ", but must be (N, ..., C), with no size 0.");
   Tensor moments = floats_beside(x, {2, x.shape()[-1]});
-  launch("moments", moments, 0, &Kernels::moments, rows_of(x), x.shape()[-1], input(x), output(moments));
+  launch("moments", moments, 0, &Kernels::moments, rows_of(x), x.shape()[-1], input(x), output<float>(moments));
   return moments;
+}
+
+void follow_moments(const Tensor& moments, int64_t count, float momentum, Tensor& mean, Tensor& variance) {
+  // One value per channel, as from a last batch of one small image, says nothing about the variance.
+  const double unbiased = count > 1 ? static_cast<double>(count) / static_cast<double>(count - 1) : 0;
+  const seam::Following shares{1 - momentum, momentum, count > 1 ? 1 - momentum : 1,
+                               static_cast<float>(momentum * unbiased)};
+  for (const Tensor* running : {&mean, &variance})
+    require_per_channel("batch_norm", "running statistic", *running, moments.shape()[1]);
+  launch("follow_moments", mean, 0, &Kernels::follow_moments, shares, mean.size(), input<float>(moments),
+         output<float>(mean), output<float>(variance));
 }
 
 Tensor batch_norm(const Normalization& norm, const Tensor& residual) {
   const seam::BatchNorm described = describe(norm);
   require(!residual.defined() || residual.shape() == norm.x.shape(), "batch_norm", "the residual ", residual.shape(),
           " must have the shape of the input ", norm.x.shape(), ".");
-  Tensor y = floats_beside(norm.x, norm.x.shape());
-  launch("batch_norm", y, 0, &Kernels::batch_norm, described, optional_input(residual), output(y));
+  Tensor y = like(norm.x, norm.x.shape());
+  const Tensor addend = residual.defined() && is_float(residual.dtype()) ? residual.to(y.dtype()) : residual;
+  require(!addend.defined() || addend.dtype() == y.dtype(), "batch_norm", "the residual holds ", addend.dtype(),
+          ", not floats.");
+  launch("batch_norm", y, 0, &Kernels::batch_norm, described, optional_input(addend), output(y));
   return y;
 }
 
@@ -190,25 +211,29 @@ NormalizationGradients batch_norm_gradients(const Normalization& norm, Normaliza
   const seam::BatchNorm described = describe(norm);
   if (!dy.unique()) dy = dy.clone();
   Tensor dx;
-  if (needs.x) dx = needs.residual ? floats_beside(dy, dy.shape()) : dy;
-  Tensor sums = Tensor::zeros({2 * described.channels}, DType::float32, dy.device());
+  if (needs.x) dx = needs.residual ? like(dy, dy.shape()) : dy;
+  const auto sums = dy.size() > 0 ? Tensor::empty : Tensor::zeros;
+  Tensor dweight = sums({described.channels}, DType::float32, dy.device());
+  Tensor dbias = sums({described.channels}, DType::float32, dy.device());
   launch("batch_norm_gradient", dy, 0, &Kernels::batch_norm_gradient, described, needs.batch_moments, optional_input(y),
-         output(dy), output(sums), output(dx));
-  return {std::move(dx), slice(sums, 0, described.channels, sums.size()), slice(sums, 0, 0, described.channels),
-          needs.residual ? std::move(dy) : Tensor()};
+         output(dy), output<float>(dweight), output<float>(dbias), output(dx));
+  return {std::move(dx), std::move(dweight), std::move(dbias), needs.residual ? std::move(dy) : Tensor()};
 }
 
 Tensor max_pool(const Tensor& x, Extent kernel, Sliding sliding, Tensor* winners) {
   const seam::Window window = pooling("max_pool", x.shape(), kernel, sliding);
-  Tensor y = floats_beside(x, output_of(window));
-  Tensor positions = winners != nullptr ? * winners = floats_beside(x, y.shape()) : Tensor();
+  Tensor y = like(x, output_of(window));
+  Tensor positions;
+  if (winners != nullptr) {  // bfloat16 counts exactly up to 256
+    positions = *winners = kernel.height * kernel.width <= 256 ? like(x, y.shape()) : floats_beside(x, y.shape());
+  }
   launch("max_pool", y, 0, &Kernels::max_pool, window, input(x), output(y), output(positions));
   return y;
 }
 
 Tensor max_pool_gradient(const Tensor& dy, const Tensor& winners, const Shape& x_shape, Extent kernel,
                          Sliding sliding) {
-  Tensor dx = floats_beside(dy, x_shape);
+  Tensor dx = like(dy, x_shape);
   launch("max_pool_gradient", dx, 0, &Kernels::max_pool_gradient, pooling("max_pool", x_shape, kernel, sliding),
          input(dy), input(winners), output(dx));
   return dx;
@@ -238,14 +263,14 @@ Tensor cross_entropy(const Classification& problem, Tensor& totals) {
   }
   Tensor loss = floats_beside(problem.logits, {});
   totals = floats_beside(loss, {described.rows + 1});
-  launch("cross_entropy", loss, 0, &Kernels::cross_entropy, described, output(loss), output(totals));
+  launch("cross_entropy", loss, 0, &Kernels::cross_entropy, described, output<float>(loss), output<float>(totals));
   return loss;
 }
 
 Tensor cross_entropy_gradient(const Classification& problem, const Tensor& totals, const Tensor& dloss) {
-  Tensor result = floats_beside(dloss, problem.logits.shape());
-  launch("cross_entropy_gradient", result, 0, &Kernels::cross_entropy_gradient, describe(problem), input(totals),
-         input(dloss), output(result));
+  Tensor result = like(problem.logits, problem.logits.shape());
+  launch("cross_entropy_gradient", result, 0, &Kernels::cross_entropy_gradient, describe(problem), input<float>(totals),
+         input<float>(dloss), output(result));
   return result;
 }
 
@@ -253,36 +278,49 @@ Tensor normalize_pixels(const Tensor& pixels, const std::vector<float>& mean, co
   const int64_t channels = pixels.shape()[-1];
   require(std::ssize(mean) == channels && std::ssize(deviation) == channels, "normalize", "the pixels ", pixels.shape(),
           " need ", channels, " means and deviations, not ", mean.size(), " and ", deviation.size(), ".");
-  std::vector<float> scale;
-  std::vector<float> shift;
+  std::vector<float> line(2 * channels);
   for (int64_t channel = 0; channel < channels; ++channel) {
-    scale.push_back(1 / (255 * deviation[channel]));
-    shift.push_back(-mean[channel] / deviation[channel]);
+    line[channel] = 1 / (255 * deviation[channel]);
+    line[channels + channel] = -mean[channel] / deviation[channel];
   }
   Tensor result = floats_beside(pixels, pixels.shape());
-  launch("normalize", result, 0, &Kernels::scale_pixels, pixels.size(), channels, input<uint8_t>(pixels), scale.data(),
-         shift.data(), output(result));
+  launch("normalize", result, 0, &Kernels::scale_pixels, pixels.size(), channels, input<uint8_t>(pixels),
+         input<float>(Tensor::from({2, channels}, line).to(pixels.device())), output<float>(result));
   return result;
+}
+
+Tensor unscale(Tensor gradient, const Tensor& scale, Tensor& finite) {
+  if (!gradient.unique()) gradient = gradient.clone();
+  launch("unscale", gradient, 0, &Kernels::unscale, gradient.size(), input<float>(scale), output<float>(gradient),
+         output<float>(finite));
+  return gradient;
 }
 
 void sgd_update(const SgdStep& step, const Tensor& gradient, Tensor& velocity, Tensor& weights) {
   const seam::Sgd rates{static_cast<float>(step.learning_rate), static_cast<float>(step.momentum),
-                        static_cast<float>(step.weight_decay), step.nesterov};
-  launch("sgd", weights, 0, &Kernels::sgd, rates, weights.size(), input(gradient), output(velocity), output(weights));
+                        static_cast<float>(step.weight_decay), step.nesterov,
+                        optional_input<float>(step.proceed).address("sgd", weights.device())};
+  launch("sgd", weights, 0, &Kernels::sgd, rates, weights.size(), input<float>(gradient), output<float>(velocity),
+         output<float>(weights));
 }
 
 void adam_update(const AdamStep& step, const Tensor& gradient, Tensor& mean, Tensor& square, Tensor& weights) {
-  const auto number = static_cast<double>(step.number);
-  const seam::Adam rates{.step_size = static_cast<float>(step.learning_rate / (1 - std::pow(step.beta1, number))),
-                         .correction = static_cast<float>(std::sqrt(1 - std::pow(step.beta2, number))),
-                         .one_minus_beta1 = static_cast<float>(1 - step.beta1),
-                         .beta2 = static_cast<float>(step.beta2),
-                         .one_minus_beta2 = static_cast<float>(1 - step.beta2),
+  if (weights.size() == 0) return;
+  const Device device = weights.device();
+  const Tensor before = step.count.defined() ? step.count.to(device) : Tensor::zeros({}, DType::int64, device);
+  Tensor after = Tensor::empty({}, DType::int64, device);
+  const seam::Adam rates{.learning_rate = step.learning_rate,
+                         .beta1 = step.beta1,
+                         .beta2 = step.beta2,
                          .epsilon = static_cast<float>(step.epsilon),
                          .weight_decay = static_cast<float>(step.decoupled ? 0 : step.weight_decay),
-                         .shrink = static_cast<float>(step.decoupled ? 1 - step.learning_rate * step.weight_decay : 1)};
-  launch("adam", weights, 0, &Kernels::adam, rates, weights.size(), input(gradient), output(mean), output(square),
-         output(weights));
+                         .shrink = static_cast<float>(step.decoupled ? 1 - step.learning_rate * step.weight_decay : 1),
+                         .proceed = optional_input<float>(step.proceed).address("adam", device),
+                         .steps_before = input<int64_t>(before).address("adam", device),
+                         .steps_after = output<int64_t>(after).address("adam", device)};
+  launch("adam", weights, 0, &Kernels::adam, rates, weights.size(), input<float>(gradient), output<float>(mean),
+         output<float>(square), output<float>(weights));
+  step.count = std::move(after);
 }
 
 }  // namespace spool::detail

@@ -11,7 +11,7 @@ struct Sliding {
 };
 
 /// (..., in) x (out, in) + (out) -> (..., out), then ReLU if asked.
-Tensor dense(const Tensor& x, const Tensor& weight, const Tensor& bias, bool relu);
+Tensor dense(const Tensor& x, const Tensor& weight, const Tensor& bias, bool relu, DType dtype);
 
 /// (N, H, W, in) * (KH, KW, in, out) + (out) -> (N, H', W', out), then ReLU if asked.
 /// `moments`, if given, receives `channel_moments` of the result.
@@ -22,6 +22,8 @@ Tensor conv2d_weight_gradient(const Tensor& x, const Tensor& dy, const Shape& we
 
 /// (..., C) -> (2, C): each channel's mean and biased variance.
 Tensor channel_moments(const Tensor& x);
+/// Moves running statistics, in place, towards the moments of `count` rows. An overflow leaves them as they are.
+void follow_moments(const Tensor& moments, int64_t count, float momentum, Tensor& mean, Tensor& variance);
 
 struct Normalization {
   const Tensor &x, &moments, &weight, &bias;
@@ -61,16 +63,22 @@ Tensor cross_entropy_gradient(const Classification& problem, const Tensor& total
 /// uint8 (..., C) -> float32 (pixels / 255 - mean) / deviation, with a mean and a deviation per channel.
 Tensor normalize_pixels(const Tensor& pixels, const std::vector<float>& mean, const std::vector<float>& deviation);
 
+/// gradient / scale; the scalar `finite` becomes 0 if a number is not. Given the only handle, reuses the memory.
+Tensor unscale(Tensor gradient, const Tensor& scale, Tensor& finite);
+
+/// A step changes nothing if the scalar `proceed` is defined and 0.
 struct SgdStep {
   double learning_rate, momentum, weight_decay;
   bool nesterov;
+  const Tensor& proceed;
 };
 void sgd_update(const SgdStep& step, const Tensor& gradient, Tensor& velocity, Tensor& weights);
 
 struct AdamStep {
   double learning_rate, beta1, beta2, epsilon, weight_decay;
   bool decoupled;
-  int64_t number;  // from 1
+  const Tensor& proceed;
+  Tensor& count;  // of the steps taken, on the device; undefined for none
 };
 void adam_update(const AdamStep& step, const Tensor& gradient, Tensor& mean, Tensor& square, Tensor& weights);
 

@@ -64,8 +64,14 @@ const char* name_of(Function function) {
   return names.at(static_cast<size_t>(function));
 }
 
-Tensor reuse_or_allocate(const Tensor& x, const Shape& shape) {
-  return x.unique() && x.shape() == shape ? x : Tensor::empty(shape, DType::float32, x.device());
+Tensor reuse_or_allocate(const Tensor& x, const Shape& shape, DType dtype) {
+  return x.unique() && x.shape() == shape && x.dtype() == dtype ? x : Tensor::empty(shape, dtype, x.device());
+}
+
+/// Floats of two kinds meet in float32, but a scalar follows the other operand.
+DType common_dtype(const Tensor& x, const Tensor& y) {
+  if (x.dtype() == y.dtype()) return x.dtype();
+  return (x.rank() == 0) == (y.rank() == 0) ? DType::float32 : x.rank() == 0 ? y.dtype() : x.dtype();
 }
 
 void map_into(Function function, const Tensor& x, const Tensor& y, Tensor& out) {
@@ -108,7 +114,7 @@ Tensor reduce(seam::Reduction reduction, const Tensor& x, int first, int last, b
     if (keep_axes || !reduced) shape.push_back(reduced ? 1 : from[i]);
   }
   Tensor out = Tensor::empty(shape, DType::float32, x.device());
-  launch(op, out, 0, &Kernels::reduce, reduction, axis, input(x), output(out));
+  launch(op, out, 0, &Kernels::reduce, reduction, axis, input(x), output<float>(out));
   return out;
 }
 
@@ -116,7 +122,7 @@ Tensor softmax_rows(const char* op, const Tensor& x, bool logarithm) {
   require(x.rank() > 0, op, "the input is a scalar; it needs an axis to sum over.");
   Tensor y = Tensor::empty(x.shape(), DType::float32, x.device());
   launch(op, y, 0, &Kernels::softmax, x.shape().part(0, x.rank() - 1).elements(), x.shape()[-1], logarithm, input(x),
-         output(y));
+         output<float>(y));
   return y;
 }
 
@@ -126,15 +132,15 @@ Tensor detail::map(Function function, Tensor x, const Tensor& y) {  // NOLINT(pe
   const auto shape = broadcast(x.shape(), y.shape());
   require(shape.has_value(), name_of(function), "the shapes ", x.shape(), " and ", y.shape(),
           " do not broadcast: from the last axis on, sizes must be equal or 1.");
-  Tensor out = reuse_or_allocate(x, *shape);
+  Tensor out = reuse_or_allocate(x, *shape, common_dtype(x, y));
   map_into(function, x, y, out);
   return out;
 }
 
 Tensor detail::map(Function function, Tensor x, float y) {  // NOLINT(performance-unnecessary-value-param)
-  Tensor out = reuse_or_allocate(x, x.shape());
+  Tensor out = reuse_or_allocate(x, x.shape(), x.dtype());
   const seam::Walk walk{.rank = 1, .sizes = {x.size()}, .first = {1}, .second = {0}};
-  launch(name_of(function), out, 0, &Kernels::map, function, walk, input(x), nullptr, y, output(out));
+  launch(name_of(function), out, 0, &Kernels::map, function, walk, input(x), seam::In{}, y, output(out));
   return out;
 }
 
@@ -146,6 +152,10 @@ Tensor& detail::update(Function function, Tensor& x, const Tensor& y) {
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b, MatmulOptions options) {
+  return detail::product(a, b, options, detail::product_dtype(a.device()));
+}
+
+Tensor detail::product(const Tensor& a, const Tensor& b, MatmulOptions options, DType dtype) {
   require(a.rank() >= 2 && b.rank() >= 2, "matmul", a.shape(), " and ", b.shape(),
           " must both have at least two axes. Reshape a vector to (1, K) or (K, 1).");
   const auto [transpose_a, transpose_b] = options;
@@ -166,7 +176,7 @@ Tensor matmul(const Tensor& a, const Tensor& b, MatmulOptions options) {
   const bool one_product = b.rank() == 2 && !transpose_a;  // all of a's rows meet the same b
   const seam::Matmul sizes{
       one_product ? 1 : batch, one_product ? batch * rows : rows, depth, columns, transpose_a, transpose_b};
-  Tensor out = Tensor::empty(with_leading(rows, columns), DType::float32, a.device());
+  Tensor out = Tensor::empty(with_leading(rows, columns), dtype, a.device());
   launch("matmul", out, 2.0 * static_cast<double>(out.size()) * static_cast<double>(depth), &Kernels::matmul, sizes,
          input(spread(a)), input(one_product ? b : spread(b)), seam::Epilogue{}, output(out));
   return out;
@@ -256,20 +266,23 @@ void detail::paste(const Tensor& part, Tensor& whole, int axis, int64_t start, i
   const int64_t offset = start * steps[axis];
   steps[axis] *= std::min(step, whole.shape()[axis]);
   launch("paste", whole, 0, &Kernels::copy, make_walk(part.shape(), steps_of(part.shape()), steps),
-         size_of(part.dtype()), input<void>(part), Shifted<void>{output<void>(whole), offset});
+         size_of(whole.dtype()), input<void>(part.to(whole.dtype())), Shifted<void>{output<void>(whole), offset});
 }
 
 Tensor concatenate(const std::vector<Tensor>& parts, int axis) {
   require(!parts.empty(), "concatenate", "there is nothing to join.");
   Shape shape = parts[0].shape();
+  DType dtype = parts[0].dtype();
   int64_t total = 0;
   for (const Tensor& part : parts) {
     if (part.rank() == shape.rank()) total += shape[axis] = part.shape()[axis];
-    require(part.shape() == shape && part.dtype() == parts[0].dtype(), "concatenate", parts[0].dtype(), " ",
-            parts[0].shape(), " and ", part.dtype(), " ", part.shape(), " may differ only along axis ", axis, ".");
+    require(part.shape() == shape && (part.dtype() == dtype || (is_float(part.dtype()) && is_float(dtype))),
+            "concatenate", parts[0].dtype(), " ", parts[0].shape(), " and ", part.dtype(), " ", part.shape(),
+            " may differ only along axis ", axis, ".");
+    if (part.dtype() != dtype) dtype = DType::float32;
   }
   shape[axis] = total;
-  Tensor whole = Tensor::empty(shape, parts[0].dtype(), parts[0].device());
+  Tensor whole = Tensor::empty(shape, dtype, parts[0].device());
   int64_t start = 0;
   for (const Tensor& part : parts) detail::paste(part, whole, axis, std::exchange(start, start + part.shape()[axis]));
   return whole;

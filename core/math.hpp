@@ -52,6 +52,11 @@ struct MatmulOptions {
 /// Matrix product: (..., M, K) x (..., K, N) -> (..., M, N). The leading axes are broadcast.
 Tensor matmul(const Tensor& a, const Tensor& b, MatmulOptions options = {});
 
+namespace detail {
+/// The same with a result of this dtype, whatever the precision.
+Tensor product(const Tensor& a, const Tensor& b, MatmulOptions options, DType dtype);
+}  // namespace detail
+
 struct ReduceOptions {
   bool keep_axis = false;  // leave the axis in the result, with size 1
 };

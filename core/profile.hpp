@@ -7,7 +7,7 @@
 
 namespace spool {
 
-/// Lists each kernel that this thread runs while it lives, on `meta` too.
+/// Lists each kernel that this thread runs while it lives, on `meta` too. On a GPU it waits for each.
 class Profile {
  public:
   struct Entry {

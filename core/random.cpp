@@ -11,7 +11,7 @@ Tensor draw(seam::Distribution distribution, const Shape& shape, float offset, f
             Device device) {
   Tensor result = Tensor::empty(shape, DType::float32, device);
   launch("random", result, 0, &seam::Kernels::random, distribution, static_cast<uint64_t>(key), offset, scale,
-         output(result), result.size());
+         output<float>(result), result.size());
   return result;
 }
 

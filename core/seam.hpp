@@ -1,14 +1,38 @@
 // Private: the kernel seam. Everything that a device must be able to do, as plain functions on addresses and sizes.
-// Shapes are checked and outputs allocated above it. Each instruction set of the CPU fills one table.
+// Shapes are checked and outputs allocated above it. CUDA, and each instruction set of the CPU, fills one table.
 //
-// Every kernel adds in an order that its sizes alone decide, never the thread count or timing. In the forward
+// Every kernel adds in an order that its sizes alone decide, never the thread count or timing. In the CPU's forward
 // kernels that order is the same for any number of rows, so that a sample's result does not depend on its batch.
 #pragma once
 
 #include <cstdint>
+#include <spool/core/dtype.hpp>
 #include <spool/core/elementwise.hpp>
 
+/// Code that the instruction sets share must be inlined: the linker could hand an AVX-512 copy to the whole program.
+#define SPOOL_INLINE __attribute__((always_inline))
+
 namespace spool::seam {
+
+SPOOL_INLINE constexpr int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
+SPOOL_INLINE constexpr int64_t max(int64_t a, int64_t b) { return a < b ? b : a; }
+SPOOL_INLINE constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+SPOOL_INLINE constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
+
+/// Numbers that are stored as float32 or, on a GPU, in 16 bits. A kernel computes with them in float32.
+struct In {
+  const void* address = nullptr;
+  DType dtype = DType::float32;
+
+  SPOOL_INLINE const float* floats() const { return static_cast<const float*>(address); }
+};
+
+struct Out {
+  void* address = nullptr;
+  DType dtype = DType::float32;
+
+  SPOOL_INLINE constexpr operator In() const { return {address, dtype}; }
+};
 
 /// A loop nest over two arrays, with their steps in elements. A step of 0 repeats a value.
 struct Walk {
@@ -45,7 +69,8 @@ struct Epilogue {
 /// y = (x - mean) / sqrt(variance + epsilon) * weight + bias, then + residual, then ReLU, over (rows, channels).
 struct BatchNorm {
   int64_t rows, channels;
-  const float *x, *moments, *weight, *bias;
+  In x;
+  const float *moments, *weight, *bias;
   float epsilon;
   bool relu;
 };
@@ -53,10 +78,16 @@ struct BatchNorm {
 /// The mean over the rows whose label is not `ignore`.
 struct CrossEntropy {
   int64_t rows, classes;
-  const float* logits;
+  In logits;
   const int64_t* labels;
   int64_t ignore;
   float smoothing;
+};
+
+/// `count` indices into a table (rows, columns).
+struct Lookup {
+  int64_t count, rows, columns;
+  const int64_t* indices;
 };
 
 /// An LSTM or GRU over packed sequences: step t has the rows of the `running[t]` longest, and the steps follow each
@@ -73,57 +104,72 @@ struct RecurrenceGradients {
   float *gates, *products, *hiddens, *cells;
 };
 
+/// An optimizer's step changes nothing if `proceed` is given and points to 0.
 struct Sgd {
   float learning_rate, momentum, weight_decay;
   bool nesterov;
+  const float* proceed;
 };
 
-/// w = w * shrink - step_size * m / (sqrt(v) / correction + epsilon), with `weight_decay` * w added to the gradient.
+/// `weight_decay` * w is added to the gradient, and w is multiplied by `shrink`.
 struct Adam {
-  float step_size, correction, one_minus_beta1, beta2, one_minus_beta2, epsilon, weight_decay, shrink;
+  double learning_rate, beta1, beta2;
+  float epsilon, weight_decay, shrink;
+  const float* proceed;
+  const int64_t* steps_before;
+  int64_t* steps_after;
+};
+
+/// running = running * keep + the batch's moment * take, where that moment is finite.
+struct Following {
+  float keep_mean, take_mean, keep_variance, take_variance;
 };
 
 enum class Reduction { sum, max };
 enum class Distribution { uniform, normal };
 
 struct Kernels {
+  void (*clear)(void* out, int64_t bytes);
   void (*fill)(float* out, int64_t size, float value);
   /// out[i] = offset + scale * (number i of the stream `key`).
   void (*random)(Distribution, uint64_t key, float offset, float scale, float* out, int64_t size);
   void (*copy)(const Walk&, int64_t element_bytes, const void* first, void* second);
+  void (*convert)(int64_t size, DType, const void* from, DType, void* to);
   /// `out` is contiguous and may be an operand. A null `second` stands for `constant`.
-  void (*map)(detail::Function, const Walk&, const float* first, const float* second, float constant, float* out);
-  void (*reduce)(Reduction, const Axis&, const float* x, float* out);
-  /// out = pixels * scale + shift, both per channel.
-  void (*scale_pixels)(int64_t size, int64_t channels, const uint8_t* pixels, const float* scale, const float* shift,
-                       float* out);
+  void (*map)(detail::Function, const Walk&, In first, In second, float constant, Out out);
+  void (*reduce)(Reduction, const Axis&, In x, float* out);
+  /// out = pixels * scale + shift; `line` has each channel's scale, then each channel's shift.
+  void (*scale_pixels)(int64_t size, int64_t channels, const uint8_t* pixels, const float* line, float* out);
 
-  void (*matmul)(const Matmul&, const float* a, const float* b, const Epilogue&, float* out);
-  void (*convolve)(const Window&, const float* x, const float* weights, const Epilogue&, float* y);
-  void (*convolve_input_gradient)(const Window&, const float* dy, const float* weights, bool add, float* dx);
-  void (*convolve_weight_gradient)(const Window&, const float* x, const float* dy, float* dweights);
+  /// On a GPU, these four round their operands as `current_precision()` says.
+  void (*matmul)(const Matmul&, In a, In b, const Epilogue&, Out out);
+  void (*convolve)(const Window&, In x, In weights, const Epilogue&, Out y);
+  void (*convolve_input_gradient)(const Window&, In dy, In weights, bool add, Out dx);
+  void (*convolve_weight_gradient)(const Window&, In x, In dy, float* dweights);
 
-  void (*moments)(int64_t rows, int64_t channels, const float* x, float* moments);
-  void (*batch_norm)(const BatchNorm&, const float* residual, float* y);
+  void (*moments)(int64_t rows, int64_t channels, In x, float* moments);
+  void (*follow_moments)(const Following&, int64_t channels, const float* moments, float* mean, float* variance);
+  /// In these two, all that has the shape of x has its dtype.
+  void (*batch_norm)(const BatchNorm&, In residual, Out y);
   /// `y` is given if a residual came before a ReLU; dy is then masked in place, which makes it the residual's
-  /// gradient. `sums` receives the bias's gradient, then the weight's. `dx` may be null, or dy itself.
-  void (*batch_norm_gradient)(const BatchNorm&, bool batch_moments, const float* y, float* dy, float* sums, float* dx);
+  /// gradient. `dx` may be null, or dy itself.
+  void (*batch_norm_gradient)(const BatchNorm&, bool batch_moments, In y, Out dy, float* dweight, float* dbias, Out dx);
 
   /// `winners`, if given, receives each maximum's position in its window.
-  void (*max_pool)(const Window&, const float* x, float* y, float* winners);
-  void (*max_pool_gradient)(const Window&, const float* dy, const float* winners, float* dx);
+  void (*max_pool)(const Window&, In x, Out y, Out winners);
+  void (*max_pool_gradient)(const Window&, In dy, In winners, Out dx);
   /// A kernel of size 0 is adaptive: the windows divide the image evenly.
-  void (*average_pool)(const Window&, const float* x, float* y);
-  void (*average_pool_gradient)(const Window&, const float* dy, float* dx);
+  void (*average_pool)(const Window&, In x, Out y);
+  void (*average_pool_gradient)(const Window&, In dy, Out dx);
 
-  void (*softmax)(int64_t rows, int64_t columns, bool logarithm, const float* x, float* y);
+  void (*softmax)(int64_t rows, int64_t columns, bool logarithm, In x, float* y);
   /// `totals` receives each row's log of the sum of exponentials, then the number of rows that count.
   void (*cross_entropy)(const CrossEntropy&, float* loss, float* totals);
-  void (*cross_entropy_gradient)(const CrossEntropy&, const float* totals, const float* dloss, float* dlogits);
+  void (*cross_entropy_gradient)(const CrossEntropy&, const float* totals, const float* dloss, Out dlogits);
 
   /// out[i] = table[indices[i]], or zeros for the index -1; and table[indices[i]] += rows[i].
-  void (*take_rows)(int64_t count, int64_t columns, const int64_t* indices, const float* table, float* out);
-  void (*add_rows)(int64_t count, int64_t columns, const int64_t* indices, const float* rows, float* table);
+  void (*take_rows)(const Lookup&, In table, float* out);
+  void (*add_rows)(const Lookup&, In rows, Out table);
   /// `gates` comes with the input terms, and leaves with the gates' values. A GRU keeps its candidate's recurrent term
   /// in `cells`.
   void (*recur)(const Recurrence&, const float* bias, float* gates, float* hiddens, float* cells);
@@ -131,6 +177,8 @@ struct Kernels {
   void (*recur_gradient)(const Recurrence&, const float* gates, const float* hiddens, const float* cells,
                          const RecurrenceGradients&);
 
+  /// Divides by *scale in place, and sets *finite to 0 if a number is not.
+  void (*unscale)(int64_t size, const float* scale, float* gradient, float* finite);
   /// `velocity` is null without momentum.
   void (*sgd)(const Sgd&, int64_t size, const float* gradient, float* velocity, float* weights);
   void (*adam)(const Adam&, int64_t size, const float* gradient, float* mean, float* square, float* weights);

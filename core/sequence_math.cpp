@@ -17,7 +17,12 @@ seam::Recurrence describe(const Packing& packing, const Tensor& weight, const Re
           hidden,
           std::ssize(packing.running),
           packing.running.data(),
-          input(weight).address("recurrent", run.hiddens.device())};
+          input<float>(weight).address("recurrent", run.hiddens.device())};
+}
+
+seam::Lookup describe(const Tensor& table, const Tensor& indices) {
+  return {indices.size(), table.shape()[0], table.shape()[1],
+          input<int64_t>(indices).address("embedding", table.device())};
 }
 
 double flops_of(const Tensor& weight, const RecurrentRun& run) {
@@ -28,7 +33,8 @@ double flops_of(const Tensor& weight, const RecurrentRun& run) {
 
 Tensor take_rows(const Tensor& table, const Tensor& indices) {
   require(table.rank() == 2, "embedding", "the table is ", table.shape(), ", but must be (rows, columns).");
-  const int64_t* index = input<int64_t>(indices).address("embedding", table.device());
+  const seam::Lookup lookup = describe(table, indices);
+  const int64_t* index = lookup.indices;
   for (int64_t i = 0, count = indices.device() == Device::cpu() ? indices.size() : 0; i < count; ++i) {
     require(-1 <= index[i] && index[i] < table.shape()[0], "embedding", "index ", i, " is ", index[i],
             ", but the table ", table.shape(), " has the rows 0 to ", table.shape()[0] - 1, ".");
@@ -36,14 +42,13 @@ Tensor take_rows(const Tensor& table, const Tensor& indices) {
   Shape shape = indices.shape();
   shape.push_back(table.shape()[1]);
   Tensor rows = Tensor::empty(shape, DType::float32, table.device());
-  launch("take_rows", rows, 0, &Kernels::take_rows, indices.size(), shape[-1], index, input(table), output(rows));
+  launch("take_rows", rows, 0, &Kernels::take_rows, lookup, input(table), output<float>(rows));
   return rows;
 }
 
 void add_rows(Tensor& table, const Tensor& indices, const Tensor& rows) {
   if (!table.unique()) table = table.clone();
-  launch("add_rows", table, 0, &Kernels::add_rows, indices.size(), table.shape()[1], input<int64_t>(indices),
-         input(rows), output(table));
+  launch("add_rows", table, 0, &Kernels::add_rows, describe(table, indices), input(rows), output(table));
 }
 
 Packing::Packing(const std::vector<int64_t>& lengths, int64_t steps, bool reverse, Device device) {
@@ -77,8 +82,8 @@ Packing::Packing(const std::vector<int64_t>& lengths, int64_t steps, bool revers
 }
 
 void recur(const Packing& packing, const Tensor& weight, const Tensor& bias, RecurrentRun& run) {
-  launch("recurrent", run.gates, flops_of(weight, run), &Kernels::recur, describe(packing, weight, run), input(bias),
-         output(run.gates), output(run.hiddens), output(run.cells));
+  launch("recurrent", run.gates, flops_of(weight, run), &Kernels::recur, describe(packing, weight, run),
+         input<float>(bias), output<float>(run.gates), output<float>(run.hiddens), output<float>(run.cells));
 }
 
 Tensor recur_gradient(const Packing& packing, const Tensor& weight, const RecurrentRun& run, RecurrentRun& gradient) {
@@ -86,9 +91,9 @@ Tensor recur_gradient(const Packing& packing, const Tensor& weight, const Recurr
   const Device device = weight.device();
   gradient.gates = Tensor::empty(run.gates.shape(), DType::float32, device);
   Tensor products = recurrence.lstm ? gradient.gates : Tensor::empty(run.gates.shape(), DType::float32, device);
-  const auto address = [&](Tensor& tensor) { return output(tensor).address("recurrent", device); };
-  launch("recurrent_gradient", products, flops_of(weight, run), &Kernels::recur_gradient, recurrence, input(run.gates),
-         input(run.hiddens), input(run.cells),
+  const auto address = [&](Tensor& tensor) { return output<float>(tensor).address("recurrent", device); };
+  launch("recurrent_gradient", products, flops_of(weight, run), &Kernels::recur_gradient, recurrence,
+         input<float>(run.gates), input<float>(run.hiddens), input<float>(run.cells),
          seam::RecurrenceGradients{address(gradient.gates), address(products), address(gradient.hiddens),
                                    address(gradient.cells)});
   return products;

@@ -1,8 +1,5 @@
 #include <spool/core/tensor.hpp>
 
-#include <Eigen/Core>
-#include <cstring>
-#include <limits>
 #include <spool/core/allocator.hpp>
 #include <spool/core/launch.hpp>
 
@@ -16,48 +13,12 @@ struct Tensor::Storage {
   int64_t version = 0;
 };
 
-namespace {
-
-/// Calls `visitor` with a value of the C++ type of `dtype`.
-template <class Visitor>
-auto visit(DType dtype, const Visitor& visitor) {
-  switch (dtype) {
-    case DType::float16: return visitor(Eigen::half());
-    case DType::bfloat16: return visitor(Eigen::bfloat16());
-    case DType::float64: return visitor(double{});
-    case DType::int32: return visitor(int32_t{});
-    case DType::int64: return visitor(int64_t{});
-    case DType::uint8: return visitor(uint8_t{});
-    default: return visitor(float{});
-  }
-}
-
-/// Integers saturate, and NaN becomes 0.
-template <class To, class From>
-To convert(From value) {
-  if constexpr (std::is_integral_v<To>) {
-    const auto wide = static_cast<double>(value);
-    if (std::isnan(wide)) return 0;
-    if (wide <= static_cast<double>(std::numeric_limits<To>::min())) return std::numeric_limits<To>::min();
-    if (wide >= static_cast<double>(std::numeric_limits<To>::max())) return std::numeric_limits<To>::max();
-    return static_cast<To>(wide);
-  } else if constexpr (std::is_same_v<To, double>) {
-    return static_cast<double>(value);
-  } else {
-    return static_cast<To>(static_cast<float>(value));
-  }
-}
-
-}  // namespace
-
 std::string to_string(DType dtype) {
   constexpr std::array names{"float32", "float16", "bfloat16", "float64", "int32", "int64", "uint8"};
   return names.at(static_cast<size_t>(dtype));
 }
 
-int64_t size_of(DType dtype) {
-  return visit(dtype, [](auto value) { return static_cast<int64_t>(sizeof value); });
-}
+int64_t size_of(DType dtype) { return std::array{4, 2, 2, 8, 4, 8, 1}.at(static_cast<size_t>(dtype)); }
 
 Tensor Tensor::empty(const Shape& shape, DType dtype, Device device) {
   double bytes = static_cast<double>(size_of(dtype));
@@ -75,21 +36,25 @@ Tensor Tensor::empty(const Shape& shape, DType dtype, Device device) {
 }
 
 Tensor Tensor::zeros(const Shape& shape, DType dtype, Device device) {
-  if (dtype == DType::float32) return full(shape, 0, device);
   Tensor result = empty(shape, dtype, device);
-  if (device == Device::cpu()) std::memset(result.address(), 0, result.bytes());
+  launch("clear", result, 0, &seam::Kernels::clear, output<void>(result), result.bytes());
   return result;
 }
 
 Tensor Tensor::full(const Shape& shape, float value, Device device) {
   Tensor result = empty(shape, DType::float32, device);
-  launch("fill", result, 0, &seam::Kernels::fill, output(result), result.size(), value);
+  launch("fill", result, 0, &seam::Kernels::fill, output<float>(result), result.size(), value);
   return result;
 }
 
 float Tensor::item() const {
   require(defined() && size() == 1, "item", "the tensor ", shape_, " is not a single number.");
   return to_vector()[0];
+}
+
+std::function<float()> Tensor::item_later() const {
+  if (!device_.is_cuda() || size() != 1) return [value = item()] { return value; };
+  return cuda::download_later(device_, static_cast<const float*>(to(DType::float32).address()));
 }
 
 Tensor Tensor::reshape(Shape shape) const {
@@ -124,20 +89,19 @@ Tensor Tensor::clone() const {
 
 Tensor Tensor::to(Device device) const {
   if (device == device_) return *this;
-  require(device == Device::meta(), "to", "a tensor on the meta device has no values to move.");
-  return empty(shape_, dtype_, device);
+  require(device_ != Device::meta(), "to", "a tensor on the meta device has no values to move.");
+  if (device.is_cuda() && device_.is_cuda()) return to(Device::cpu()).to(device);
+  Tensor result = empty(shape_, dtype_, device);
+  if (device.is_cuda()) cuda::upload(device, address(), result.address(), bytes());
+  if (device == Device::cpu()) cuda::download(device_, address(), result.address(), bytes());
+  return result;
 }
 
 Tensor Tensor::to(DType dtype) const {
   if (dtype == dtype_) return *this;
   Tensor result = empty(shape_, dtype, device_);
-  if (device_ == Device::meta()) return result;
-  visit(dtype_, [&]<class From>(From) {
-    visit(dtype, [&]<class To>(To) {
-      const auto* from = static_cast<const From*>(address());
-      std::transform(from, from + size(), static_cast<To*>(result.address()), convert<To, From>);
-    });
-  });
+  launch("convert", result, 0, &seam::Kernels::convert, size(), dtype_, input<void>(*this), dtype,
+         output<void>(result));
   return result;
 }
 
@@ -154,7 +118,8 @@ void* Tensor::address() const {
 }
 
 const void* Tensor::host_address() const {
-  require(device_ == Device::cpu(), "tensor", shape_, " is on the ", device_, " device; only CPU tensors can be read.");
+  require(device_ == Device::cpu(), "tensor", shape_, " is on the ", device_,
+          " device; only CPU tensors can be read. Move it with to(Device::cpu()).");
   return address();
 }
 

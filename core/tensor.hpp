@@ -2,31 +2,14 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <memory>
-#include <spool/core/device.hpp>
+#include <spool/core/precision.hpp>
 #include <spool/core/shape.hpp>
 #include <vector>
 
 namespace spool {
-
-/// Arithmetic is in float32; labels and tokens are int64, pixels uint8. The others are for storage.
-enum class DType : uint8_t { float32, float16, bfloat16, float64, int32, int64, uint8 };
-
-std::string to_string(DType dtype);
-int64_t size_of(DType dtype);
-
-template <class T>
-constexpr DType dtype_of() {
-  if constexpr (std::is_same_v<T, float>) return DType::float32;
-  if constexpr (std::is_same_v<T, double>) return DType::float64;
-  if constexpr (std::is_same_v<T, int32_t>) return DType::int32;
-  if constexpr (std::is_same_v<T, int64_t>) return DType::int64;
-  static_assert(std::is_same_v<T, float> || std::is_same_v<T, double> || std::is_same_v<T, int32_t> ||
-                    std::is_same_v<T, int64_t> || std::is_same_v<T, uint8_t>,
-                "tensors hold float, double, int32_t, int64_t or uint8_t");
-  return DType::uint8;
-}
 
 /// Copies of a Tensor, and its reshapes, share their numbers. Every other function returns new ones.
 class Tensor {
@@ -80,11 +63,14 @@ class Tensor {
 
   /// The value of a tensor of one element.
   float item() const;
+  /// The same, later: the function waits only for the GPU's work up to now, so the GPU need never run dry.
+  std::function<float()> item_later() const;
 
   /// The same numbers under another shape; one size may be -1, for what is left.
   Tensor reshape(Shape shape) const;
   Tensor clone() const;
-  /// This tensor if it is there, or of that dtype, already; else a copy.
+  /// This tensor if it is there, or of that dtype, already; else a copy. A copy to a GPU waits for nothing. Integers
+  /// saturate, and NaN becomes 0.
   Tensor to(Device device) const;
   Tensor to(DType dtype) const;
 

@@ -44,19 +44,10 @@ class BatchNorm : public Layer {
     if (!training()) return batch_norm(x, weight, bias, mean_, variance_, options);
     if (!moments.defined()) moments = detail::channel_moments(x.value());
     Variable y = detail::normalize(x, moments, true, weight, bias, options);
-    track(moments, x.shape().elements() / x.shape()[-1]);  // outside the op, so that a replay does not repeat it
-    return y;
-  }
-
-  void track(const Tensor& moments, int64_t count) {
-    const auto follow = [&](Tensor& running, int64_t row, double factor) {
-      running = running * (1 - options_.momentum) +
-                slice(moments, 0, row, row + 1).reshape({-1}) * static_cast<float>(options_.momentum * factor);
-    };
-    follow(mean_, 0, 1);
-    // One value per channel, as from a last batch of one small image, says nothing about the variance.
-    if (count > 1) follow(variance_, 1, static_cast<double>(count) / static_cast<double>(count - 1));
+    // Outside the op, so that a replay does not repeat it.
+    detail::follow_moments(moments, x.shape().elements() / x.shape()[-1], options_.momentum, mean_, variance_);
     ++*batches_.mutable_data<int64_t>();
+    return y;
   }
 
   Tensor &mean_, &variance_, &batches_;

@@ -10,13 +10,13 @@ struct CrossEntropyOptions {
   int64_t ignore_index = -100;  // rows with this label do not count; if none counts, the loss is 0
 };
 
-/// Softmax and cross-entropy of logits (..., classes). The target is int64 labels (...), or float32 probabilities
+/// Softmax and cross-entropy of logits (..., classes). The target is int64 labels (...), or probabilities
 /// (..., classes).
 inline Variable cross_entropy(const Variable& logits, const Variable& target, CrossEntropyOptions options = {}) {
   const float smoothing = options.label_smoothing;
   detail::require(0 <= smoothing && smoothing <= 1, "cross_entropy", "label smoothing must be from 0 to 1, not ",
                   smoothing, ".");
-  if (target.value().dtype() == DType::float32) {
+  if (is_float(target.value().dtype())) {
     detail::require(target.shape() == logits.shape(), "cross_entropy", "the logits are ", logits.shape(),
                     " and the probabilities ", target.shape(), ". Give equal shapes, or labels as int64.");
     const Variable smooth = target * (1 - smoothing) + smoothing / static_cast<float>(logits.shape()[-1]);

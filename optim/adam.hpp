@@ -28,9 +28,10 @@ class Adam : public Optimizer {
   }
 
  private:
+  bool heeds_proceed() const override { return true; }
   void update(const Update& turn) override {
     detail::adam_update({turn.learning_rate, options_.beta1, options_.beta2, options_.epsilon, turn.weight_decay,
-                         decoupled_, turn.count()},
+                         decoupled_, turn.proceed, turn.state["step"]},
                         turn.gradient, turn.buffer("exp_avg"), turn.buffer("exp_avg_sq"), turn.weights);
   }
 

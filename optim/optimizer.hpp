@@ -32,12 +32,17 @@ class Optimizer {
     }
   }
 
-  /// Updates each parameter that has a gradient, and releases the gradient.
-  void step() {
+  /// Updates each parameter that has a gradient, and releases the gradient. If the scalar `proceed` is given and is 0,
+  /// as a LossScaler's is after an overflow, neither weights nor state change.
+  void step(const Tensor& proceed = {}) {
+    if (proceed.defined()) {
+      detail::require(proceed.size() == 1, "step", "`proceed` is ", proceed.shape(), ", not a single number.");
+      if (!heeds_proceed() && proceed.item() == 0) return zero_grad();
+    }
     for (Item& item : items_) {
       if (!item.parameter.gradient().defined()) continue;
       Tensor weights = item.parameter.value();
-      update({weights, item.parameter.gradient(), item.state, learning_rate_ * item.scale, item.weight_decay});
+      update({weights, item.parameter.gradient(), item.state, learning_rate_ * item.scale, item.weight_decay, proceed});
       item.parameter.zero_grad();
     }
   }
@@ -93,6 +98,7 @@ class Optimizer {
     const Tensor& gradient;
     NamedTensors& state;
     double learning_rate, weight_decay;
+    const Tensor& proceed;
 
     /// A tensor of the parameter's shape that lasts from step to step, and starts as zeros.
     Tensor& buffer(const std::string& name) const {
@@ -110,6 +116,8 @@ class Optimizer {
     }
   };
   virtual void update(const Update& turn) = 0;
+  /// Whether `update` obeys `turn.proceed` by itself. If not, `step` reads it, which waits for a GPU.
+  virtual bool heeds_proceed() const { return false; }
 
   static void require_not_negative(const char* what, double value) {
     detail::require(value >= 0 && std::isfinite(value), "optimizer", "the ", what, " must be 0 or more, not ", value,

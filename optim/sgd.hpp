@@ -21,10 +21,11 @@ class Sgd : public Optimizer {
   }
 
  private:
+  bool heeds_proceed() const override { return true; }
   void update(const Update& turn) override {
     Tensor none;
-    detail::sgd_update({turn.learning_rate, options_.momentum, turn.weight_decay, options_.nesterov}, turn.gradient,
-                       options_.momentum > 0 ? turn.buffer("momentum_buffer") : none, turn.weights);
+    detail::sgd_update({turn.learning_rate, options_.momentum, turn.weight_decay, options_.nesterov, turn.proceed},
+                       turn.gradient, options_.momentum > 0 ? turn.buffer("momentum_buffer") : none, turn.weights);
   }
 
   SgdOptions options_;

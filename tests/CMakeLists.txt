@@ -14,7 +14,10 @@ function(spool_add_tests folder)
 endfunction()
 
 spool_add_tests(core tensor.cpp safetensors.cpp)
-spool_add_tests(autograd op_cases.cpp ops.cpp reference.cpp tape.cpp)
+add_library(spool_op_table OBJECT autograd/op_cases.cpp autograd/reference.cpp)
+target_link_libraries(spool_op_table PRIVATE spool)
+spool_add_tests(autograd ops.cpp tape.cpp)
+target_link_libraries(autograd_tests PRIVATE spool_op_table)
 spool_add_tests(nn modules.cpp sequences.cpp)
 spool_add_tests(optim optimizers.cpp)
 spool_add_tests(data images.cpp loader.cpp text.cpp)
@@ -36,11 +39,16 @@ if(TARGET spool_kernels_avx512 AND NOT SPOOL_SANITIZE)
   endforeach()
 endif()
 
+if(SPOOL_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()
+
 if(TARGET spool_program)
   spool_add_tests(apps program.cpp images.cpp text.cpp)
   target_compile_definitions(apps_tests PRIVATE SPOOL_PROGRAM="$<TARGET_FILE:spool_program>")
   target_link_libraries(apps_tests PRIVATE nlohmann_json::nlohmann_json)
   add_dependencies(apps_tests spool_program)
+  set_tests_properties(apps PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1) # they are about the CPU
 endif()
 
 # What the comparisons with PyTorch in peers/ call.

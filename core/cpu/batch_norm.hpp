@@ -21,6 +21,15 @@ inline void moments(int64_t rows, int64_t channels, const float* x, float* out) 
   finisher.merge();
 }
 
+inline void follow_moments(const Following& shares, int64_t channels, const float* moments, float* mean,
+                           float* variance) {
+  for (int64_t c = 0; c < channels; ++c) {
+    if (!__builtin_isfinite(moments[c] + moments[channels + c])) continue;
+    mean[c] = mean[c] * shares.keep_mean + moments[c] * shares.take_mean;
+    variance[c] = variance[c] * shares.keep_variance + moments[channels + c] * shares.take_variance;
+  }
+}
+
 /// y = (x - mean) * scale + bias, per channel.
 struct Affine {
   const float *mean, *scale, *bias;
@@ -53,15 +62,15 @@ inline void batch_norm(const BatchNorm& norm, const float* residual, float* y) {
   const Affine affine(norm, scale);
   parallel_rows(norm.rows, norm.channels, [&](int64_t first, int64_t last) {
     for_rows(first, last, norm.channels, [=](int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
-      Packet value = affine.apply(affine.centre(norm.x + i, c, n), c, n);
+      Packet value = affine.apply(affine.centre(norm.x.floats() + i, c, n), c, n);
       if (residual != nullptr) value += load(residual + i, n);
       store(y + i, norm.relu ? relu(value) : value, n);
     });
   });
 }
 
-inline void batch_norm_gradient(const BatchNorm& norm, bool batch_moments, const float* y, float* dy, float* sums,
-                                float* dx) {
+inline void batch_norm_gradient(const BatchNorm& norm, bool batch_moments, const float* y, float* dy, float* dweights,
+                                float* dbiases, float* dx) {
   const int64_t channels = norm.channels;
   const Scratch<> scale(channels);
   const Affine affine(norm, scale);
@@ -79,13 +88,14 @@ inline void batch_norm_gradient(const BatchNorm& norm, bool batch_moments, const
     clear_floats(totals, 2 * channels);
     for_rows(index * chunk, min(norm.rows, (index + 1) * chunk), channels,
              [=](int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
-               const Packet centred = affine.centre(norm.x + i, c, n);
+               const Packet centred = affine.centre(norm.x.floats() + i, c, n);
                Packet g = masked(centred, i, c, n);
                if (y != nullptr) store(dy + i, g = load(y + i, n) > 0.0F ? g : zero, n);
                store(totals + c, load(totals + c, n) + g, n);
                store(totals + channels + c, madd(g, centred, load(totals + channels + c, n)), n);
              });
   });
+  const Scratch<> sums(2 * channels);
   reduce_with<Sum>({1, chunks, 2 * channels}, partial, sums);
 
   // Second pass: dx = scale * (g - level - slope * (x - mean)).
@@ -94,14 +104,15 @@ inline void batch_norm_gradient(const BatchNorm& norm, bool batch_moments, const
   const float share = batch_moments ? 1 / static_cast<float>(norm.rows) : 0;
   for_packets(channels, [&](int64_t c, int64_t n) {
     const Packet inverse = Affine::inverse_deviation(norm, c, n), dweight = load(sums + channels + c, n) * inverse;
-    store(sums + channels + c, dweight, n);
+    store(dweights + c, dweight, n);
+    store(dbiases + c, load(sums + c, n), n);
     store(level + c, share * load(sums + c, n), n);
     store(slope + c, share * dweight * inverse, n);
   });
   if (dx == nullptr) return;
   parallel_rows(norm.rows, channels, [&](int64_t first, int64_t last) {
     for_rows(first, last, channels, [=](int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
-      const Packet centred = affine.centre(norm.x + i, c, n);
+      const Packet centred = affine.centre(norm.x.floats() + i, c, n);
       const Packet trend = madd(load(slope + c, n), centred, load(level + c, n));
       store(dx + i, load(affine.scale + c, n) * (masked(centred, i, c, n) - trend), n);
     });

@@ -1,10 +1,16 @@
 // Kernels that treat each element alone: fills, copies, the function table, random numbers and optimizers.
 #pragma once
 
-#include <spool/core/cpu/packet.hpp>
+#include <spool/core/cpu/reduction.hpp>
 #include <spool/core/random_bits.hpp>
 
 namespace spool::cpu::SPOOL_ISA {
+
+inline void clear(void* out, int64_t bytes) {
+  parallel_rows(divide_up(bytes, 4), 1, [=](int64_t first, int64_t last) {
+    std::memset(static_cast<char*>(out) + 4 * first, 0, min(4 * last, bytes) - 4 * first);
+  });
+}
 
 inline void fill(float* out, int64_t size, float value) {
   parallel_packets(size, [=](int64_t i, int64_t count) { store(out + i, repeat(value), count); });
@@ -114,11 +120,10 @@ inline void map(detail::Function function, const Walk& walk, const float* xs, co
 #undef SPOOL_BINARY
 }
 
-inline void scale_pixels(int64_t size, int64_t channels, const uint8_t* pixels, const float* scale, const float* shift,
-                         float* out) {
+inline void scale_pixels(int64_t size, int64_t channels, const uint8_t* pixels, const float* line, float* out) {
   parallel_rows(size / channels, channels, [&](int64_t first, int64_t last) {
     for (int64_t channel = 0; channel < channels; ++channel) {
-      const float factor = scale[channel], offset = shift[channel];
+      const float factor = line[channel], offset = line[channels + channel];
       for (int64_t i = first * channels + channel; i < last * channels; i += channels) {
         out[i] = static_cast<float>(pixels[i]) * factor + offset;
       }
@@ -126,7 +131,17 @@ inline void scale_pixels(int64_t size, int64_t channels, const uint8_t* pixels, 
   });
 }
 
+inline void unscale(int64_t size, const float* scale, float* gradient, float* finite) {
+  const auto flaws = [=](int64_t i, int64_t count) {
+    const Packet g = load(gradient + i, count) / *scale;
+    store(gradient + i, g, count);
+    return g * 0.0F;  // NaN unless g is finite
+  };
+  if (reduce_row<Sum>(size, flaws) != 0) *finite = 0;
+}
+
 inline void sgd(const Sgd& step, int64_t size, const float* gradient, float* velocity, float* weights) {
+  if (step.proceed != nullptr && *step.proceed == 0) return;
   parallel_packets(size, [=](int64_t i, int64_t count) {
     const Packet w = load(weights + i, count);
     Packet g = madd(step.weight_decay, w, load(gradient + i, count));
@@ -140,14 +155,21 @@ inline void sgd(const Sgd& step, int64_t size, const float* gradient, float* vel
 }
 
 inline void adam(const Adam& step, int64_t size, const float* gradient, float* mean, float* square, float* weights) {
+  *step.steps_after = *step.steps_before;
+  if (step.proceed != nullptr && *step.proceed == 0) return;
+  const auto number = static_cast<double>(++*step.steps_after);
+  const auto step_size = static_cast<float>(step.learning_rate / (1 - __builtin_pow(step.beta1, number)));
+  const auto correction = static_cast<float>(__builtin_sqrt(1 - __builtin_pow(step.beta2, number)));
+  const auto take_mean = static_cast<float>(1 - step.beta1), take_square = static_cast<float>(1 - step.beta2);
+  const auto keep_square = static_cast<float>(step.beta2);
   parallel_packets(size, [=](int64_t i, int64_t count) {
     const Packet w = load(weights + i, count), old = load(mean + i, count);
     const Packet g = madd(step.weight_decay, w, load(gradient + i, count));
-    const Packet m = madd(step.one_minus_beta1, g - old, old);
-    const Packet v = madd(step.one_minus_beta2 * g, g, step.beta2 * load(square + i, count));
+    const Packet m = madd(take_mean, g - old, old);
+    const Packet v = madd(take_square * g, g, keep_square * load(square + i, count));
     store(mean + i, m, count);
     store(square + i, v, count);
-    store(weights + i, step.shrink * w - step.step_size * m / (sqrt(v) / step.correction + step.epsilon), count);
+    store(weights + i, step.shrink * w - step_size * m / (sqrt(v) / correction + step.epsilon), count);
   });
 }
 

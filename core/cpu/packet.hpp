@@ -12,7 +12,6 @@
 #include <spool/core/cpu/threads.hpp>
 #include <spool/core/seam.hpp>
 
-#define SPOOL_INLINE __attribute__((always_inline))
 #define SPOOL_UNROLL _Pragma("GCC unroll 8")
 
 namespace spool::cpu::SPOOL_ISA {
@@ -25,10 +24,6 @@ constexpr int64_t lanes = sizeof(Packet) / sizeof(float);
 constexpr int64_t cache_line = 16;  // floats
 constexpr Packet zero{};
 
-constexpr int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
-constexpr int64_t max(int64_t a, int64_t b) { return a < b ? b : a; }
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
 /// A stride of an odd number of cache lines, so that a column of rows spreads over all of a cache's sets.
 constexpr int64_t odd_stride(int64_t floats) { return (divide_up(floats, cache_line) | 1) * cache_line; }
 /// The size of the fewest equal parts of `total` that are at most `most`, as a multiple of `unit`.

@@ -3,38 +3,9 @@
 #pragma once
 
 #include <spool/core/cpu/reduction.hpp>
+#include <spool/core/pooled.hpp>
 
 namespace spool::cpu::SPOOL_ISA {
-
-struct Range {
-  int64_t first, last;
-};
-
-/// The windows along the height or the width.
-struct Pooled {
-  int64_t size, out_size, kernel, stride, padding;
-
-  static Pooled rows(const Window& w) {
-    return {w.height, w.out_height, w.kernel_height, w.stride_height, w.padding_height};
-  }
-  static Pooled columns(const Window& w) {
-    return {w.width, w.out_width, w.kernel_width, w.stride_width, w.padding_width};
-  }
-
-  int64_t origin(int64_t out) const { return out * stride - padding; }
-  /// The pixels of window `out` that are inside the image.
-  Range inputs(int64_t out) const {
-    if (kernel == 0) return {out * size / out_size, divide_up((out + 1) * size, out_size)};
-    return {max(origin(out), 0), min(origin(out) + kernel, size)};
-  }
-  /// The windows that cover pixel `in`.
-  Range outputs(int64_t in) const {
-    if (kernel == 0) return {in * out_size / size, divide_up((in + 1) * out_size, size)};
-    return {divide_up(max(in + padding - kernel + 1, 0), stride), min((in + padding) / stride + 1, out_size)};
-  }
-  /// What an average divides by; padding counts.
-  int64_t length(int64_t out) const { return kernel != 0 ? kernel : inputs(out).last - inputs(out).first; }
-};
 
 /// For each packet of each output pixel (or, `Backward`, input pixel), calls body(i, n, y, x, each): n floats at offset
 /// i, of the pixel (y, x). each(visit) calls visit(offset, y, x) for the related pixels on the other side.
@@ -62,23 +33,13 @@ void for_pixels(const Window& w, const Body& body) {
   });
 }
 
-/// Where the input pixel (y, x) lies in the window of an output pixel.
-inline Packet window_position(const Window& w, int64_t y, int64_t x, int64_t out_y, int64_t out_x) {
-  return repeat(
-      static_cast<float>((y - Pooled::rows(w).origin(out_y)) * w.kernel_width + x - Pooled::columns(w).origin(out_x)));
-}
-
-inline float window_area(const Window& w, int64_t out_y, int64_t out_x) {
-  return static_cast<float>(Pooled::rows(w).length(out_y) * Pooled::columns(w).length(out_x));
-}
-
 inline void max_pool(const Window& w, const float* input, float* output, float* winners) {
   for_pixels<false>(w, [=](int64_t i, int64_t n, int64_t out_y, int64_t out_x, const auto& each) SPOOL_INLINE {
     Packet best = repeat(-infinity);
     Packet winner = repeat(-1);
     each([&](int64_t offset, int64_t y, int64_t x) SPOOL_INLINE {
       const Packet value = load(input + offset, n);
-      winner = value > best ? window_position(w, y, x, out_y, out_x) : winner;
+      winner = value > best ? repeat(window_position(w, y, x, out_y, out_x)) : winner;
       best = larger(best, value);
     });
     store(output + i, best, n);
@@ -90,7 +51,7 @@ inline void max_pool_gradient(const Window& w, const float* dy, const float* win
   for_pixels<true>(w, [=](int64_t i, int64_t n, int64_t y, int64_t x, const auto& each) SPOOL_INLINE {
     Packet sum = zero;
     each([&](int64_t offset, int64_t out_y, int64_t out_x) SPOOL_INLINE {
-      sum += load(winners + offset, n) == window_position(w, y, x, out_y, out_x) ? load(dy + offset, n) : zero;
+      sum += load(winners + offset, n) == repeat(window_position(w, y, x, out_y, out_x)) ? load(dy + offset, n) : zero;
     });
     store(dx + i, sum, n);
   });

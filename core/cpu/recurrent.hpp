@@ -7,8 +7,9 @@
 
 namespace spool::cpu::SPOOL_ISA {
 
-inline void take_rows(int64_t count, int64_t columns, const int64_t* indices, const float* table, float* out) {
-  parallel_rows(count, columns, [&](int64_t i, int64_t end) {
+inline void take_rows(const Lookup& lookup, const float* table, float* out) {
+  const int64_t columns = lookup.columns, *indices = lookup.indices;
+  parallel_rows(lookup.count, columns, [&](int64_t i, int64_t end) {
     for (; i < end; ++i) {
       indices[i] < 0 ? clear_floats(out + i * columns, columns)
                      : copy_floats(table + indices[i] * columns, out + i * columns, columns);
@@ -17,7 +18,8 @@ inline void take_rows(int64_t count, int64_t columns, const int64_t* indices, co
 }
 
 /// Threads take strips of columns, so that rows with the same index are added in order.
-inline void add_rows(int64_t count, int64_t columns, const int64_t* indices, const float* rows, float* table) {
+inline void add_rows(const Lookup& lookup, const float* rows, float* table) {
+  const int64_t count = lookup.count, columns = lookup.columns, *indices = lookup.indices;
   constexpr int64_t strip = 128;
   parallel_rows(divide_up(columns, strip), count * strip, [&](int64_t first, int64_t last) {
     for (int64_t i = 0; i < count; ++i) {

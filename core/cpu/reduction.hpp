@@ -93,7 +93,7 @@ inline void cross_entropy(const CrossEntropy& problem, float* loss, float* total
     for (; row < end; ++row) {
       losses[row] = totals[row] = 0;
       if (problem.labels[row] == problem.ignore) continue;
-      const float* x = problem.logits + row * classes;
+      const float* x = problem.logits.floats() + row * classes;
       const float peak = reduce_row<Max>(x, classes);
       const float log_total = __builtin_logf(sum_of_exponentials(x, classes, peak));
       float expected = x[problem.labels[row]];
@@ -120,7 +120,7 @@ inline void cross_entropy_gradient(const CrossEntropy& problem, const float* tot
   const float scale = *dloss / totals[problem.rows], spread = problem.smoothing / static_cast<float>(classes);
   parallel_rows(problem.rows, 2 * classes, [&](int64_t row, int64_t end) {
     for (; row < end; ++row) {
-      const float* x = problem.logits + row * classes;
+      const float* x = problem.logits.floats() + row * classes;
       float* dx = dlogits + row * classes;
       if (problem.labels[row] == problem.ignore) {
         clear_floats(dx, classes);

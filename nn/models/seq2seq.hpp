@@ -18,6 +18,7 @@ struct Seq2seqOptions {
 };
 
 /// Sentences run from token::start to token::end. Batches of them are int64 (N, T), filled up with token::padding.
+/// They are best left on the CPU: the host reads their lengths, and would have to wait for a GPU.
 class Seq2seq : public Module {
  public:
   explicit Seq2seq(const Seq2seqOptions& options = {}) : options_(options) {
@@ -42,10 +43,11 @@ class Seq2seq : public Module {
     for (size_t i = 0; i < lengths.size(); ++i) {
       for (int64_t t = --lengths[i]; t > 0; --t) real.push_back(static_cast<int64_t>(i) * steps + lengths[i] - t);
     }
-    const Tensor rows = Tensor::from({std::ssize(real)}, real).to(target.device());
+    const Tensor rows = Tensor::from({std::ssize(real)}, real).to(device());
 
     const Encoding encoding = encode(source);
-    const Variable queries = decoder_(drop_(target_(slice(target, 1, 0, steps))), lengths, encoding.states).output;
+    const Variable queries =
+        decoder_(drop_(target_(slice(target, 1, 0, steps).to(device()))), lengths, encoding.states).output;
     const Variable joined = attend(queries, encoding.memory, encoding.mask);
     return cross_entropy(logits(embedding(reshape(joined, {-1, 2 * options_.hidden}), rows)), labels_at(target, real),
                          {.label_smoothing = label_smoothing});
@@ -57,11 +59,11 @@ class Seq2seq : public Module {
     detail::require(beam > 0, "translate", "the beam must be at least 1, not ", beam, ".");
     if (sentences.empty()) return {};
     const NoRecord no_record;
-    const Device device = output_.weight.value().device();
+
     const auto indices = [&](const std::vector<int64_t>& values) {
-      return Tensor::from({std::ssize(values)}, values).to(device);
+      return Tensor::from({std::ssize(values)}, values).to(device());
     };
-    Encoding encoding = encode(padded(sentences).to(device));
+    Encoding encoding = encode(padded(sentences));
     std::vector<detail::Beam> beams;
     std::vector<int64_t> active;  // the sentences that are still being searched; each has `beam` rows of state
     std::vector<int64_t> rows;    // where each row's state comes from
@@ -108,6 +110,8 @@ class Seq2seq : public Module {
     std::vector<RecurrentState> states;
   };
 
+  Device device() const { return output_.weight.value().device(); }
+
   /// On the meta device, tokens have no values, and every sentence counts as full.
   static std::vector<int64_t> lengths_of(const Tensor& batch) {
     std::vector<int64_t> lengths(batch.shape()[0], batch.shape()[1]);
@@ -122,12 +126,12 @@ class Seq2seq : public Module {
   }
 
   /// The target's next token for each of these rows of (N, T - 1).
-  static Tensor labels_at(const Tensor& target, std::vector<int64_t> rows) {
+  Tensor labels_at(const Tensor& target, std::vector<int64_t> rows) const {
     if (target.device() != Device::meta()) {
       const Tokens next = slice(target, 1, 1, target.shape()[1]).to_vector<int64_t>();
       for (int64_t& row : rows) row = next[row];
     }
-    return Tensor::from({std::ssize(rows)}, rows).to(target.device());
+    return Tensor::from({std::ssize(rows)}, rows).to(device());
   }
 
   static Tensor padded(const std::vector<Tokens>& sentences) {
@@ -157,14 +161,14 @@ class Seq2seq : public Module {
     const int64_t steps = source.shape()[1];
     std::vector<float> mask(source.size());
     for (size_t i = 0; i < lengths.size(); ++i) std::fill_n(&mask[i * steps], lengths[i], 1);
-    auto [memory, states] = encoder_(drop_(source_(source)), lengths);
+    auto [memory, states] = encoder_(drop_(source_(source.to(device()))), lengths);
     for (size_t layer = 0; options_.bidirectional && layer < states.size() / 2; ++layer) {
       const RecurrentState forward = states[2 * layer], backward = states[2 * layer + 1];
       states[layer] = {concatenate({forward.hidden, backward.hidden}, 1),
                        forward.cell.defined() ? concatenate({forward.cell, backward.cell}, 1) : Variable()};
     }
     states.resize(options_.layers);
-    return {memory, Tensor::from({source.shape()[0], 1, steps}, mask).to(source.device()), states};
+    return {memory, Tensor::from({source.shape()[0], 1, steps}, mask).to(device()), states};
   }
 
   /// (N, Q, hidden) -> (N, Q, 2 * hidden): what each query finds in the memory, and the query.

@@ -1,0 +1,30 @@
+// The back end of a build without CUDA: every use of a GPU is an error that says what to install.
+#include <spool/core/cuda/backend.hpp>
+#include <spool/core/error.hpp>
+
+namespace spool {
+namespace {
+
+constexpr const char* absent =
+    "this spool was built without CUDA. Install the CUDA Toolkit and cuDNN 9, delete the build folder, and build "
+    "again.";
+
+[[noreturn]] void refuse() { throw Error(std::string("cannot use a GPU: ") + absent); }
+
+}  // namespace
+
+Gpus find_gpus() { return {.problem = absent}; }
+void set_autotune(bool /*on*/) {}
+
+cuda::Turn::Turn(Device /*device*/) { refuse(); }
+cuda::Turn::~Turn() = default;
+const seam::Kernels& cuda::kernels() { refuse(); }
+void* cuda::allocate(Device /*device*/, int64_t /*bytes*/) { refuse(); }
+void cuda::release(Device /*device*/, void* /*address*/, int64_t /*bytes*/) { refuse(); }
+int64_t cuda::available_memory(Device /*device*/) { refuse(); }
+void cuda::upload(Device /*device*/, const void* /*from*/, void* /*to*/, int64_t /*bytes*/) { refuse(); }
+void cuda::download(Device /*device*/, const void* /*from*/, void* /*to*/, int64_t /*bytes*/) { refuse(); }
+std::function<float()> cuda::download_later(Device /*device*/, const float* /*from*/) { refuse(); }
+void cuda::synchronize(Device /*device*/) { refuse(); }
+
+}  // namespace spool

@@ -1,0 +1,41 @@
+// Private: what the rest of core asks of the CUDA back end. In a build without CUDA, absent.cpp answers.
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <spool/core/device.hpp>
+#include <spool/core/seam.hpp>
+
+namespace spool::cuda {
+
+/// Each GPU has one stream of work, which all threads share. While a Turn lives, this thread alone adds to it.
+/// The first one starts the GPU, or throws an Error that says why it cannot be used.
+class Turn {
+ public:
+  explicit Turn(Device device);
+  ~Turn();
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+
+ private:
+  std::unique_lock<std::recursive_mutex> lock_;
+  Device outer_ = Device::cpu();
+};
+
+/// Its functions need a Turn, and return before the GPU has run them.
+const seam::Kernels& kernels();
+
+/// Aligned to 256 bytes. A block may be released while work on it is queued: its next user queues behind that.
+void* allocate(Device device, int64_t bytes);
+void release(Device device, void* address, int64_t bytes);
+int64_t available_memory(Device device);
+
+/// Returns once `from` has been read, without waiting for the GPU's work.
+void upload(Device device, const void* from, void* to, int64_t bytes);
+/// Waits for the GPU's work.
+void download(Device device, const void* from, void* to, int64_t bytes);
+/// Queues a download of one number. The function that is returned waits for that alone.
+std::function<float()> download_later(Device device, const float* from);
+void synchronize(Device device);
+
+}  // namespace spool::cuda

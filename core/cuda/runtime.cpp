@@ -1,0 +1,122 @@
+// Finds GPUs, starts them, and takes turns on them.
+#include <spool/core/cuda/runtime.hpp>
+
+#include <spool/core/cuda/libraries.hpp>
+#include <spool/core/error.hpp>
+#include <utility>
+
+namespace spool::cuda {
+namespace {
+
+thread_local Device turn_of = Device::cpu();
+
+std::string version_text(int version) { return detail::text(version / 1000, ".", version % 1000 / 10); }
+
+struct Census {
+  int driver = 0, count = 0;
+  bool present = false;
+  std::string problem;
+};
+
+Census take_census() {
+  Census found;
+  cudaDriverGetVersion(&found.driver);  // 0 without a driver
+  const cudaError_t status = cudaGetDeviceCount(&found.count);
+  if (status != cudaSuccess) found.count = 0;
+  if (found.driver == 0 || status == cudaErrorStubLibrary) {
+    found.problem = "no NVIDIA driver is installed.";
+  } else if (status == cudaErrorNoDevice || (status == cudaSuccess && found.count == 0)) {
+    found.problem = "the driver finds no GPU. See nvidia-smi and CUDA_VISIBLE_DEVICES.";
+  } else {
+    found.present = true;
+    if (status == cudaErrorInsufficientDriver) {
+      found.problem = detail::text("the driver is for CUDA ", version_text(found.driver), ", but spool was built with ",
+                                   version_text(CUDART_VERSION), ". Update the driver, or build with its toolkit.");
+    } else if (status != cudaSuccess) {
+      found.problem = detail::text("CUDA does not start: ", cudaGetErrorString(status), ".");
+    }
+  }
+  return found;
+}
+
+const Census& census() {
+  static const Census taken = take_census();
+  return taken;
+}
+
+void start(Device gpu, Context& context) {
+  const auto refuse = [&](const auto&... why) { throw Error(detail::text("cannot use ", gpu, ": ", why...)); };
+  if (!census().problem.empty()) refuse(census().problem);
+  if (gpu.index() >= census().count) refuse("the GPUs here are numbered from 0 to ", census().count - 1, ".");
+  if (const cudaError_t status = cudaSetDevice(gpu.index()); status != cudaSuccess)
+    refuse(cudaGetErrorString(status), ".");
+  void* fault = nullptr;  // with unified addressing, kernels reach it by the same address
+  check(cudaHostAlloc(&fault, sizeof(Fault), cudaHostAllocMapped), "cudaHostAlloc");
+  context.fault = new (fault) Fault{};
+  check(cudaStreamCreateWithFlags(&context.stream, cudaStreamNonBlocking), "cudaStreamCreate");
+}
+
+}  // namespace
+
+void check(cudaError_t status, const char* call) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // forget it, if it can be forgotten
+  const bool wrong_build = status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion;
+  throw std::runtime_error(detail::text(call, " failed: ", cudaGetErrorString(status), ".",
+                                        wrong_build ? " Delete the build folder, and build on this machine." : ""));
+}
+
+Context& context_of(Device device) {
+  static auto* const all = new Context[Device::most_gpus];
+  return all[device.index()];
+}
+
+Device device() { return turn_of; }
+
+Turn::Turn(Device device) : lock_(context_of(device).mutex) {
+  if (context_of(device).stream == nullptr) start(device, context_of(device));
+  if (turn_of != device) check(cudaSetDevice(device.index()), "cudaSetDevice");
+  outer_ = std::exchange(turn_of, device);
+}
+
+Turn::~Turn() {
+  if (outer_.is_cuda() && outer_ != turn_of) cudaSetDevice(outer_.index());
+  turn_of = outer_;
+}
+
+void throw_fault() {
+  Fault& fault = *context_of(device()).fault;
+  if (fault.kind == Fault::Kind::none) return;
+  const auto [kind, value, limit] = std::exchange(fault, {});
+  throw Error(
+      kind == Fault::Kind::label
+          ? detail::text("cross_entropy: a label was ", value, ", but the logits had the classes 0 to ", limit - 1, ".")
+          : detail::text("embedding: an index was ", value, ", but the table had the rows 0 to ", limit - 1, "."));
+}
+
+void synchronize(Device device) {
+  const Turn turn(device);
+  check(cudaStreamSynchronize(stream()), "the GPU's work");
+  throw_fault();
+}
+
+}  // namespace spool::cuda
+
+spool::Gpus spool::find_gpus() {
+  const cuda::Census& census = cuda::census();
+  Gpus found{.present = census.present, .problem = census.problem};
+  found.versions["runtime"] = cuda::version_text(CUDART_VERSION);
+  if (census.driver > 0) found.versions["driver"] = cuda::version_text(census.driver);
+  for (int index = 0; index < census.count; ++index) {
+    cudaDeviceProp properties{};
+    cuda::check(cudaGetDeviceProperties(&properties, index), "cudaGetDeviceProperties");
+    found.devices.push_back(
+        {properties.name, 10 * properties.major + properties.minor, static_cast<int64_t>(properties.totalGlobalMem)});
+  }
+  try {
+    if (census.count > 0) found.versions.merge(cuda::library_versions());
+  } catch (const Error& missing) {
+    found.problem = missing.what();
+  }
+  return found;
+}

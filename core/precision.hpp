@@ -1,0 +1,43 @@
+// Mixed precision: how a GPU rounds the operands of products and convolutions.
+#pragma once
+
+#include <spool/core/device.hpp>
+#include <spool/core/dtype.hpp>
+
+namespace spool {
+
+/// With fp16 and bf16, `conv2d`, `dense` and `matmul` also store their results in 16 bits, and the ops that follow keep
+/// that dtype, but for reductions, softmax and losses. Weights, their gradients, statistics and all sums stay float32.
+/// The CPU computes in fp32 whatever the precision.
+enum class Precision : uint8_t { fp32, tf32, fp16, bf16 };
+
+std::string to_string(Precision precision);
+
+/// This thread's: fp32, unless a `PrecisionScope` lives.
+Precision current_precision();
+
+/// Sets `current_precision()` while it lives. An op's backward rule runs in the precision of its forward pass.
+class PrecisionScope {
+ public:
+  explicit PrecisionScope(Precision precision);
+  ~PrecisionScope();
+  PrecisionScope(const PrecisionScope&) = delete;
+  PrecisionScope& operator=(const PrecisionScope&) = delete;
+
+ private:
+  Precision outer_;
+};
+
+namespace detail {
+
+constexpr DType stored_as(Precision precision) {
+  return precision == Precision::fp16   ? DType::float16
+         : precision == Precision::bf16 ? DType::bfloat16
+                                        : DType::float32;
+}
+
+/// The dtype of a product's result on a device, in the current precision.
+DType product_dtype(Device device);
+
+}  // namespace detail
+}  // namespace spool

@@ -1,0 +1,40 @@
+# The emulator's symbols come before the library's, so the linker takes neither the real kernels nor the real runtime.
+add_library(spool_emulator OBJECT emulator/cublas.cpp emulator/cudnn.cpp emulator/kernels.cpp emulator/memory.cpp
+                                  emulator/streams.cpp emulator/threads.cpp)
+target_link_libraries(spool_emulator PUBLIC spool_cuda_headers)
+target_compile_options(spool_emulator PRIVATE -O2 -fno-strict-aliasing)
+set_source_files_properties(emulator/cublas.cpp emulator/cudnn.cpp PROPERTIES COMPILE_OPTIONS
+                            "-O3;-fassociative-math;-fno-signed-zeros;-fno-trapping-math")
+# A GPU refuses a misaligned load.
+set_source_files_properties(emulator/kernels.cpp PROPERTIES COMPILE_OPTIONS "-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
+
+function(spool_add_emulated name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE spool_emulator)
+  set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON) # the back end looks cuDNN and cuBLAS up by name
+endfunction()
+
+add_library(spool_gpu_tests OBJECT ops.cpp training.cpp)
+target_link_libraries(spool_gpu_tests PRIVATE spool_test_support)
+
+spool_add_emulated(emulated_tests steady.cpp emulator/mistakes.cpp)
+target_link_libraries(emulated_tests PRIVATE spool_gpu_tests spool_op_table spool_test_support)
+# The op table runs without the cache, so that each tensor has guards of its own.
+add_test(NAME cuda_emulated_ops COMMAND emulated_tests --source-file=*ops.cpp)
+add_test(NAME cuda_emulated COMMAND emulated_tests --source-file-exclude=*ops.cpp)
+set_tests_properties(cuda_emulated_ops PROPERTIES ENVIRONMENT SPOOL_CUDA_CACHE=0)
+
+add_executable(hardware_tests)
+target_link_libraries(hardware_tests PRIVATE spool_gpu_tests spool_op_table spool_test_support)
+add_test(NAME cuda_hardware COMMAND hardware_tests)
+set_tests_properties(cuda_hardware PROPERTIES SKIP_REGULAR_EXPRESSION "no NVIDIA driver is installed|the driver finds no GPU")
+
+add_executable(plan_tests plans.cpp)
+target_compile_definitions(plan_tests PRIVATE SPOOL_H100="${CMAKE_CURRENT_SOURCE_DIR}/h100.json")
+target_link_libraries(plan_tests PRIVATE spool_cuda_headers spool_test_support)
+add_test(NAME cuda_plans COMMAND plan_tests)
+
+if(TARGET spool_apps)
+  spool_add_emulated(spool_emulated)
+  target_link_libraries(spool_emulated PRIVATE spool_apps)
+endif()
