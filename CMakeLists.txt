@@ -44,7 +44,7 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR} ${SPOOL_INCLUDE_DIR}/spool SYMBOLIC)
 
 add_library(spool
   core/allocator.cpp core/device.cpp core/error.cpp core/layer_math.cpp core/math.cpp core/random.cpp
-  core/sequence_math.cpp core/system.cpp core/tensor.cpp
+  core/sequence_math.cpp core/spill.cpp core/system.cpp core/tensor.cpp
   core/cpu/convert.cpp core/cpu/dispatch.cpp core/cpu/threads.cpp
   core/io/file.cpp core/io/safetensors.cpp
   data/bleu.cpp data/dataset.cpp data/decode.cpp data/folder.cpp data/idx.cpp data/images.cpp data/loader.cpp
@@ -72,7 +72,7 @@ if(SPOOL_BUILD_APPS)
   find_package(CLI11 2.1 REQUIRED)
   add_library(spool_apps OBJECT
     apps/bench.cpp apps/check.cpp apps/check_cases.cpp apps/command_line.cpp apps/eval.cpp apps/image_task.cpp
-    apps/info.cpp apps/main.cpp apps/output.cpp apps/predict.cpp apps/stepper.cpp apps/task.cpp apps/text_task.cpp
+    apps/info.cpp apps/main.cpp apps/memory_plan.cpp apps/output.cpp apps/predict.cpp apps/stepper.cpp apps/task.cpp apps/text_task.cpp
     apps/train.cpp apps/translate.cpp)
   target_compile_definitions(spool_apps PRIVATE SPOOL_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
   target_compile_options(spool_apps PRIVATE $<$<CONFIG:Release>:-O1>) # nothing hot is here, and it builds sooner

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <spool/apps/commands.hpp>
+#include <spool/apps/memory_plan.hpp>
 #include <spool/apps/stepper.hpp>
 #include <spool/core/profile.hpp>
 
@@ -77,8 +78,7 @@ void time_input(Task& task) {
 
 void time_steps(Task& task) {
   const Settings& settings = task.settings();
-  build_if_it_fits(task, task.training->size(), true);
-  Stepper stepper(task);
+  Stepper stepper(task, build_if_it_fits(task, task.training->size(), true));
   data::Loader loader = task.loader(task.training, true, true);
   const int64_t steps = settings.steps.value_or(5), batch_size = std::min(task.batch_size(), task.training->size());
   Progress progress(settings.warmup + steps);

@@ -150,7 +150,8 @@ CheckCase classifier(const std::string& name) {
     const Tensor images = draw({4, size, size, 3}), classes = labels({4}, 0, 10);
     return three_steps(*network, [&] { return cross_entropy((*network)(images), classes); });
   };
-  return {name, run, {1e-2, 1e-1, 1e-1, 3e-1}};
+  // VGG has no norm to hold its ReLUs open, so rounding flips some.
+  return {name, run, name == "vgg16" ? std::array{1e-2, 1e-1, 1e-1, 3e-1} : std::array{3e-3, 2e-2, 2e-2, 6e-2}};
 }
 
 Tensors translator() {

@@ -136,6 +136,28 @@ void add_machine_flags(Group& group, Settings& s) {
   group.add_flag("--json", s.json, "Print results as JSON, one object a line");
 }
 
+/// "12GiB", "1.5GB" or "auto". A bare number is refused: it would rarely be meant as bytes.
+int64_t budget_bytes(const std::string& word) {
+  if (word == "auto") return Settings::automatic;
+  const std::map<std::string, double> units{
+      {"b", 1},        {"kb", 1e3},     {"mb", 1e6},   {"gb", 1e9},   {"tb", 1e12},  {"kib", 0x1p10}, {"mib", 0x1p20},
+      {"gib", 0x1p30}, {"tib", 0x1p40}, {"k", 0x1p10}, {"m", 0x1p20}, {"g", 0x1p30}, {"t", 0x1p40}};
+  const size_t digits = std::min(word.find_first_not_of("0123456789."), word.size());
+  const auto unit = units.find(CLI::detail::to_lower(CLI::detail::trim_copy(word.substr(digits))));
+  double number = 0;
+  if (unit == units.end() || !CLI::detail::lexical_cast(word.substr(0, digits), number) || number * unit->second > 1e18)
+    throw Error("--memory-budget: '" + word + "' is not a size such as 12GiB or 800MiB, nor auto.");
+  return static_cast<int64_t>(number * unit->second);
+}
+
+void add_memory_flags(Group& group, Settings& s) {
+  auto* budget = group.add_option_function<std::string>(
+      "--memory-budget", [&](const std::string& word) { s.memory_budget = budget_bytes(word); },
+      "Such as 12GiB, or auto: stay within it by computing activations again");
+  group.add_option("--spill-dir", s.spill_dir, "A folder on a disk where the CPU's activations may wait instead")
+      ->needs(budget);
+}
+
 void add_optimizer_flags(Group& group, Settings& s) {
   choice(group, "--optimizer", s.optimizer, {"adam", "adamw", "sgd"}, "By PyTorch's formulas");
   group.add_option("--learning-rate", s.learning_rate, "")->check(within(0, 1e30))->capture_default_str();
@@ -205,7 +227,7 @@ std::optional<Settings> parse_command_line(int argc, const char* const* argv) {
     return group;
   };
 
-  command("train", "Train a model", {add_data_flags, add_training_flags, add_optimizer_flags},
+  command("train", "Train a model", {add_data_flags, add_training_flags, add_optimizer_flags, add_memory_flags},
           {add_size_flag, add_picture_flags, add_image_training_flags},
           {add_sentence_flags, add_text_training_flags, add_translator_flags, add_beam_flag});
 
@@ -226,7 +248,7 @@ std::optional<Settings> parse_command_line(int argc, const char* const* argv) {
   translate.add_option("file", s.text_file, "[standard input]");
 
   Group& bench =
-      command("bench", "Time training steps", {add_data_flags, add_optimizer_flags},
+      command("bench", "Time training steps", {add_data_flags, add_optimizer_flags, add_memory_flags},
               {add_size_flag, add_picture_flags, add_image_training_flags}, {add_sentence_flags, add_translator_flags});
   bench.add_option("--steps", s.steps, "Steps to time [5; 100 with --input-only]")->transform(whole(1, billion));
   bench.add_option("--warmup", s.warmup, "Steps before those")->transform(whole(0, billion))->capture_default_str();

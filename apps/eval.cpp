@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include <spool/apps/commands.hpp>
-#include <spool/apps/stepper.hpp>
+#include <spool/apps/memory_plan.hpp>
 
 namespace spool::app {
 

@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include <spool/apps/commands.hpp>
-#include <spool/apps/stepper.hpp>
+#include <spool/apps/memory_plan.hpp>
 #include <spool/core/profile.hpp>
 #include <spool/data/vocabulary.hpp>
 
@@ -85,17 +85,23 @@ void describe_model(Task& task) {
     text += line(row.layer, to_string(row.output), with_commas(row.parameters), with_commas(row.flops));
     flops += row.flops;
   }
-  const int64_t parameters = task.network().parameter_count(),
-                memory = mebibytes(needed_memory(task, task.batch_size(), true));
+  const int64_t parameters = task.network().parameter_count();
+  const MemoryNeed need = training_need(task, task.batch_size());
   text += line(task.model(), "", with_commas(parameters), with_commas(flops));
-  text += fmt::format("FLOPs are one sample's forward pass. Training with Adam at batch {} holds {} MiB of tensors.",
-                      task.batch_size(), with_commas(memory));
+  text += fmt::format(
+      "FLOPs are one sample's forward pass.\nTraining with Adam at batch {} on {} needs {} MiB, of which {} MiB are "
+      "tensors.\n"
+      "The least that it can do with is --memory-budget {}MiB.",
+      task.batch_size(), to_string(task.settings().device), with_commas(mebibytes(need.all)),
+      with_commas(mebibytes(need.tensors)), mebibytes(need.least_all));
   print_result(task.settings(),
                {{"model", task.model()},
                 {"parameters", parameters},
                 {"flops", flops},
                 {"batch_size", task.batch_size()},
-                {"training_tensor_mib", memory},
+                {"training_tensor_mib", mebibytes(need.tensors)},
+                {"memory_mib", mebibytes(need.all)},
+                {"least_memory_mib", mebibytes(need.least_all)},
                 {"layers", layers}},
                text);
 }

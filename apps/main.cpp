@@ -16,6 +16,9 @@ int run(int argc, const char* const* argv) {
       throw Error(detail::text("--precision ", precision, " needs a GPU: the CPU computes only in fp32."));
     if (settings->device == Device::cpu() && settings->autotune) throw Error("--autotune needs a GPU.");
     synchronize(settings->device);  // throws if it cannot be used
+    const bool for_ampere = precision == Precision::bf16 || precision == Precision::tf32;
+    if (for_ampere && find_gpus().devices.at(settings->device.index()).capability < 80)
+      throw Error(detail::text("--precision ", precision, " needs a GPU of compute capability 8.0 or more. Use fp16."));
   }
   const PrecisionScope scope(precision);
   set_autotune(settings->autotune);

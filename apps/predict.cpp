@@ -4,7 +4,7 @@
 #include <numeric>
 #include <spool/apps/commands.hpp>
 #include <spool/apps/image_task.hpp>
-#include <spool/apps/stepper.hpp>
+#include <spool/apps/memory_plan.hpp>
 #include <spool/data/text.hpp>
 
 namespace spool::app {

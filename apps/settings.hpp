@@ -57,6 +57,10 @@ struct Settings {
   std::optional<int> threads;
   int loader_threads = 0, prefetch = 2;
 
+  static constexpr int64_t automatic = -1;
+  std::optional<int64_t> memory_budget;  // bytes, or automatic
+  std::string spill_dir;
+
   std::string out;
   bool overwrite = false;
   std::optional<int64_t> report_every;

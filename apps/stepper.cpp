@@ -1,7 +1,5 @@
 #include <spool/apps/stepper.hpp>
 
-#include <fmt/format.h>
-
 #include <spool/optim/adam.hpp>
 #include <spool/optim/clip.hpp>
 #include <spool/optim/sgd.hpp>
@@ -39,52 +37,25 @@ std::unique_ptr<optim::Optimizer> make_optimizer(const Settings& s, const Parame
 
 }  // namespace
 
-Stepper::Stepper(Task& task)
-    : task_(task), parameters_(task.network().parameters()), optimizer_(make_optimizer(task.settings(), parameters_)) {
+Stepper::Stepper(Task& task, TapeOptions options)
+    : task_(task),
+      options_(std::move(options)),
+      parameters_(task.network().parameters()),
+      optimizer_(make_optimizer(task.settings(), parameters_)) {
   optimizer_->add_group(undecayed(task, parameters_));
   if (current_precision() == Precision::fp16) scaler_.emplace();
 }
 
 Tensor Stepper::step(const data::Batch& batch, double learning_rate) {
-  Tape tape;
+  Tape tape(options_);
   const Variable loss = task_.loss(batch);
   tape.backward(scaler_ ? scaler_->scale(loss) : loss);
   const Tensor finite = scaler_ ? scaler_->unscale(parameters_) : Tensor();
   if (const auto limit = task_.settings().clip_norm) optim::clip_norm(parameters_, *limit);
   optimizer_->set_learning_rate(learning_rate);
   optimizer_->step(finite);
+  statistics_ = tape.statistics();
   return loss.value();
-}
-
-int64_t needed_memory(Task& task, int64_t batch_size, bool training) {
-  task.build(Device::meta());
-  reset_peak_memory(Device::meta());
-  task.network().train(training);
-  const data::Batch batch = task.example(batch_size);
-  if (training) {
-    Stepper stepper(task);
-    for (int step = 0; step < 2; ++step) stepper.step(batch, 0);  // the first makes the optimizer's state
-  } else {
-    task.loss(batch);
-  }
-  return memory_use(Device::meta()).peak_bytes;
-}
-
-void build_if_it_fits(Task& task, int64_t samples, bool training) {
-  const int64_t batch_size = std::min(task.batch_size(), samples);
-  const Device device = task.settings().device;
-  const int64_t needed = needed_memory(task, batch_size, training), available = available_memory(device);
-  if (needed > available) {
-    int64_t fitting = batch_size / 2;
-    while (fitting > 0 && needed_memory(task, fitting, training) > available / 10 * 9) fitting /= 2;
-    throw OutOfMemory(fmt::format(
-        "{} with a batch of {} needs {} MiB of memory{}, but {} MiB are free. {}", task.model(), batch_size,
-        with_commas(mebibytes(needed)), device == Device::cpu() ? "" : " on " + to_string(device),
-        with_commas(mebibytes(available)),
-        fitting > 0 ? fmt::format("--batch-size {} would fit.", fitting) : "Use a smaller model or input."));
-  }
-  task.build(device);
-  task.network().train(training);
 }
 
 }  // namespace spool::app

@@ -80,6 +80,12 @@ void Task::build(Device device) {
   start_.file.reset();
 }
 
+int64_t Task::start_bytes() const {
+  int64_t bytes = 0;
+  for (const auto& [name, tensor] : start_.file ? start_.file->tensors : NamedTensors()) bytes += tensor.bytes();
+  return bytes;
+}
+
 void Task::save(const std::string& path) const {
   Json description = describe();
   description["name"] = model();

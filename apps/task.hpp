@@ -36,6 +36,8 @@ class Task {
 
   /// Makes the network on a device, from the seed or from --weights. Apart from `meta`, this is done once.
   void build(Device device);
+  /// What the file of --weights takes until then.
+  int64_t start_bytes() const;
   /// Writes the network and all that is needed to use it. With no path, only checks that it could.
   void save(const std::string& path) const;
 
@@ -46,6 +48,8 @@ class Task {
 
   /// A batch of the right shapes on the meta device.
   virtual data::Batch example(int64_t size) const = 0;
+  /// The same for the batch that needs the most memory.
+  virtual data::Batch largest_example(int64_t size) const { return example(size); }
   virtual Variable loss(const data::Batch& batch) = 0;
   /// "samples", "loss" and the task's own figures, on the validation data, with the network in evaluation mode.
   virtual Json evaluate() = 0;

@@ -147,6 +147,8 @@ data::DatasetPointer TextTask::encode(const data::SentencePairs& pairs, int64_t 
     const int64_t most = most_tokens > 0 ? most_tokens : most_translated_tokens;
     const bool long_source = shorten(source, most), long_target = shorten(target, most);
     if (most_tokens > 0 && (long_source || long_target)) continue;
+    longest_source_ = std::max(longest_source_, std::ssize(source));
+    longest_target_ = std::max(longest_target_, std::ssize(target));
     source_tokens += std::ssize(source);
     target_tokens += std::ssize(target);
     for (const Tokens* side : {&source, &target}) unknown += std::count(side->begin(), side->end(), token::unknown);
@@ -182,6 +184,11 @@ std::unique_ptr<nn::Module> TextTask::make_network() const {
 data::Batch TextTask::example(int64_t size) const {
   return {Tensor::empty({size, source_length_}, DType::int64, Device::meta()),
           Tensor::empty({size, target_length_}, DType::int64, Device::meta())};
+}
+
+data::Batch TextTask::largest_example(int64_t size) const {
+  return {Tensor::empty({size, longest_source_}, DType::int64, Device::meta()),
+          Tensor::empty({size, longest_target_}, DType::int64, Device::meta())};
 }
 
 Variable TextTask::loss(const data::Batch& batch) {

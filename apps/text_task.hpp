@@ -19,6 +19,7 @@ class TextTask : public Task {
                                      int64_t first_line = 1);
 
   data::Batch example(int64_t size) const override;
+  data::Batch largest_example(int64_t size) const override;
   Variable loss(const data::Batch& batch) override;
   Json evaluate() override;
 
@@ -38,6 +39,7 @@ class TextTask : public Task {
   std::optional<data::Vocabulary> source_, target_;
   data::SentencePairs held_out_;
   int64_t source_length_ = 20, target_length_ = 21;  // the mean, in tokens, once data is read; for estimating memory
+  int64_t longest_source_ = 2, longest_target_ = 2;
 };
 
 }  // namespace spool::app

@@ -7,6 +7,7 @@
 #include <deque>
 #include <filesystem>
 #include <spool/apps/commands.hpp>
+#include <spool/apps/memory_plan.hpp>
 #include <spool/apps/stepper.hpp>
 #include <spool/optim/schedule.hpp>
 
@@ -59,10 +60,10 @@ optim::Schedule make_schedule(const Settings& settings, int64_t steps, int64_t s
 
 class Run {
  public:
-  explicit Run(Task& task)
+  Run(Task& task, const TapeOptions& options)
       : task_(task),
         settings_(task.settings()),
-        stepper_(task),
+        stepper_(task, options),
         loader_(task.loader(task.training, true)),
         epochs_(settings_.epochs.value_or(settings_.steps ? INT64_MAX : 1)),
         steps_(std::min(settings_.steps.value_or(INT64_MAX),
@@ -212,8 +213,7 @@ class Run {
 
 int train(const Settings& settings) {
   const std::unique_ptr<Task> task = make_task(settings);
-  build_if_it_fits(*task, task->training->size(), true);
-  return Run(*task).finish();
+  return Run(*task, build_if_it_fits(*task, task->training->size(), true)).finish();
 }
 
 }  // namespace spool::app

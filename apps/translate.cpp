@@ -3,7 +3,7 @@
 
 #include <iostream>
 #include <spool/apps/commands.hpp>
-#include <spool/apps/stepper.hpp>
+#include <spool/apps/memory_plan.hpp>
 #include <spool/apps/text_task.hpp>
 
 namespace spool::app {

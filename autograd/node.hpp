@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <spool/autograd/variable.hpp>
+#include <spool/core/memory_guard.hpp>
 #include <utility>
 
 namespace spool {
@@ -24,6 +25,12 @@ struct Keep {
 };
 inline constexpr Keep Keep::nothing{}, Keep::inputs{~uint64_t{0}, 0}, Keep::outputs{0, ~uint64_t{0}};
 
+/// What a tape has done so far. Work is an estimate of time, from arithmetic and bytes.
+struct TapeStatistics {
+  int64_t replays = 0, spills = 0, prefetches = 0;
+  double recorded_work = 0, replayed_work = 0;
+};
+
 class Backward;
 
 namespace detail {
@@ -36,9 +43,15 @@ struct Link {
   int64_t version = 0;
   bool kept = false;    // the backward rule may read it
   bool wanted = false;  // of an input: the running backward pass needs its gradient
+
+  // Of an output, for the memory budget.
+  std::shared_ptr<Spilled> spilled;
+  bool prefetch_tried = false, settled = false;
+  size_t last_use = 0;
+  double dependent_work = 0;
 };
 
-struct Node : Producer {
+struct Node {
   std::string name, layer;
   std::vector<Link> inputs, outputs;
   std::function<Tensors(const Tensors&)> forward;
@@ -47,21 +60,19 @@ struct Node : Producer {
   size_t position = 0;  // on the tape
   bool released = false;
 
-  Tensor read(const Link& link) const {
-    if (!link.slot) return {};
+  double work = 0, replay_work = 0;  // of itself, and with the absent values before it
+
+  void require_unchanged(const Link& link) const {
+    if (!link.slot) return;
     require(
         link.slot->version() == link.version, name, "the tensor ", link.slot->shape,
         " was changed in place after this op used it. Call backward before the optimizer's step, or change a clone.");
-    return link.slot->read();
-  }
-
-  Tensor replay(int output) const override {
-    Tensors values;
-    for (const Link& link : inputs) values.push_back(read(link));
-    const PrecisionScope as_recorded(precision);
-    return forward(values)[output];
   }
 };
+
+using Nodes = std::vector<std::unique_ptr<Node>>;
+
+inline const Node& node_of(const Slot& slot) { return *slot.producer; }
 
 }  // namespace detail
 
@@ -99,7 +110,8 @@ class Backward {
   Tensor kept(const detail::Link& link, const char* kind, size_t i) const {
     detail::require(link.kept || !link.slot, node_.name, "the backward rule reads ", kind, " ", i,
                     ", which the op did not ask to keep. Pass Keep::", kind, "s to record.");
-    return node_.read(link);
+    node_.require_unchanged(link);
+    return link.slot ? link.slot->read() : Tensor();
   }
 
   detail::Node& node_;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <optional>
-#include <spool/autograd/node.hpp>
+#include <spool/autograd/budget.hpp>
 #include <unordered_map>
 #include <utility>
 
@@ -20,12 +20,13 @@ struct BackwardOptions {
 /// While a Tape lives, it records this thread's ops that depend on a trainable parameter.
 class Tape {
  public:
-  Tape() { scopes.push_back(this); }
+  explicit Tape(const TapeOptions& options = {}) : budget_(nodes_, this, options) { scopes.push_back(this); }
   Tape(const Tape&) = delete;
   Tape& operator=(const Tape&) = delete;
 
   ~Tape() {
     std::erase(scopes, this);  // tapes need not end in the reverse of their order
+    budget_.end();
     for (const auto& node : nodes_) release(*node);
     try {
       refill();
@@ -35,6 +36,7 @@ class Tape {
     for (const auto& node : nodes_) {
       for (const detail::Link& link : node->outputs) {  // what is still in use becomes a constant
         link.slot->tape = nullptr;
+        link.slot->keeper = nullptr;
         link.slot->producer = nullptr;
       }
     }
@@ -80,8 +82,10 @@ class Tape {
     detail::require(variable.slot().tape == this, "drop",
                     "this tape did not record the variable, so cannot replay it.");
     variable.slot().replace({}, 0);
-    dropped_ = true;
+    dropping_ = true;
   }
+
+  const TapeStatistics& statistics() const { return budget_.statistics; }
 
   /// One line per op: its layer, its name, its shapes, and a * on each tensor that is kept for backward.
   friend std::string to_string(const Tape& tape) {
@@ -123,6 +127,7 @@ class Tape {
       link.version = values[i].version();
       link.slot = Variable(std::move(values[i])).slot_;
       link.slot->tape = this;
+      link.slot->keeper = &budget_;
       link.slot->producer = node.get();
       link.slot->output = static_cast<int>(i);
       // Variables share a count of their own: the last one to go takes the value along, and leaves the slot.
@@ -133,12 +138,19 @@ class Tape {
       if (link.kept) link.hold = results[i].slot_;
     }
     node->position = nodes_.size();
-    nodes_.push_back(std::move(node));
+    budget_.statistics.recorded_work += node->work;
+    budget_.reach(*nodes_.emplace_back(std::move(node)));
     return results;
   }
 
-  static const detail::Node& node_of(const detail::Slot& slot) {
-    return static_cast<const detail::Node&>(*slot.producer);
+  /// The values of an op's inputs. Under a budget they come back together, so that none pushes another out.
+  static Tensors values_of(const std::vector<Variable>& inputs) {
+    std::vector<detail::Slot*> slots;
+    for (const Variable& input : inputs) slots.push_back(input.slot_.get());
+    if (current() != nullptr && current()->budget_.active()) return current()->budget_.restore(slots);
+    Tensors values;
+    for (detail::Slot* slot : slots) values.push_back(slot != nullptr ? slot->read() : Tensor());
+    return values;
   }
 
   /// The ops between the loss and the wanted parameters, last first. Counts how many of them use each parameter.
@@ -163,7 +175,10 @@ class Tape {
       detail::Node& node = *order.emplace_back(nodes_[position].get());
       detail::require(!node.released, "backward", "an earlier backward pass has released the op '", node.name,
                       "'. Give that pass {.keep = true}, or run the forward pass again.");
-      for (const detail::Link& link : node.outputs) link.slot->gradient = {};  // left by a pass that threw
+      for (detail::Link& link : node.outputs) {
+        link.slot->gradient = {};  // left by a pass that threw
+        link.settled = false;
+      }
       for (const detail::Link& link : node.inputs) {
         if (link.wanted && link.slot->tape == this) reached[node_of(*link.slot).position] = true;
         if (link.wanted && link.slot->trainable) ++uses[link.slot.get()];
@@ -172,34 +187,61 @@ class Tape {
     return order;
   }
 
-  static void run(detail::Node& node) {
+  void run(detail::Node& node) {
+    const auto has_gradient = [](const detail::Link& link) { return link.slot->gradient.defined(); };
+    if (std::none_of(node.outputs.begin(), node.outputs.end(), has_gradient)) return;
     const detail::InLayer in_layer(node.layer);
     const PrecisionScope as_recorded(node.precision);
+    Tensors held;
+    if (budget_.active()) {
+      budget_.reach(node);
+      std::vector<detail::Slot*> kept;
+      for_kept(node, [&](const detail::Link& link) { kept.push_back(link.slot.get()); });
+      held = budget_.restore(kept);
+      budget_.look_ahead();
+    }
     Backward op(node);
-    const auto has_gradient = [](const detail::Link& link) { return link.slot->gradient.defined(); };
-    if (std::any_of(node.outputs.begin(), node.outputs.end(), has_gradient)) node.backward(op);
+    node.backward(op);
     for (const detail::Link& link : node.outputs) link.slot->gradient = {};
+  }
+
+  template <class Visit>
+  static void for_kept(const detail::Node& node, const Visit& visit) {
+    for (const auto* links : {&node.inputs, &node.outputs}) {
+      for (const detail::Link& link : *links) {
+        if (link.hold) visit(link);
+      }
+    }
   }
 
   static void release(detail::Node& node) {
     node.released = true;
     for (detail::Link& link : node.inputs) link.hold = nullptr;
-    for (detail::Link& link : node.outputs) link.hold = nullptr;
-  }
-
-  /// Brings back the dropped values that a Variable can still ask for.
-  void refill() {
-    if (!std::exchange(dropped_, false)) return;
-    for (const auto& node : nodes_) {
-      for (const detail::Link& link : node->outputs) {
-        if (!link.holders.expired()) link.slot->refill();
-      }
+    for (detail::Link& link : node.outputs) {
+      link.hold = nullptr;
+      if (link.holders.expired()) link.spilled = nullptr;
     }
   }
 
+  /// Brings back the dropped values that a Variable outside the tape can still ask for.
+  void refill() {
+    if (!dropping_) return;
+    std::unordered_map<const detail::Slot*, int64_t> holds;
+    for (const auto& node : nodes_) for_kept(*node, [&](const detail::Link& link) { ++holds[link.slot.get()]; });
+    std::vector<detail::Slot*> wanted;
+    for (const auto& node : nodes_) {
+      for (const detail::Link& link : node->outputs) {
+        if (link.holders.use_count() > holds[link.slot.get()]) wanted.push_back(link.slot.get());
+      }
+    }
+    budget_.restore(wanted);
+    budget_.settle(wanted);
+  }
+
   static inline thread_local std::vector<Tape*> scopes;  // oldest first; null for a NoRecord
-  std::vector<std::unique_ptr<detail::Node>> nodes_;
-  bool dropped_ = false;
+  detail::Nodes nodes_;
+  detail::Budget budget_;
+  bool dropping_ = budget_.active();
 };
 
 /// While it lives, this thread records nothing.
@@ -220,14 +262,15 @@ template <class Forward, class Rule>
 auto record(std::string_view name, const std::vector<Variable>& inputs, Keep keep, Forward forward, Rule backward) {
   constexpr bool one_output = std::is_same_v<std::invoke_result_t<Forward, const Tensors&>, Tensor>;
   auto compute = [forward = std::move(forward)](const Tensors& in) { return Tensors{forward(in)}; };
-  Tensors in;
-  for (const Variable& input : inputs) in.push_back(input.defined() ? input.value() : Tensor());
+  const Tensors in = Tape::values_of(inputs);
+  const double flops_before = detail::flops_so_far;
   Tensors values = compute(in);
   std::vector<Variable> results;
   if (std::any_of(inputs.begin(), inputs.end(), Tape::tracks)) {
     auto node = std::make_unique<detail::Node>();
     node->name = name;
     node->layer = detail::InLayer::current();
+    node->work = detail::work_of(detail::flops_so_far - flops_before, in, values);
     node->forward = std::move(compute);
     node->backward = std::move(backward);
     results = Tape::current()->append(std::move(node), inputs, keep, std::move(values));

@@ -12,10 +12,13 @@ class Tape;
 
 namespace detail {
 
-/// Whatever can compute a slot's value again; the tape's nodes do.
-struct Producer {
-  virtual ~Producer() = default;
-  virtual Tensor replay(int output) const = 0;
+struct Node;
+struct Slot;
+
+/// What brings back the values that a tape has let go.
+struct Keeper {
+  virtual ~Keeper() = default;
+  virtual std::vector<Tensor> restore(const std::vector<Slot*>& wanted) = 0;
 };
 
 /// The place of one value in a computation. It outlives the value, which goes when no Variable refers to it.
@@ -27,21 +30,19 @@ struct Slot {
   bool trainable = false;
 
   const Tape* tape = nullptr;  // while the tape that recorded it lives: that tape, the op, and which of its outputs
-  const Producer* producer = nullptr;
+  Keeper* keeper = nullptr;
+  const Node* producer = nullptr;
   int output = 0;
 
   int64_t earlier_changes = 0;  // those before `value` came, less those that it came with
 
-  Tensor read() const { return value.defined() || producer == nullptr ? value : producer->replay(output); }
+  Tensor read() { return value.defined() || keeper == nullptr ? value : keeper->restore({this})[0]; }
 
   /// How often the slot's content has changed. Dropping a value and bringing it back is no change.
   int64_t version() const { return earlier_changes + value.version(); }
   void replace(Tensor other, int64_t changes) {
     earlier_changes = version() + changes - other.version();
     value = std::move(other);
-  }
-  void refill() {
-    if (!value.defined()) replace(read(), 0);
   }
 
   void add_gradient(Tensor more) {
@@ -70,10 +71,7 @@ class Variable {
   const Shape& shape() const { return slot().shape; }
 
   /// Computed again if the tape has dropped it.
-  Tensor value() const {
-    slot().refill();
-    return slot().value;
-  }
+  Tensor value() const { return slot().read(); }
   float item() const { return value().item(); }
 
   /// The same value, as a constant.

@@ -1,17 +1,18 @@
 // The CPU's caching allocator, and the count of each device's bytes. Fresh pages cost a fault each, so large blocks are
-// cut from long stretches of address space. A training loop touches no new page after its first steps.
+// cut from long stretches of address space. A training loop touches no new page after its first steps. Only under a
+// limit do pages go back to the system.
 #include <spool/core/allocator.hpp>
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <atomic>
 #include <mutex>
 #include <new>
 #include <spool/core/cuda/backend.hpp>
-#include <spool/core/error.hpp>
 #include <spool/core/free_blocks.hpp>
+#include <spool/core/memory_guard.hpp>
 #include <spool/core/system.hpp>
+#include <utility>
 
 #ifndef __has_feature
 #define __has_feature(feature) 0  // NOLINT(bugprone-reserved-identifier)
@@ -31,17 +32,33 @@ constexpr int64_t smallest_cached = 32 << 10;
 #endif
 
 [[noreturn]] void out_of_memory(int64_t bytes, const std::string& cause) {
-  throw OutOfMemory(fmt::format("out of memory: {} MiB more are needed, but {}. Use a smaller batch or image size.",
-                                bytes / mebibyte + 1, cause));
+  throw OutOfMemory(
+      fmt::format("out of memory: {} MiB more are needed, but {}. Use a smaller batch or a memory budget.",
+                  bytes / mebibyte + 1, cause));
 }
 
 class Cache {
  public:
   std::byte* take(int64_t bytes) {
     const std::lock_guard lock(mutex_);
-    if (std::byte* address = free_.take(bytes)) return address;
-    grow(bytes);
-    return free_.take(bytes);
+    std::byte* address = free_.take(bytes);
+    if (address == nullptr) address = reserve(bytes);
+    const int64_t first = page_of(address), last = page_of(address + bytes - 1);
+    const int64_t fresh =
+        (last - first + 1 - std::distance(touched_.lower_bound(first), touched_.upper_bound(last))) * page;
+    if (fresh == 0) return address;
+    const int64_t wanted = fresh - return_pages(limit_ - fresh);
+    // Linux grants any amount and kills the process that touches it, so ask what is free, once in 64 MiB.
+    if ((granted_ -= wanted) < 0) {
+      const int64_t available = available_memory();
+      if (wanted + 64 * mebibyte > available) {
+        free_.give(address, bytes);
+        out_of_memory(wanted, fmt::format("{} MiB are free", available / mebibyte));
+      }
+      granted_ = 64 * mebibyte;
+    }
+    for (int64_t number = first; number <= last; ++number) touched_.insert(number);
+    return address;
   }
 
   void give(std::byte* address, int64_t bytes) {
@@ -49,41 +66,50 @@ class Cache {
     free_.give(address, bytes);
   }
 
- private:
-  /// Makes a free block of `bytes` from untouched address space, which extends the last block if that is free.
-  void grow(int64_t bytes) {
-    int64_t missing = bytes;
-    if (const std::byte* last = free_.ending_at(untouched_); last != nullptr) missing -= untouched_ - last;
-    const bool fits = missing <= end_ - untouched_;
-    const int64_t wanted = fits ? missing : bytes;
-    // Linux grants any amount and kills the process that touches it, so ask what is free, once in 64 MiB.
-    if ((granted_ -= wanted) < 0) {
-      const int64_t available = available_memory();
-      if (wanted + 64 * mebibyte > available)
-        out_of_memory(wanted, fmt::format("{} MiB are free", available / mebibyte));
-      granted_ = 64 * mebibyte;
-    }
-    if (!fits) reserve(bytes);
-    free_.give(untouched_, wanted);
-    untouched_ += wanted;
+  void set_limit(int64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    return_pages(limit_ = bytes);
   }
 
-  void reserve(int64_t bytes) {
+ private:
+  static constexpr int64_t page = 2 * mebibyte;  // a huge one
+
+  static int64_t page_of(const std::byte* address) { return reinterpret_cast<intptr_t>(address) / page; }
+
+  /// From a new stretch. The rest of it is the largest free block, so it is the last to be cut.
+  std::byte* reserve(int64_t bytes) {
     for (int64_t spare = int64_t{64} << 30; spare >= mebibyte; spare /= 2) {
       if (std::byte* pages = detail::reserve_pages(bytes + spare)) {
-        untouched_ = pages;
-        end_ = pages + bytes + spare;
-        return;
+        free_.give(pages + bytes, spare);
+        return pages;
       }
     }
     out_of_memory(bytes, "the system refuses them (see ulimit -v)");
   }
 
+  /// Gives back free pages until the touched ones are at most `most` bytes, if it can. Returns how many bytes it gave.
+  int64_t return_pages(int64_t most) {
+    const int64_t before = std::ssize(touched_);
+    for (auto block = free_.all().rbegin(); block != free_.all().rend() && std::ssize(touched_) * page > most;
+         ++block) {
+      const auto [address, bytes] = *block;
+      const auto first = touched_.lower_bound(page_of(address + page - 1));
+      auto last = first;
+      for (int64_t left = std::ssize(touched_);
+           last != touched_.end() && *last < page_of(address + bytes) && left * page > most; --left)
+        ++last;
+      if (first == last) continue;
+      detail::discard_pages(address + (*first * page - reinterpret_cast<intptr_t>(address)),
+                            (*std::prev(last) + 1 - *first) * page);
+      touched_.erase(first, last);
+    }
+    return (before - std::ssize(touched_)) * page;
+  }
+
   std::mutex mutex_;
   detail::FreeBlocks free_;
-  std::byte* untouched_ = nullptr;
-  std::byte* end_ = nullptr;
-  int64_t granted_ = 0;
+  std::set<int64_t> touched_;  // the numbers of the pages that may be resident
+  int64_t limit_ = INT64_MAX, granted_ = 0;
 };
 
 Cache& cache() {
@@ -92,7 +118,7 @@ Cache& cache() {
 }
 
 struct Counter {
-  std::atomic<int64_t> bytes, peak;
+  std::atomic<int64_t> bytes, peak, budgeted;
 };
 
 Counter& counter(Device device) {
@@ -102,23 +128,41 @@ Counter& counter(Device device) {
   return device.is_cuda() ? gpus[device.index()] : device == Device::cpu() ? cpu : meta;
 }
 
+thread_local bool outside_budgets = false;
+thread_local std::vector<detail::MemoryGuard*>* guards = nullptr;  // null if there are none
+
+void* allocate(int64_t bytes, Device device) {
+  if (device == Device::cpu()) return bytes < smallest_cached ? operator new(bytes, alignment) : cache().take(bytes);
+  return device.is_cuda() && bytes > 0 ? cuda::allocate(device, bytes) : nullptr;
+}
+
+void* allocate_guarded(int64_t bytes, Device device, bool budgeted) {
+  for (size_t i = 0; budgeted && i < guards->size(); ++i) (*guards)[i]->make_room(device, bytes);
+  while (true) {
+    try {
+      return allocate(bytes, device);
+    } catch (const OutOfMemory&) {
+      if (std::none_of(guards->begin(), guards->end(), [&](auto* guard) { return guard->give_up_one(device); })) throw;
+    }
+  }
+}
+
 }  // namespace
 
-detail::Memory::Memory(int64_t bytes, Device device) : bytes_((bytes + 63) / 64 * 64), device_(device) {
-  if (device == Device::cpu()) {
-    address_ = bytes_ < smallest_cached ? operator new(bytes_, alignment) : cache().take(bytes_);
-  } else if (device.is_cuda() && bytes_ > 0) {
-    address_ = cuda::allocate(device, bytes_);
-  }
+detail::Memory::Memory(int64_t bytes, Device device, Use use)
+    : bytes_((bytes + 63) / 64 * 64), device_(device), budgeted_(use == Use::tensor && !outside_budgets) {
+  address_ = guards == nullptr ? allocate(bytes_, device) : allocate_guarded(bytes_, device, budgeted_);
   Counter& count = counter(device);
+  if (budgeted_) count.budgeted += bytes_;
   const int64_t now = count.bytes += bytes_;
   for (int64_t peak = count.peak; peak < now && !count.peak.compare_exchange_weak(peak, now);) continue;
 }
 
-detail::Memory::Memory(int64_t bytes) : Memory(bytes, Device::cpu()) {}
+detail::Memory::Memory(int64_t bytes) : Memory(bytes, Device::cpu(), Use::scratch) {}
 
 detail::Memory::~Memory() {
   counter(device_).bytes -= bytes_;
+  if (budgeted_) counter(device_).budgeted -= bytes_;
   if (address_ == nullptr) return;
   if (device_.is_cuda()) {
     cuda::release(device_, address_, bytes_);
@@ -131,7 +175,23 @@ detail::Memory::~Memory() {
 
 void* detail::Memory::address() const { return address_; }
 
+void detail::MemoryGuard::watch(bool on) {
+  if (guards == nullptr && !on) return;
+  if (guards == nullptr) guards = new std::vector<MemoryGuard*>;
+  std::erase(*guards, this);
+  if (on) guards->push_back(this);
+  if (guards->empty()) delete std::exchange(guards, nullptr);
+}
+
+int64_t detail::budgeted_bytes(Device device) { return counter(device).budgeted; }
+void detail::leave_budgets() { outside_budgets = true; }
+
 MemoryUse memory_use(Device device) { return {counter(device).bytes, counter(device).peak}; }
 void reset_peak_memory(Device device) { counter(device).peak = counter(device).bytes.load(); }
+
+void limit_cache(Device device, int64_t bytes) {
+  if (device == Device::cpu()) cache().set_limit(bytes);
+  if (device.is_cuda()) cuda::set_limit(device, bytes);
+}
 
 }  // namespace spool

@@ -9,8 +9,10 @@ namespace spool::detail {
 /// Uninitialised bytes, aligned to 64, that go back to the cache on destruction. On `meta` they are only counted.
 class Memory {
  public:
-  Memory(int64_t bytes, Device device);
-  explicit Memory(int64_t bytes);  // on the CPU
+  enum class Use { tensor, scratch };
+
+  Memory(int64_t bytes, Device device, Use use);
+  explicit Memory(int64_t bytes);  // scratch space on the CPU
   ~Memory();
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;
@@ -21,6 +23,7 @@ class Memory {
   void* address_ = nullptr;
   int64_t bytes_;
   Device device_;
+  bool budgeted_;
 };
 
 }  // namespace spool::detail

@@ -84,11 +84,16 @@ struct MemoryUse {
 MemoryUse memory_use(Device device);
 void reset_peak_memory(Device device);
 
+/// Limits what a device's allocator holds, in use or spare. The CPU's gives spare pages back to the system. A GPU's
+/// takes all the bytes at once, and then no more.
+void limit_cache(Device device, int64_t bytes);
+
 /// Bytes that this process could still take, within the container's limit.
 int64_t available_memory();
 /// The same for tensors on a device.
 int64_t available_memory(Device device);
-/// The most resident memory that this process has had, in bytes.
+/// The resident memory that this process has, and the most that it has had, in bytes.
+int64_t resident_memory();
 int64_t peak_resident_memory();
 
 /// The library's version, such as "0.1.0".

@@ -35,6 +35,11 @@ class FreeBlocks {
     insert(address, bytes);
   }
 
+  /// By address, with their sizes.
+  const std::map<std::byte*, int64_t>& all() const { return by_address_; }
+  int64_t bytes() const { return bytes_; }
+
+ private:
   /// The free block that ends at `address`, or null.
   std::byte* ending_at(std::byte* address) const {
     auto block = by_address_.lower_bound(address);
@@ -43,9 +48,6 @@ class FreeBlocks {
     return block->first + block->second == address ? block->first : nullptr;
   }
 
-  int64_t bytes() const { return bytes_; }
-
- private:
   void insert(std::byte* address, int64_t bytes) {
     by_address_.emplace(address, bytes);
     by_size_.emplace(bytes, address);

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <spool/core/cuda/backend.hpp>
+#include <spool/core/memory_guard.hpp>
 #include <spool/core/profile.hpp>
 #include <spool/core/seam.hpp>
 #include <spool/core/tensor.hpp>
@@ -67,6 +68,7 @@ template <class Kernel, class... Arguments>
 void launch(const char* op, const Tensor& result, double flops, Kernel seam::Kernels::*kernel,
             const Arguments&... arguments) {
   const Device device = result.device();
+  detail::flops_so_far += flops;
   const auto resolve = [&](const auto& argument) -> decltype(auto) {
     if constexpr (requires { argument.address(op, device); }) {
       return argument.address(op, device);

@@ -1,9 +1,14 @@
 #include <spool/core/system.hpp>
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <linux/magic.h>
+#include <sys/vfs.h>
+#endif
 
 #include <algorithm>
 #include <filesystem>
@@ -70,6 +75,26 @@ std::byte* detail::reserve_pages(int64_t bytes) {
   return static_cast<std::byte*>(pages);
 }
 
+void detail::discard_pages(std::byte* pages, int64_t bytes) { madvise(pages, bytes, MADV_DONTNEED); }
+
+bool detail::is_in_memory([[maybe_unused]] const std::string& folder) {
+#ifdef __linux__
+  struct statfs system {};
+  if (statfs(folder.c_str(), &system) == 0) return system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC;
+#endif
+  return false;
+}
+
+int detail::open_nameless_file(const std::string& folder) {
+#ifdef O_TMPFILE
+  if (const int file = open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600); file >= 0) return file;
+#endif
+  std::string path = folder + "/spool-XXXXXX";  // for file systems without that, such as NFS
+  const int file = mkostemp(path.data(), O_CLOEXEC);
+  if (file >= 0) unlink(path.c_str());
+  return file;
+}
+
 int64_t available_memory() {
   const auto kibibytes = read_number("/proc/meminfo", "MemAvailable:");
   int64_t bytes = kibibytes ? *kibibytes * 1024 : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
@@ -84,6 +109,11 @@ int64_t available_memory() {
     limit(group, "memory.limit_in_bytes", "total_rss");
   }
   return std::max<int64_t>(bytes, 0);
+}
+
+int64_t resident_memory() {
+  const auto kibibytes = read_number("/proc/self/status", "VmRSS:");
+  return kibibytes ? *kibibytes * 1024 : peak_resident_memory();
 }
 
 int64_t peak_resident_memory() {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 namespace spool::detail {
 
@@ -11,5 +12,13 @@ int usable_cores();
 
 /// Address space that takes memory only where it is touched, in huge pages if it can. Null if there is none.
 std::byte* reserve_pages(int64_t bytes);
+
+/// Gives the memory of such pages back. They may be touched again.
+void discard_pages(std::byte* pages, int64_t bytes);
+
+/// Whether a folder's files are kept in memory, as tmpfs keeps them.
+bool is_in_memory(const std::string& folder);
+/// A descriptor of a new file that no folder lists, or -1.
+int open_nameless_file(const std::string& folder);
 
 }  // namespace spool::detail

@@ -8,7 +8,7 @@ namespace spool {
 using detail::require;
 
 struct Tensor::Storage {
-  Storage(int64_t bytes, Device device) : memory(bytes, device) {}
+  Storage(int64_t bytes, Device device) : memory(bytes, device, detail::Memory::Use::tensor) {}
   detail::Memory memory;
   int64_t version = 0;
 };
@@ -104,6 +104,8 @@ Tensor Tensor::to(DType dtype) const {
          output<void>(result));
   return result;
 }
+
+detail::Sharing detail::sharing(const Tensor& tensor) { return {tensor.storage_.get(), tensor.storage_.use_count()}; }
 
 int64_t Tensor::version() const { return storage_ ? storage_->version : 0; }
 void Tensor::mark_changed() { ++storage_->version; }

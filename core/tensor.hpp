@@ -11,6 +11,17 @@
 
 namespace spool {
 
+class Tensor;
+
+namespace detail {
+/// Which numbers a tensor refers to, and how many handles do.
+struct Sharing {
+  const void* storage;
+  int64_t handles;
+};
+Sharing sharing(const Tensor& tensor);
+}  // namespace detail
+
 /// Copies of a Tensor, and its reshapes, share their numbers. Every other function returns new ones.
 class Tensor {
  public:
@@ -81,6 +92,7 @@ class Tensor {
 
  private:
   friend struct KernelAccess;
+  friend detail::Sharing detail::sharing(const Tensor& tensor);
   struct Storage;
 
   void require_dtype(DType dtype) const;

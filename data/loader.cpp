@@ -5,6 +5,7 @@
 #include <cstring>
 #include <mutex>
 #include <numeric>
+#include <spool/core/memory_guard.hpp>
 #include <thread>
 
 namespace spool::data {
@@ -100,6 +101,7 @@ class Loader::Workers {
   }
 
   void work() {
+    detail::leave_budgets();
     std::unique_lock lock(mutex_);
     while (true) {
       changed_.wait(lock,
@@ -175,7 +177,7 @@ Loader::Loader(DatasetPointer dataset, LoaderOptions options)
           "Loader", "the batch size and prefetch must be positive, and threads from 0 to 1,024.");
   require(batches_per_epoch() > 0, "Loader", "with drop_last, ", dataset_->size(), " samples make no batch of ",
           options_.batch_size, ".");
-  if (options_.threads == 0) options_.threads = std::clamp(thread_count() / 2, 1, 8);
+  if (options_.threads == 0) options_.threads = default_loader_threads();
 }
 
 Loader::~Loader() = default;

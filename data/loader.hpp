@@ -7,12 +7,15 @@
 
 namespace spool::data {
 
+/// One per two compute threads, at most 8.
+inline int default_loader_threads() { return std::clamp(thread_count() / 2, 1, 8); }
+
 struct LoaderOptions {
   int64_t batch_size = 1;
   bool shuffle = false;
   bool drop_last = false;  // leave out an epoch's last batch if it is not full
   uint64_t seed = 0;
-  int threads = 0;   // 0: one per two compute threads, at most 8
+  int threads = 0;   // 0: default_loader_threads()
   int prefetch = 2;  // batches that may be ready or under way; at least one per thread
   Device device = Device::cpu();
   /// If set, a BadSample is left out of its batch, and reported here by the thread that takes the batch.

@@ -26,5 +26,10 @@ void cuda::upload(Device /*device*/, const void* /*from*/, void* /*to*/, int64_t
 void cuda::download(Device /*device*/, const void* /*from*/, void* /*to*/, int64_t /*bytes*/) { refuse(); }
 std::function<float()> cuda::download_later(Device /*device*/, const float* /*from*/) { refuse(); }
 void cuda::synchronize(Device /*device*/) { refuse(); }
+void cuda::set_limit(Device /*device*/, int64_t /*bytes*/) { refuse(); }
+std::shared_ptr<void> cuda::park(Device /*device*/, const void* /*from*/, int64_t /*bytes*/) { refuse(); }
+std::function<void()> cuda::unpark(Device /*device*/, const void* /*parked*/, void* /*to*/, int64_t /*bytes*/) {
+  refuse();
+}
 
 }  // namespace spool

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <spool/core/device.hpp>
 #include <spool/core/seam.hpp>
@@ -29,6 +30,7 @@ const seam::Kernels& kernels();
 void* allocate(Device device, int64_t bytes);
 void release(Device device, void* address, int64_t bytes);
 int64_t available_memory(Device device);
+void set_limit(Device device, int64_t bytes);
 
 /// Returns once `from` has been read, without waiting for the GPU's work.
 void upload(Device device, const void* from, void* to, int64_t bytes);
@@ -37,5 +39,10 @@ void download(Device device, const void* from, void* to, int64_t bytes);
 /// Queues a download of one number. The function that is returned waits for that alone.
 std::function<float()> download_later(Device device, const float* from);
 void synchronize(Device device);
+
+/// Queues a copy to pinned host memory, and returns that. Null if the host has too little to spare.
+std::shared_ptr<void> park(Device device, const void* from, int64_t bytes);
+/// Starts the copy back, beside the GPU's work. Work that is queued after a call of the result waits for it.
+std::function<void()> unpark(Device device, const void* parked, void* to, int64_t bytes);
 
 }  // namespace spool::cuda

@@ -14,6 +14,13 @@ constexpr int64_t mebibyte = 1 << 20, alignment = 256;
 struct Pool {
   detail::FreeBlocks free;
   std::map<std::byte*, int64_t> segments;
+  bool limited = false;
+
+  /// Its end stays unused, so that no block is merged across two.
+  void add_segment(int64_t bytes) {
+    std::byte* segment = reserve(bytes);
+    free.give(segment, segments[segment] = bytes - alignment);
+  }
 };
 
 Pool& pool_of(Device device) {
@@ -44,13 +51,16 @@ bool granted(cudaError_t status) {
 }
 
 [[noreturn]] void exhausted(int64_t bytes) {
-  throw OutOfMemory(detail::text("out of memory on ", device(), ": ", seam::divide_up(bytes, mebibyte),
-                                 " MiB more are needed, but ", free_bytes() / mebibyte,
-                                 " MiB are free, and tensors hold ", memory_use(device()).bytes / mebibyte,
-                                 " MiB. Use a smaller batch or a memory budget."));
+  const Pool& pool = pool_of(device());
+  throw OutOfMemory(detail::text(
+      "out of memory on ", device(), ": ", seam::divide_up(bytes, mebibyte), " MiB more are needed, but ",
+      (pool.limited ? pool.free.bytes() : free_bytes()) / mebibyte, " MiB are free",
+      pool.limited ? " within the limit, in pieces" : "", ", and tensors hold ", memory_use(device()).bytes / mebibyte,
+      " MiB. Use a smaller batch or a ", pool.limited ? "larger " : "", "memory budget."));
 }
 
 void free_spare_segments(Pool& pool) {
+  if (pool.limited) return;
   check(cudaStreamSynchronize(stream()), "the GPU's work");
   for (auto segment = pool.segments.begin(); segment != pool.segments.end();) {
     const bool spare = pool.free.take_exactly(segment->first, segment->second);
@@ -63,10 +73,9 @@ void free_spare_segments(Pool& pool) {
 
 std::byte* reserve(int64_t bytes) {
   void* address = nullptr;
-  if (!granted(cudaMalloc(&address, bytes))) {
-    free_spare_segments(pool_of(device()));
-    if (!granted(cudaMalloc(&address, bytes))) exhausted(bytes);
-  }
+  // The libraries' handles, and kernels that load at their first launch, take memory that the cache does not see.
+  if (free_bytes() < bytes + 256 * mebibyte) free_spare_segments(pool_of(device()));
+  if (!granted(cudaMalloc(&address, bytes))) exhausted(bytes);
   return static_cast<std::byte*>(address);
 }
 
@@ -82,22 +91,33 @@ void* allocate(Device device, int64_t bytes) {
   bytes = seam::round_up(bytes, alignment);
   if (std::byte* block = pool.free.take(bytes)) return block;
   const Turn turn(device);
-  // A segment's end stays unused, so that no block is merged across two.
-  const int64_t size = seam::round_up(seam::max(bytes + alignment, 16 * mebibyte), 2 * mebibyte);
-  std::byte* segment = reserve(size);
-  pool.free.give(segment, pool.segments[segment] = size - alignment);
+  if (pool.limited) exhausted(bytes);
+  pool.add_segment(seam::round_up(seam::max(bytes + alignment, 16 * mebibyte), 2 * mebibyte));
   return pool.free.take(bytes);
+}
+
+// One segment, since freeing spare ones to stay within the limit would make every step wait.
+void set_limit(Device device, int64_t bytes) {
+  const Turn turn(device);
+  if (!caching()) return;
+  Pool& pool = pool_of(device);
+  pool.limited = false;
+  free_spare_segments(pool);
+  for (const auto& [address, size] : pool.segments) bytes -= size + alignment;
+  if (bytes >= 2 * mebibyte) pool.add_segment(bytes / (2 * mebibyte) * 2 * mebibyte);
+  pool.limited = true;
 }
 
 void release(Device device, void* address, int64_t bytes) {
   const std::lock_guard lock(context_of(device).mutex);
   if (caching()) return pool_of(device).free.give(static_cast<std::byte*>(address), seam::round_up(bytes, alignment));
-  cudaFreeAsync(address, context_of(device).stream);  // it fails only as the program ends
+  // These fail only as the program ends.
+  if (cudaSetDevice(device.index()) == cudaSuccess) cudaFreeAsync(address, context_of(device).stream);
 }
 
 int64_t available_memory(Device device) {
   const Turn turn(device);
-  return free_bytes() + pool_of(device).free.bytes();
+  return (pool_of(device).limited ? 0 : free_bytes()) + pool_of(device).free.bytes();
 }
 
 }  // namespace spool::cuda

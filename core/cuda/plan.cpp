@@ -31,7 +31,16 @@ Descriptor& Descriptor::finalize() {
   return *this;
 }
 
-bool Descriptor::try_finalize() { return SPOOL_FUNCTION(cudnnBackendFinalize)(raw()) == CUDNN_STATUS_SUCCESS; }
+bool Descriptor::try_finalize() {
+  const cudnnStatus_t status = SPOOL_FUNCTION(cudnnBackendFinalize)(raw());
+  // These are the machine's faults, not the engine's. Passing on to the next engine would change the bits.
+  for (const cudnnStatus_t fault :
+       {CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED, CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH,
+        CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED, CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED}) {
+    if (status == fault) check(status, "cudnnBackendFinalize");
+  }
+  return status == CUDNN_STATUS_SUCCESS;
+}
 
 int64_t Descriptor::get(Name name, cudnnBackendAttributeType_t type, int64_t most, void* values) const {
   int64_t count = 0;
@@ -115,7 +124,9 @@ std::vector<Descriptor> suggest(const Descriptor& graph, const Target& target, c
   Descriptor heuristic(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
   heuristic.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
       .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1, &mode);
+#if CUDNN_VERSION >= 90800
   if (target.handle == nullptr) heuristic.set(CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, *target.description);
+#endif
   if (!heuristic.try_finalize()) return {};
   std::vector<cudnnBackendDescriptor_t> raw(
       heuristic.get(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, nullptr));
@@ -142,8 +153,10 @@ std::optional<Plan> make_plan(const Descriptor& configuration, const Target& tar
     return std::nullopt;
   }
   Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-  target.handle != nullptr ? plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1, &target.handle)
-                           : plan.set(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, *target.description);
+  if (target.handle != nullptr) plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1, &target.handle);
+#if CUDNN_VERSION >= 90800
+  if (target.handle == nullptr) plan.set(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, *target.description);
+#endif
   if (!plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration).try_finalize()) return std::nullopt;
   int64_t workspace = 0;
   plan.get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &workspace);

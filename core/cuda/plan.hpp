@@ -32,7 +32,8 @@ class Descriptor {
   std::vector<Descriptor> parts_;
 };
 
-/// Whom a plan is for: the GPU behind a handle or, with a null handle, the one that `description` describes.
+/// Whom a plan is for: the GPU behind a handle or, with a null handle, the one that `description` describes,
+/// which takes cuDNN 9.8.
 struct Target {
   cudnnHandle_t handle = nullptr;
   const Descriptor* description = nullptr;

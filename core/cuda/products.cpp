@@ -16,9 +16,10 @@ struct Cublas {
 
   Cublas() {
     constexpr int64_t workspace = 32 << 20;  // NVIDIA's advice for Hopper
+    void* space = reserve(workspace);
     SPOOL_CALL(cublasCreate_v2, &handle);
     SPOOL_CALL(cublasSetStream_v2, handle, stream());  // first, since it resets the workspace
-    SPOOL_CALL(cublasSetWorkspace_v2, handle, reserve(workspace), workspace);
+    SPOOL_CALL(cublasSetWorkspace_v2, handle, space, workspace);
     SPOOL_CALL(cublasSetMathMode, handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
   }
 };
@@ -82,7 +83,12 @@ Plan fastest(const std::vector<Plan>& plans, const Convolution& convolution, Add
   const Scratch result(sizes[written] * size_of(detail::stored_as(convolution.precision)));
   addresses[written] = result.address();
   std::pair<float, size_t> best{INFINITY, 0};
-  for (size_t i = 0; i < plans.size(); ++i) best = std::min(best, {milliseconds_of(plans[i], addresses), i});
+  for (size_t i = 0; i < plans.size(); ++i) {
+    try {
+      best = std::min(best, {milliseconds_of(plans[i], addresses), i});
+    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): if all fail, the first does so again
+    }
+  }
   return plans[best.second];
 }
 

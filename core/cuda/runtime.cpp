@@ -61,9 +61,12 @@ void start(Device gpu, Context& context) {
 void check(cudaError_t status, const char* call) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // forget it, if it can be forgotten
+  if (status == cudaErrorMemoryAllocation)
+    throw OutOfMemory(detail::text("out of memory in ", call, ". Use a smaller batch or a memory budget."));
   const bool wrong_build = status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion;
-  throw std::runtime_error(detail::text(call, " failed: ", cudaGetErrorString(status), ".",
-                                        wrong_build ? " Delete the build folder, and build on this machine." : ""));
+  throw std::runtime_error(detail::text(
+      call, " failed: ", cudaGetErrorString(status), ".",
+      wrong_build ? " Delete the build folder, and build on this machine with a toolkit that supports its GPU." : ""));
 }
 
 Context& context_of(Device device) {
@@ -87,6 +90,7 @@ Turn::~Turn() {
 void throw_fault() {
   Fault& fault = *context_of(device()).fault;
   if (fault.kind == Fault::Kind::none) return;
+  check(cudaStreamSynchronize(stream()), "the GPU's work");  // a kernel may still be writing it
   const auto [kind, value, limit] = std::exchange(fault, {});
   throw Error(
       kind == Fault::Kind::label

@@ -11,7 +11,8 @@ namespace spool::cuda {
 /// Throws std::runtime_error unless the call succeeded.
 void check(cudaError_t status, const char* call);
 
-/// A bad index that a kernel met and left out. It lies in host memory, and the next wait for the GPU throws it.
+/// A bad index that a kernel met and left out. It lies in host memory, and the next wait for the GPU, by any thread,
+/// throws it.
 struct Fault {
   enum class Kind { none, label, row } kind;
   int64_t value, limit;
@@ -42,7 +43,7 @@ T& per_gpu() {
 /// Uninitialised device memory from the cache. It may go as soon as the work that uses it is queued.
 class Scratch : public detail::Memory {
  public:
-  explicit Scratch(int64_t bytes) : Memory(bytes, device()) {}
+  explicit Scratch(int64_t bytes) : Memory(bytes, device(), Use::scratch) {}
   template <class T = float>
   T* data() const {
     return static_cast<T*>(address());

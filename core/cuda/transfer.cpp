@@ -7,6 +7,8 @@
 #include <deque>
 #include <memory>
 #include <spool/core/cuda/runtime.hpp>
+#include <spool/core/error.hpp>
+#include <spool/core/free_blocks.hpp>
 
 namespace spool::cuda {
 namespace {
@@ -51,6 +53,13 @@ class Uploads {
     cudaEvent_t arrived, used;
   };
 
+  static Stage new_stage(int64_t size) {
+    std::unique_ptr<void, decltype(&cudaFree)> staged(reserve(size), cudaFree);
+    const Stage stage{staged.get(), new_pinned(size), new_event(), new_event()};
+    static_cast<void>(staged.release());
+    return stage;
+  }
+
   /// The oldest of its size if the GPU is done with that, else a new one. A host that is 256 MiB, or 256 uploads of one
   /// size, ahead of the GPU waits.
   const Stage& free_stage(int64_t bytes) {
@@ -58,8 +67,11 @@ class Uploads {
     while (size < bytes) size *= 4;
     std::deque<Stage>& ring = rings_[size];
     if (ring.empty() || !has_happened(ring.front().used)) {
-      if (std::ssize(ring) < seam::min(256, 16 * largest_piece / size))
-        return ring.emplace_back(Stage{reserve(size), new_pinned(size), new_event(), new_event()});
+      try {
+        if (std::ssize(ring) < seam::min(256, 16 * largest_piece / size)) return ring.emplace_back(new_stage(size));
+      } catch (const OutOfMemory&) {
+        if (ring.empty()) throw;
+      }
       check(cudaEventSynchronize(ring.front().used), "the GPU's work");
     }
     ring.push_back(ring.front());
@@ -69,6 +81,14 @@ class Uploads {
 
   cudaStream_t side_ = nullptr;
   std::map<int64_t, std::deque<Stage>> rings_;
+};
+
+/// Pinned memory for spilled tensors. It is slow to get, so it is kept.
+struct Parking {
+  detail::FreeBlocks free;
+  cudaStream_t side = nullptr;
+
+  Parking() { check(cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking), "cudaStreamCreate"); }
 };
 
 /// Where one number arrives.
@@ -107,6 +127,40 @@ std::function<float()> download_later(Device device, const float* from) {
     check(cudaEventSynchronize(box->arrived), "the GPU's work");
     throw_fault();
     return *box->pinned;
+  };
+}
+
+// The copy out is in the main stream: the block is wanted at once, so nothing could run beside it.
+std::shared_ptr<void> park(Device device, const void* from, int64_t bytes) {
+  const Turn turn(device);
+  auto& parking = per_gpu<Parking>();
+  const int64_t size = seam::round_up(bytes, 256);
+  std::byte* block = parking.free.take(size);
+  if (block == nullptr) {
+    const int64_t segment = seam::max(size, largest_piece);  // with a gap after it, so that no block spans two
+    if (4 * segment > spool::available_memory()) return nullptr;
+    parking.free.give(static_cast<std::byte*>(new_pinned(segment + 256)), segment);
+    block = parking.free.take(size);
+  }
+  const std::shared_ptr<void> parked(block, [&parking, device, size](std::byte* address) {
+    const std::lock_guard lock(context_of(device).mutex);
+    parking.free.give(address, size);
+  });
+  check(cudaMemcpyAsync(block, from, bytes, cudaMemcpyDeviceToHost, stream()), "a download");
+  return parked;
+}
+
+std::function<void()> unpark(Device device, const void* parked, void* to, int64_t bytes) {
+  const Turn turn(device);
+  cudaStream_t side = per_gpu<Parking>().side;
+  const std::shared_ptr<CUevent_st> event(new_event(), cudaEventDestroy);
+  check(cudaEventRecord(event.get(), stream()), "cudaEventRecord");  // the copy out, and the last use of `to`
+  check(cudaStreamWaitEvent(side, event.get(), 0), "cudaStreamWaitEvent");
+  check(cudaMemcpyAsync(to, parked, bytes, cudaMemcpyHostToDevice, side), "an upload");
+  check(cudaEventRecord(event.get(), side), "cudaEventRecord");
+  return [event, device] {
+    const Turn later(device);
+    check(cudaStreamWaitEvent(stream(), event.get(), 0), "cudaStreamWaitEvent");
   };
 }
 

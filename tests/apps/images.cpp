@@ -176,7 +176,10 @@ TEST_CASE("a wrong call exits with 2 and says what is wrong") {
            {"train --model resnet20 --mean 123,117,104", "from 0 to 1"},
            {"train --model resnet20 --data /no/such/folder", "/no/such/folder: cannot open"},
            {"train --model vgg16 --image-size 28", "Pass --image-size 32"},
-           {"train --model resnet20 --device tpu", "--device tpu"},
+           {"train --model resnet20 --device tpu", "no device 'tpu'"},
+           {"train --model resnet20 --device cuda", "cannot use "},
+           {"train --model resnet20 --precision bf16", "--precision bf16 needs a GPU"},
+           {"check --device cpu", "Pass --device cuda"},
            {"eval", "--weights"}}) {
     CHECK_CONTAINS(complaint(line), part);
   }

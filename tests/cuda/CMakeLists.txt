@@ -14,27 +14,35 @@ function(spool_add_emulated name)
   set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON) # the back end looks cuDNN and cuBLAS up by name
 endfunction()
 
-add_library(spool_gpu_tests OBJECT ops.cpp training.cpp)
+add_library(spool_gpu_tests OBJECT budget.cpp ops.cpp training.cpp)
 target_link_libraries(spool_gpu_tests PRIVATE spool_test_support)
 
 spool_add_emulated(emulated_tests steady.cpp emulator/mistakes.cpp)
-target_link_libraries(emulated_tests PRIVATE spool_gpu_tests spool_op_table spool_test_support)
+target_link_libraries(emulated_tests PRIVATE spool_gpu_tests spool_shared_checks spool_test_support)
 # The op table runs without the cache, so that each tensor has guards of its own.
 add_test(NAME cuda_emulated_ops COMMAND emulated_tests --source-file=*ops.cpp)
-add_test(NAME cuda_emulated COMMAND emulated_tests --source-file-exclude=*ops.cpp)
+add_test(NAME cuda_emulated COMMAND emulated_tests --source-file-exclude=*ops.cpp --test-suite-exclude=slow)
 set_tests_properties(cuda_emulated_ops PROPERTIES ENVIRONMENT SPOOL_CUDA_CACHE=0)
 
 add_executable(hardware_tests)
-target_link_libraries(hardware_tests PRIVATE spool_gpu_tests spool_op_table spool_test_support)
+target_link_libraries(hardware_tests PRIVATE spool_gpu_tests spool_shared_checks spool_test_support)
 add_test(NAME cuda_hardware COMMAND hardware_tests)
 set_tests_properties(cuda_hardware PROPERTIES SKIP_REGULAR_EXPRESSION "no NVIDIA driver is installed|the driver finds no GPU")
 
-add_executable(plan_tests plans.cpp)
-target_compile_definitions(plan_tests PRIVATE SPOOL_H100="${CMAKE_CURRENT_SOURCE_DIR}/h100.json")
-target_link_libraries(plan_tests PRIVATE spool_cuda_headers spool_test_support)
-add_test(NAME cuda_plans COMMAND plan_tests)
+file(STRINGS ${CUDNN_INCLUDE_DIR}/cudnn_graph.h plans_without_gpu REGEX CUDNN_ATTR_ENGINEHEUR_DEVICEPROP) # since 9.8
+if(plans_without_gpu)
+  add_executable(plan_tests plans.cpp)
+  target_compile_definitions(plan_tests PRIVATE SPOOL_H100="${CMAKE_CURRENT_SOURCE_DIR}/h100.json")
+  target_link_libraries(plan_tests PRIVATE spool_cuda_headers spool_test_support)
+  add_test(NAME cuda_plans COMMAND plan_tests)
+endif()
 
 if(TARGET spool_apps)
   spool_add_emulated(spool_emulated)
   target_link_libraries(spool_emulated PRIVATE spool_apps)
+  add_executable(emulated_program_tests program.cpp ../apps/program.cpp)
+  target_compile_definitions(emulated_program_tests PRIVATE SPOOL_PROGRAM="$<TARGET_FILE:spool_emulated>")
+  target_link_libraries(emulated_program_tests PRIVATE spool_test_support nlohmann_json::nlohmann_json)
+  add_dependencies(emulated_program_tests spool_emulated)
+  add_test(NAME cuda_emulated_program COMMAND emulated_program_tests --test-suite-exclude=slow)
 endif()

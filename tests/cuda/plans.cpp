@@ -56,6 +56,11 @@ void cuda::upload(Device /*device*/, const void* /*from*/, void* /*to*/, int64_t
 void cuda::download(Device /*device*/, const void* /*from*/, void* /*to*/, int64_t /*bytes*/) {}
 std::function<float()> cuda::download_later(Device /*device*/, const float* /*from*/) { return {}; }
 void cuda::synchronize(Device /*device*/) {}
+void cuda::set_limit(Device /*device*/, int64_t /*bytes*/) {}
+std::shared_ptr<void> cuda::park(Device /*device*/, const void* /*from*/, int64_t /*bytes*/) { return {}; }
+std::function<void()> cuda::unpark(Device /*device*/, const void* /*parked*/, void* /*to*/, int64_t /*bytes*/) {
+  return {};
+}
 Gpus spool::find_gpus() { return {}; }
 
 namespace {

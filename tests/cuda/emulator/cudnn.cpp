@@ -131,7 +131,8 @@ void convolve(const Object& operation, const Engine& engine, const Object& pack)
   static int calls = 0;
   const float alpha =
       operation.value<float>(roles.alpha) * (engine.repeatable ? 1 : 1 + 1e-7F * static_cast<float>(++calls % 17));
-  const auto beta = operation.value<float>(roles.beta);
+  // SPOOL_EMULATOR_BROKEN plays a library that ignores beta.
+  const float beta = std::getenv("SPOOL_EMULATOR_BROKEN") != nullptr ? 0 : operation.value<float>(roles.beta);
   for (size_t i = 0; i < result.floats.size(); ++i)
     result.numbers.blend(result.offsets[i], alpha, result.floats[i], beta);
   if (engine.workspace > 0) std::memset(pack.value<void*>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE), -1, engine.workspace);

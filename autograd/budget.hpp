@@ -1,0 +1,215 @@
+// The memory budget: which of a tape's values stay on their device, which are dropped, and which are spilled.
+//
+// Nothing happens until a new tensor would not fit. Then the value goes that is cheapest to bring back for the bytes
+// that it frees and the time that they stay free (after Kirisame et al., 2021, Dynamic Tensor Rematerialization). Costs
+// follow from shapes, not from a clock, so a step on `meta` makes the same choices as a real one.
+#pragma once
+
+#include <cmath>
+#include <optional>
+#include <spool/autograd/replay.hpp>
+
+namespace spool {
+
+struct TapeOptions {
+  /// The most bytes that all tensors may take, weights and gradients included, on the device of the recorded ops. The
+  /// results do not change. An op that cannot fit throws OutOfMemory. With 0, the tape holds as little as it can and
+  /// never throws: the peak of such a step on `meta` is the least budget that works.
+  std::optional<int64_t> memory_budget = {};
+  /// A folder on a disk, where the CPU's values may wait instead of being computed again. A GPU's wait on the host.
+  std::string spill_dir = {};
+};
+
+namespace detail {
+
+/// An op's time, counted in bytes of memory traffic. Tensor cores make arithmetic in 16 bits far cheaper.
+inline double work_of(double flops, const Tensors& inputs, const Tensors& outputs) {
+  double work = 1 + flops / (!outputs.empty() && size_of(outputs[0].dtype()) == 2 ? 100 : 10);
+  for (const Tensors* tensors : {&inputs, &outputs}) {
+    for (const Tensor& tensor : *tensors) work += static_cast<double>(tensor.bytes());
+  }
+  return work;
+}
+
+class Budget : public Keeper, MemoryGuard {
+ public:
+  Budget(const Nodes& nodes, const Tape* tape, const TapeOptions& options)
+      : nodes_(nodes), tape_(tape), limit_(options.memory_budget), space_(options.spill_dir) {
+    if (limit_) require(*limit_ >= 0, "Tape", "the memory budget is negative: ", *limit_, ".");
+    watch(limit_.has_value());
+  }
+
+  TapeStatistics statistics;
+
+  bool active() const { return limit_.has_value(); }
+  void end() {
+    limit_.reset();
+    watch(false);
+  }
+
+  /// The tape has recorded this op, or is about to run its backward rule.
+  void reach(const Node& node) {
+    now_ = node.position;
+    if (!device_ && !node.outputs.empty()) device_ = node.outputs[0].slot->value.device();
+  }
+
+  /// A backward pass is over. An optimizer may now change what a replay of these values would read, so they stay,
+  /// unless another pass goes through their ops.
+  void settle(const std::vector<Slot*>& held) {
+    for (Slot* slot : held) nodes_[node_of(*slot).position]->outputs[slot->output].settled = true;
+  }
+
+  Tensors restore(const std::vector<Slot*>& wanted) override {
+    if (limit_ != 0) {
+      try {
+        return Replay(nodes_, tape_, true).run(wanted, statistics);
+      } catch (const OutOfMemory&) {
+        if (!limit_) throw;
+      }
+    }
+    // What a replay starts from may be in its own way. From nothing, it fits in the least budget.
+    for (const Group& group : groups()) drop(group);
+    return Replay(nodes_, tape_, false).run(wanted, statistics);
+  }
+
+  /// Starts to fetch the spilled value that backward reaches next, if there is room.
+  void look_ahead() {
+    for (size_t position = now_; statistics.spills > 0 && position-- > 0 && position + reach_ahead > now_;) {
+      for (Link& link : nodes_[position]->outputs) {
+        if (!link.spilled || link.slot->value.defined() || link.holders.expired() || link.prefetch_tried) continue;
+        if (budgeted_bytes(*device_) + bytes_of(link) > *limit_ - 64) return;
+        link.prefetch_tried = true;
+        link.spilled->prefetch();
+        ++statistics.prefetches;
+      }
+    }
+  }
+
+ private:
+  static constexpr size_t reach_ahead = 16;  // ops
+
+  /// Values that share their numbers, as a reshape's do, and so must go together.
+  using Group = std::vector<Link*>;
+
+  void make_room(Device device, int64_t bytes) override {
+    if (device != device_) return;
+    if (*limit_ == 0) {
+      for (const Group& group : groups()) drop(group);
+      return;
+    }
+    while (budgeted_bytes(device) + bytes > *limit_) {
+      if (give_up_one(device)) continue;
+      const auto mebibytes = [](int64_t count) { return static_cast<double>(count) / (1 << 20); };
+      throw OutOfMemory(
+          text("the memory budget of ", mebibytes(*limit_), " MiB is too small: ", mebibytes(budgeted_bytes(device)),
+               " MiB are in use and cannot go, and ", InLayer::current().empty() ? "an op" : InLayer::current(),
+               " needs ", mebibytes(bytes), " more. Raise the budget, or use a smaller batch."));
+    }
+  }
+
+  bool give_up_one(Device device) override {
+    if (device != device_) return false;
+    const std::vector<Group> all = groups();
+    if (all.empty()) return cancel_prefetch();
+    weigh();
+    const Group* best = nullptr;
+    double lowest = INFINITY;
+    bool spill = false;
+    for (const Group& group : all) {
+      const auto bytes = static_cast<double>(bytes_of(*group[0]));
+      double replaying = 0;
+      size_t last_use = 0;
+      for (const Link* link : group) {
+        // What backward has passed is wanted only at the end, when all before it is gone.
+        const Node& node = node_of(*link->slot);
+        replaying =
+            std::max(replaying, node.released ? 2 * statistics.recorded_work : node.replay_work + link->dependent_work);
+        last_use = std::max(last_use, link->last_use);
+      }
+      const double spilling =
+          group.size() > 1 ? INFINITY : bytes * space_.relative_cost(device) / (group[0]->spilled ? 2 : 1);
+      const double idle = 1 + static_cast<double>(now_ - std::min(last_use, now_));
+      const double score = std::min(replaying, spilling) / (bytes * std::sqrt(idle));
+      if (best == nullptr || score < lowest)
+        std::tie(best, lowest, spill) = std::tuple(&group, score, spilling < replaying);
+    }
+    if (Link& first = *best->front(); spill && !first.spilled) {
+      first.spilled = space_.put(first.slot->value);
+      if (first.spilled) ++statistics.spills;
+    }
+    drop(*best);
+    return true;
+  }
+
+  /// What could go: values that nothing but their slots refers to, and that a replay would give again.
+  std::vector<Group> groups() const {
+    std::vector<Group> all;
+    std::unordered_map<const void*, size_t> by_storage;
+    for (const auto& node : nodes_) {
+      for (Link& link : node->outputs) {
+        if (link.settled) continue;
+        const Tensor& value = link.slot->value;
+        if (!value.defined() || value.device() != device_ || value.size() == 0 || link.slot->version() != link.version)
+          continue;
+        const auto [entry, fresh] = by_storage.emplace(sharing(value).storage, all.size());
+        (fresh ? all.emplace_back() : all[entry->second]).push_back(&link);
+      }
+    }
+    std::erase_if(all, [](const Group& group) { return sharing(group[0]->slot->value).handles != std::ssize(group); });
+    return all;
+  }
+
+  static void drop(const Group& group) {
+    for (const Link* link : group) link->slot->replace({}, 0);
+  }
+
+  bool cancel_prefetch() const {
+    for (const auto& node : nodes_) {
+      for (const Link& link : node->outputs) {
+        if (link.spilled && link.spilled->prefetched()) return link.spilled->fetch().defined();
+      }
+    }
+    return false;
+  }
+
+  /// Losing a value costs its op, the longest run of absent values before it, and the longest after it, which would
+  /// start from it. So cheap ops go first, and what stays is spread out like checkpoints.
+  void weigh() const {
+    const auto absent = [](const Link& link) { return !link.slot->value.defined() && !link.spilled; };
+    const auto for_sources = [&](const Node& node, const auto& visit) {
+      for (const Link& link : node.inputs) {
+        if (link.slot && link.slot->tape == tape_)
+          visit(nodes_[node_of(*link.slot).position]->outputs[link.slot->output]);
+      }
+    };
+    for (const auto& node : nodes_) {
+      double before = 0;
+      for_sources(*node, [&](Link& source) {
+        if (absent(source)) before = std::max(before, node_of(*source.slot).replay_work);
+        if (!node->released) source.last_use = node->position;
+      });
+      node->replay_work = node->work + before;
+      for (Link& link : node->outputs) std::tie(link.dependent_work, link.last_use) = std::pair(0.0, node->position);
+    }
+    for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
+      double after = 0;
+      for (const Link& link : (*node)->outputs) {
+        if (!(*node)->released && absent(link) && (!link.holders.expired() || link.dependent_work > 0))
+          after = std::max(after, (*node)->work + link.dependent_work);
+      }
+      for_sources(**node, [&](Link& source) { source.dependent_work = std::max(source.dependent_work, after); });
+    }
+  }
+
+  static int64_t bytes_of(const Link& link) { return link.slot->shape.elements() * size_of(link.slot->dtype); }
+
+  const Nodes& nodes_;
+  const Tape* tape_;
+  std::optional<int64_t> limit_;
+  SpillSpace space_;
+  std::optional<Device> device_;
+  size_t now_ = 0;  // a position on the tape
+};
+
+}  // namespace detail
+}  // namespace spool

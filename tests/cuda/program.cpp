@@ -1,0 +1,91 @@
+// The commands, with the emulator for a GPU.
+#include <spool/core/io/safetensors.hpp>
+#include <spool/tests/apps/program.hpp>
+
+using namespace spool;
+using namespace spool::test;
+
+namespace {
+
+/// Sets an environment variable while it lives.
+struct Setting {
+  const char* name;
+  Setting(const char* variable, const char* value) : name(variable) { setenv(name, value, 1); }
+  ~Setting() { unsetenv(name); }
+};
+
+const std::string small_resnet = " --model resnet20 --image-size 8 --batch-size 2 --json";
+
+}  // namespace
+
+TEST_CASE("the GPU is the default, and its weights serve the CPU and the GPU alike") {
+  const Folder folder;
+  const auto trained = run("train --steps 3 --precision fp16" + small_resnet, {"--out", folder.path()}).json();
+  CHECK((trained["device"] == "cuda:0" && trained["precision"] == "fp16" && trained["steps"] == 3));
+  CHECK(trained["loss_scale"].get<double>() * (1 << trained["skipped_steps"].get<int>()) == 65536);
+  CHECK(load_safetensors(folder / "model.safetensors").tensors.at("fc.weight").dtype() == DType::float32);
+
+  const auto grey = [](int64_t y, int64_t x, int64_t c) { return 9 * y + x * c; };
+  const std::string image = folder.write("data/3/a.png", encode(picture(9, 12, 3, grey), "png"));
+  const auto on = [&](const char* device, const std::string& line, const std::string& last) {
+    return run(line, {last, "--json", "--device", device, "--weights", folder / "model.safetensors"}).json();
+  };
+  CHECK(on("cuda", "predict", image)["top"][0]["probability"].get<double>() ==
+        doctest::Approx(on("cpu", "predict", image)["top"][0]["probability"]).epsilon(1e-4));
+  CHECK(on("cuda:0", "eval --data", folder / "data")["loss"].get<double>() ==
+        doctest::Approx(on("cpu", "eval --data", folder / "data")["loss"]).epsilon(1e-4));
+}
+
+TEST_CASE("a translator trains and translates on the GPU") {
+  const Folder folder;
+  const std::string pairs = folder.write("pairs.tsv", "eins zwei\tone two\ndrei\tthree\n");
+  const Words files{"--data", pairs, "--val-data", pairs, "--out", folder / "run"};
+  CHECK(run("train --model seq2seq --hidden 16 --embedding 8 --epochs 25 --learning-rate 0.05 --precision bf16 --json",
+            files)
+            .json()["val_loss"] < 0.1);
+  CHECK(run("translate --beam 2",
+            {"--weights", folder / "run/model.safetensors", folder.write("in", "drei\neins zwei\n")})
+            .out == "three\none two\n");
+}
+
+TEST_CASE("check passes, and fails if the GPU computes wrongly") {
+  const Outcome good = run("check --model resnet20 --precision bf16");
+  CHECK((good.status == 0 && good.out.starts_with("ok     resnet20")));
+  const Setting broken("SPOOL_EMULATOR_BROKEN", "1");
+  const Outcome bad = run("check --model resnet20 --precision fp32");
+  CHECK((bad.status == 1 && bad.out.starts_with("FAILED resnet20")));
+}
+
+TEST_CASE("info lists the GPU and the libraries") {
+  const auto machine = run("info --json").json();
+  CHECK((machine["devices"][1] == "cuda:0" && machine["cuda"]["gpus"][0]["name"] == "emulator"));
+  for (const char* part : {"driver", "runtime", "cuDNN", "cuBLAS"}) CHECK(machine["cuda"]["versions"].contains(part));
+}
+
+TEST_CASE("a GPU that is there but cannot be used is an error, unless the CPU is asked for") {
+  CHECK_CONTAINS(complaint("train --device cuda:1" + small_resnet),
+                 "cannot use cuda:1: the GPUs here are numbered from 0 to 0");
+  const Setting old("SPOOL_EMULATOR_DRIVER", "11040");
+  CHECK_CONTAINS(complaint("train" + small_resnet), "the driver is for CUDA 11.4");
+  CHECK_CONTAINS(run("info").out, "the driver is for CUDA 11.4");
+  CHECK(run("train --steps 1 --device cpu" + small_resnet).json()["device"] == "cpu");
+}
+
+TEST_CASE("a batch too large for the GPU names its size and the ways out") {
+  const std::string message = complaint("train --model resnet50 --batch-size 200");
+  for (const char* part : {"MiB of memory on cuda:0", "--batch-size 50 would fit", "--memory-budget auto"})
+    CHECK_CONTAINS(message, part);
+}
+
+TEST_CASE("a budget changes no bit on the GPU") {
+  const Folder folder;
+  const std::string line = "train --steps 2 --dropout 0.1 --precision bf16" + small_resnet;
+  run(line, {"--out", folder / "free"}).json();
+  run(line, {"--out", folder / "bound", "--memory-budget", "2GiB"}).json();
+  CHECK(read_file(folder / "free/model.safetensors") == read_file(folder / "bound/model.safetensors"));
+}
+
+TEST_CASE("check passes for every kernel and model" * doctest::test_suite("slow")) {
+  const Outcome outcome = run("check --precision bf16");
+  CHECK_MESSAGE(outcome.status == 0, outcome.out);
+}
