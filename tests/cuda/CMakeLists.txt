@@ -26,7 +26,7 @@ set_tests_properties(cuda_emulated_ops PROPERTIES ENVIRONMENT SPOOL_CUDA_CACHE=0
 
 add_executable(hardware_tests)
 target_link_libraries(hardware_tests PRIVATE spool_gpu_tests spool_shared_checks spool_test_support)
-add_test(NAME cuda_hardware COMMAND hardware_tests)
+add_test(NAME cuda_hardware COMMAND hardware_tests --abort-after=1) # without a GPU, the first failure skips it
 set_tests_properties(cuda_hardware PROPERTIES SKIP_REGULAR_EXPRESSION "no NVIDIA driver is installed|the driver finds no GPU")
 
 file(STRINGS ${CUDNN_INCLUDE_DIR}/cudnn_graph.h plans_without_gpu REGEX CUDNN_ATTR_ENGINEHEUR_DEVICEPROP) # since 9.8
