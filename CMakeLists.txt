@@ -4,6 +4,8 @@ project(spool VERSION 0.1.0 LANGUAGES CXX)
 option(SPOOL_BUILD_APPS "Build the spool program" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_CUDA "Use CUDA if the toolkit and cuDNN are installed" ON)
+option(SPOOL_CURL "Read S3 and HTTP if libcurl is installed" ON)
+option(SPOOL_LIBJPEG "Use libjpeg-turbo if it is installed" ON)
 option(SPOOL_SUBWORDS "Use SentencePiece if it is installed" ON)
 option(SPOOL_WARNINGS_AS_ERRORS "Stop the build at a warning" OFF)
 set(SPOOL_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
@@ -46,18 +48,39 @@ add_library(spool
   core/allocator.cpp core/device.cpp core/error.cpp core/layer_math.cpp core/math.cpp core/random.cpp
   core/sequence_math.cpp core/spill.cpp core/system.cpp core/tensor.cpp
   core/cpu/convert.cpp core/cpu/dispatch.cpp core/cpu/threads.cpp
-  core/io/file.cpp core/io/safetensors.cpp
-  data/bleu.cpp data/dataset.cpp data/decode.cpp data/folder.cpp data/idx.cpp data/images.cpp data/loader.cpp
-  data/subwords.cpp data/text_files.cpp data/transform.cpp data/unicode.cpp data/vocabulary.cpp)
+  core/io/file.cpp core/io/file_system.cpp core/io/s3_text.cpp core/io/safetensors.cpp
+  data/arrays.cpp data/bleu.cpp data/dataset.cpp data/decode.cpp data/folder.cpp data/images.cpp data/jpeg.cpp
+  data/loader.cpp data/records.cpp data/resample.cpp data/storage.cpp data/subwords.cpp data/text_files.cpp
+  data/tfrecord.cpp data/transform.cpp data/unicode.cpp data/vocabulary.cpp)
 add_library(spool::spool ALIAS spool)
 target_compile_features(spool PUBLIC cxx_std_20)
 target_compile_definitions(spool PRIVATE SPOOL_VERSION="${PROJECT_VERSION}")
 target_include_directories(spool PUBLIC ${SPOOL_INCLUDE_DIR})
 target_include_directories(spool SYSTEM PRIVATE ${STB_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
 target_link_libraries(spool PRIVATE Eigen3::Eigen Threads::Threads ZLIB::ZLIB fmt::fmt
-                                    nlohmann_json::nlohmann_json ${UTF8PROC_LIBRARY})
+                                    nlohmann_json::nlohmann_json ${UTF8PROC_LIBRARY} ${CMAKE_DL_LIBS})
 include(cmake/cpu_kernels.cmake)
 include(cmake/cuda.cmake)
+
+find_package(CURL 7.88 QUIET) # earlier ones cannot sign for S3
+if(SPOOL_CURL AND CURL_FOUND)
+  target_sources(spool PRIVATE core/io/http.cpp core/io/s3.cpp)
+  target_link_libraries(spool PRIVATE CURL::libcurl)
+else()
+  target_sources(spool PRIVATE core/io/no_remote.cpp)
+endif()
+
+find_package(JPEG QUIET)
+if(SPOOL_LIBJPEG AND JPEG_FOUND)
+  include(CheckCXXSourceCompiles)
+  set(CMAKE_REQUIRED_LIBRARIES JPEG::JPEG)
+  check_cxx_source_compiles("#include <cstdio>\n#include <jpeglib.h>\nint main() { return !&jpeg_crop_scanline; }" JPEG_IS_TURBO)
+  unset(CMAKE_REQUIRED_LIBRARIES)
+endif()
+if(SPOOL_LIBJPEG AND JPEG_IS_TURBO)
+  set_source_files_properties(data/jpeg.cpp PROPERTIES COMPILE_DEFINITIONS SPOOL_LIBJPEG)
+  target_link_libraries(spool PRIVATE JPEG::JPEG)
+endif()
 
 find_path(SENTENCEPIECE_INCLUDE_DIR sentencepiece_trainer.h)
 find_library(SENTENCEPIECE_LIBRARY sentencepiece)
@@ -80,6 +103,8 @@ if(SPOOL_BUILD_APPS)
   add_executable(spool_program)
   set_target_properties(spool_program PROPERTIES OUTPUT_NAME spool)
   target_link_libraries(spool_program PRIVATE spool_apps)
+  add_library(mirror_plugin MODULE apps/examples/mirror_plugin.cpp)
+  target_include_directories(mirror_plugin PRIVATE ${SPOOL_INCLUDE_DIR})
 endif()
 
 if(SPOOL_BUILD_TESTS)

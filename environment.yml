@@ -17,3 +17,5 @@ dependencies:
   - doctest
   - libutf8proc
   - libsentencepiece
+  - libjpeg-turbo
+  - libcurl

@@ -4,6 +4,7 @@
 #include <spool/autograd/gradient_check.hpp>
 #include <spool/autograd/layer_ops.hpp>
 #include <spool/autograd/ops.hpp>
+#include <spool/core/io/file_system.hpp>
 #include <spool/core/io/safetensors.hpp>
 #include <spool/core/profile.hpp>
 #include <spool/data/bleu.hpp>

@@ -53,7 +53,11 @@ void add_profile(const Profile& profile, int64_t steps, Json& result, std::strin
 void time_input(Task& task) {
   const Settings& settings = task.settings();
   data::Loader loader = task.loader(task.training, true);
-  for (int64_t step = 0; step < settings.warmup; ++step) next_batch(loader);
+  // Batches come in waves, one from each thread, so the clock starts at the end of one.
+  for (int64_t step = 0;
+       step < (settings.warmup + settings.loader_threads - 1) / settings.loader_threads * settings.loader_threads;
+       ++step)
+    next_batch(loader);
   const int64_t steps = settings.steps.value_or(100);
   Progress progress(steps);
   const Stopwatch stopwatch;
@@ -71,9 +75,10 @@ void time_input(Task& task) {
                 {"step_seconds", 1 / batch_rate},
                 {"batches_per_second", batch_rate},
                 {"samples_per_second", samples / seconds},
+                {"loader_threads", settings.loader_threads},
                 {"peak_rss_mib", memory}},
-               fmt::format("input alone: {:.1f} samples/s, {:.2f} batches/s, peak memory {} MiB", samples / seconds,
-                           batch_rate, with_commas(memory)));
+               fmt::format("input alone, on {} threads: {:.1f} samples/s, {:.2f} batches/s, peak memory {} MiB",
+                           settings.loader_threads, samples / seconds, batch_rate, with_commas(memory)));
 }
 
 void time_steps(Task& task) {

@@ -67,6 +67,15 @@ void add_picture_flags(Group& group, Settings& s) {
   choice(group, "--bad-files", s.bad_files, {"stop", "skip"}, "What an undecodable image does");
 }
 
+void add_record_flags(Group& group, Settings& s) {
+  group.add_option("--image-key", s.image_key, "The TFRecord feature with the image file [image/encoded or image]");
+  group.add_option("--label-key", s.label_key, "The one with the label [image/class/label or label]");
+  group
+      .add_option("--first-label", s.first_label,
+                  "The stored label of the first class [0, or 1 if TFRecords begin there]")
+      ->transform(whole(0, 1));
+}
+
 void add_translator_flags(Group& group, Settings& s) {
   group.add_option("--num-words", s.num_words, "The most tokens in each vocabulary [8000]")
       ->transform(whole(5, 10'000'000));
@@ -105,14 +114,14 @@ void add_text_training_flags(Group& group, Settings& s) {
 
 void add_data_flags(Group& group, Settings& s) {
   group
-      .add_option(
-          "--data", s.data,
-          "synthetic, fashion-mnist, a folder of class folders or IDX files, or a file of tab-separated sentences")
+      .add_option("--data", s.data,
+                  "synthetic, fashion-mnist, class folders, TFRecord, IDX or CIFAR files, or tab-separated sentences")
       ->capture_default_str();
   group.add_option("--seed", s.seed, "Decides weights, order, augmentation and --val-split")
       ->transform(whole(0, billion * billion - 1))
       ->capture_default_str();
-  group.add_option("--loader-threads", s.loader_threads, "Threads that prepare batches [half of --threads, at most 8]")
+  group
+      .add_option("--loader-threads", s.loader_threads, "Threads that prepare batches [from the cores and the device]")
       ->transform(whole(1, 1024));
   group.add_option("--prefetch", s.prefetch, "Batches to prepare ahead")
       ->transform(whole(1, 1024))
@@ -133,6 +142,8 @@ void add_machine_flags(Group& group, Settings& s) {
                  "Time cuDNN's algorithms and take the fastest; runs then differ in their bits");
   group.add_option("--threads", s.threads, "Compute threads [all cores that the process may use]")
       ->transform(whole(1, 1024));
+  group.add_option("--filesystem-plugin", s.plugins, "A shared library that adds a scheme of paths")
+      ->allow_extra_args(false);
   group.add_flag("--json", s.json, "Print results as JSON, one object a line");
 }
 
@@ -228,11 +239,11 @@ std::optional<Settings> parse_command_line(int argc, const char* const* argv) {
   };
 
   command("train", "Train a model", {add_data_flags, add_training_flags, add_optimizer_flags, add_memory_flags},
-          {add_size_flag, add_picture_flags, add_image_training_flags},
+          {add_size_flag, add_picture_flags, add_record_flags, add_image_training_flags},
           {add_sentence_flags, add_text_training_flags, add_translator_flags, add_beam_flag});
 
   Group& eval = command("eval", "Print a model's loss, and its accuracy or BLEU", {add_data_flags},
-                        {add_size_flag, add_picture_flags}, {add_sentence_flags, add_beam_flag});
+                        {add_size_flag, add_picture_flags, add_record_flags}, {add_sentence_flags, add_beam_flag});
   eval.get_option("--weights")->required();
   eval.add_option("--val-split", s.val_split, "Score the samples that train held out with this fraction and --seed")
       ->check(within(0, 1));
@@ -247,9 +258,9 @@ std::optional<Settings> parse_command_line(int argc, const char* const* argv) {
   translate.get_option("--weights")->required();
   translate.add_option("file", s.text_file, "[standard input]");
 
-  Group& bench =
-      command("bench", "Time training steps", {add_data_flags, add_optimizer_flags, add_memory_flags},
-              {add_size_flag, add_picture_flags, add_image_training_flags}, {add_sentence_flags, add_translator_flags});
+  Group& bench = command("bench", "Time training steps", {add_data_flags, add_optimizer_flags, add_memory_flags},
+                         {add_size_flag, add_picture_flags, add_record_flags, add_image_training_flags},
+                         {add_sentence_flags, add_translator_flags});
   bench.add_option("--steps", s.steps, "Steps to time [5; 100 with --input-only]")->transform(whole(1, billion));
   bench.add_option("--warmup", s.warmup, "Steps before those")->transform(whole(0, billion))->capture_default_str();
   auto* input_only = bench.add_flag("--input-only", s.input_only, "Time the loader alone");

@@ -2,15 +2,17 @@
 
 #include <fmt/format.h>
 
+#include <spool/core/io/file_system.hpp>
 #include <spool/nn/loss.hpp>
 
 namespace spool::app {
 namespace {
 
-std::vector<std::string> numbered_classes(int64_t count) {
-  std::vector<std::string> names;
-  for (int64_t label = 0; label < count; ++label) names.push_back(std::to_string(label));
-  return names;
+/// A word that a shell takes as it is.
+std::string shell_word(const std::string& text) {
+  std::string word = text.starts_with('-') ? "'./" : "'";
+  for (const char letter : text) word += letter == '\'' ? std::string("'\\''") : std::string{letter};
+  return word + "'";
 }
 
 /// An axis of the first of these tensors that the file has, or `otherwise`.
@@ -30,17 +32,17 @@ int64_t stored_size(const NamedTensors& tensors, std::initializer_list<const cha
 ImageTask::ImageTask(const Settings& settings, Start start)
     : Task(settings, std::move(start)),
       kind_(nn::image_model_kind(model())),
-      classes_(numbered_classes(kind_.classes)),
+      classes_(data::numbered_classes(0, kind_.classes - 1)),
       preprocessing_{.size = kind_.image_size, .crop_fraction = kind_.cifar ? 1 : 0.875} {
   const bool scoring = settings.command == "eval";
   std::shared_ptr<data::Images> images;
   if (!settings.synthetic()) {
-    images = data::open_images(settings.data,
-                               scoring && !settings.val_split ? data::Split::validation : data::Split::training);
+    images = open(settings.data, scoring && !settings.val_split ? data::Split::validation : data::Split::training);
     if (images->has_own_size()) preprocessing_ = images->preprocessing;
   }
   follow_weights();
   follow_flags();
+  if (images) choose_first_label(*images, scoring);
   if (!images) {
     const int64_t batches = kind_.cifar ? 50 : 10;  // short, and the same samples at any batch size that eval is given
     images = data::synthetic_images({.count = batches * (scoring ? ImageTask::default_batch_size() : batch_size()),
@@ -49,7 +51,7 @@ ImageTask::ImageTask(const Settings& settings, Start start)
                                      .size = preprocessing_.size});
   } else if (!scoring) {
     classes_ = images->classes();
-  } else if (this->start().description.is_null() && !images->has_own_size()) {
+  } else if (this->start().description.is_null() && !images->stored_labels()) {
     if (images->classes().size() != classes_.size()) {
       throw Error(fmt::format(
           "{} has {} class folders, but {} has {} classes and no names for them, so they cannot be matched.",
@@ -60,12 +62,49 @@ ImageTask::ImageTask(const Settings& settings, Start start)
   use_data(*images);
 }
 
+std::shared_ptr<data::Images> ImageTask::open(const std::string& path, data::Split split) const {
+  std::shared_ptr<data::Images> images = data::open_images(path, split, {settings().image_key, settings().label_key});
+  const std::vector<std::string>& foreign = images->foreign_files();
+  if (foreign.empty()) return images;
+  const std::string message = fmt::format(
+      "{}: {} in a format that spool cannot read, such as WebP or HEIC: {}{}\nImageMagick puts a JPEG beside each, "
+      "which is then taken instead:\n"
+      "  find -L {} -iregex '.*\\.\\(webp\\|hei[cf]\\|avif\\|tiff?\\|p[pg]m\\)' -exec mogrify -auto-orient -format jpg "
+      "{{}} +",
+      images->path(), foreign.size() == 1 ? "1 file is" : with_commas(std::ssize(foreign)) + " files are",
+      fmt::join(foreign.begin(), foreign.begin() + std::min<int64_t>(std::ssize(foreign), 5), ", "),
+      foreign.size() > 5 ? ", ..." : "", is_local(path) ? shell_word(images->path()) : "FOLDER");
+  if (settings().bad_files != "skip") throw Error(message + "\nOr pass --bad-files skip.");
+  note(message);
+  return images;
+}
+
+// The flag decides; else, for scoring, the model's own training; else the labels, where they leave no doubt.
+void ImageTask::choose_first_label(data::Images& images, bool scoring) {
+  const std::optional<std::pair<int64_t, int64_t>> labels = images.stored_labels();
+  if (!labels) {
+    if (!scoring) first_label_ = settings().first_label;  // validation data may have numbers
+    return;
+  }
+  const auto [lowest, highest] = *labels;
+  const bool from_one =
+      !images.has_own_size() && (scoring ? lowest >= 1 && highest == std::ssize(classes_) : lowest == 1);
+  if (settings().first_label || !scoring || !first_label_ || lowest == 0 || from_one)
+    first_label_ = settings().first_label.value_or(from_one ? 1 : 0);
+  if (!scoring) images.count_labels_from(*first_label_);
+  if (lowest > 0 && !images.has_own_size()) {
+    note(fmt::format("{}: the labels run from {} to {}; {} is taken as the first class (--first-label)", images.path(),
+                     lowest, highest, *first_label_));
+  }
+}
+
 void ImageTask::follow_weights() {
   if (!start().file) return;
   const Json& stored = start().description;
   if (stored.is_null()) {
     const NamedTensors& tensors = start().file->tensors;
-    classes_ = numbered_classes(stored_size(tensors, {"fc.weight", "classifier.6.weight"}, 0, kind_.classes));
+    classes_ =
+        data::numbered_classes(0, stored_size(tensors, {"fc.weight", "classifier.6.weight"}, 0, kind_.classes) - 1);
     const bool grey = stored_size(tensors, {"conv1.weight", "features.0.weight"}, 1, 3) == 1;
     preprocessing_.mean = grey ? std::vector{0.5F} : data::Preprocessing().mean;
     preprocessing_.deviation = grey ? std::vector{0.5F} : data::Preprocessing().deviation;
@@ -76,6 +115,7 @@ void ImageTask::follow_weights() {
     preprocessing_ = {
         {stored.at("height"), stored.at("width")}, stored.at("crop_fraction"), stored.at("mean"), stored.at("std")};
     preprocessing_.check();
+    if (stored.contains("first_label")) first_label_ = stored.at("first_label") == 1 ? 1 : 0;
     if (classes_.empty()) throw Error("it has no classes.");
   } catch (const std::exception& error) {
     throw Error(fmt::format("{}: its description of the model is damaged: {}", settings().weights, error.what()));
@@ -83,12 +123,14 @@ void ImageTask::follow_weights() {
 }
 
 Json ImageTask::describe() const {
-  return {{"classes", classes_},
-          {"height", preprocessing_.size.height},
-          {"width", preprocessing_.size.width},
-          {"crop_fraction", preprocessing_.crop_fraction},
-          {"mean", preprocessing_.mean},
-          {"std", preprocessing_.deviation}};
+  Json description{{"classes", classes_},
+                   {"height", preprocessing_.size.height},
+                   {"width", preprocessing_.size.width},
+                   {"crop_fraction", preprocessing_.crop_fraction},
+                   {"mean", preprocessing_.mean},
+                   {"std", preprocessing_.deviation}};
+  if (first_label_ == 1) description["first_label"] = 1;
+  return description;
 }
 
 void ImageTask::follow_flags() {
@@ -113,7 +155,7 @@ void ImageTask::follow_flags() {
 void ImageTask::use_data(const data::Images& images) {
   const Settings& flags = settings();
   const auto prepared = [&](data::Images part, data::Augmentation augmentation) {
-    part.use_classes(classes_);
+    part.use_classes(classes_, flags.synthetic() ? 0 : first_label_.value_or(0));
     part.preprocessing = preprocessing_;
     part.augmentation = augmentation;
     return std::make_shared<data::Images>(std::move(part));
@@ -134,7 +176,7 @@ void ImageTask::use_data(const data::Images& images) {
     validation = prepared(images, data::Augmentation::none);
   } else if (flags.val_data.empty() ? !flags.synthetic() && data::has_validation(flags.data)
                                     : flags.val_data != "none") {
-    const auto apart = data::open_images(flags.val_data.empty() ? flags.data : flags.val_data, data::Split::validation);
+    const auto apart = open(flags.val_data.empty() ? flags.data : flags.val_data, data::Split::validation);
     note(fmt::format("{}: {} images for validation", apart->path(), with_commas(apart->size())));
     validation = prepared(*apart, data::Augmentation::none);
   }

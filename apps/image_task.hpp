@@ -26,12 +26,15 @@ class ImageTask : public Task {
   Json describe() const override;
 
   Variable logits(const Tensor& images) const { return static_cast<nn::Layer&>(network())(images); }
+  std::shared_ptr<data::Images> open(const std::string& path, data::Split split) const;
+  void choose_first_label(data::Images& images, bool scoring);
   void follow_weights();
   void follow_flags();
   void use_data(const data::Images& images);
 
   nn::ImageModelKind kind_;
   std::vector<std::string> classes_;
+  std::optional<int64_t> first_label_;  // in formats that store labels as numbers
   data::Preprocessing preprocessing_;
 };
 

@@ -3,7 +3,9 @@
 
 #include <spool/apps/commands.hpp>
 #include <spool/apps/memory_plan.hpp>
+#include <spool/core/io/file_system.hpp>
 #include <spool/core/profile.hpp>
+#include <spool/data/image.hpp>
 #include <spool/data/vocabulary.hpp>
 
 namespace spool::app {
@@ -11,8 +13,9 @@ namespace {
 
 void describe_machine(const Settings& settings) {
   const std::vector<std::string> models = model_names();
-  const std::vector<std::string> formats{"class folders (JPEG, PNG, BMP, GIF)", "IDX",
-                                         data::has_subwords() ? "text (words, subwords)" : "text (words)", "synthetic"};
+  const std::vector<std::string> formats{
+      "class folders (JPEG by " + data::jpeg_decoder() + ", PNG, BMP, GIF)", "TFRecord", "CIFAR", "IDX",
+      data::has_subwords() ? "text (words, subwords)" : "text (words)",      "synthetic"};
   const int64_t memory = mebibytes(available_memory());
   const Gpus gpus = find_gpus();
   std::string text = fmt::format("spool {}, built by {}\ndevices: cpu ({} threads, {} kernels, {} MiB free)\n",
@@ -30,6 +33,8 @@ void describe_machine(const Settings& settings) {
   if (!gpus.problem.empty()) cuda["problem"] = facts.emplace_back(gpus.problem);
   text += fmt::format("cuda:    {}\nmodels:  {}\ndata:    {}", fmt::join(facts, "; "), fmt::join(models, ", "),
                       fmt::join(formats, ", "));
+  text += "\nfiles:   local";
+  for (const std::string& scheme : file_system_schemes()) text += ", " + scheme + "://";
   print_result(settings,
                {{"version", version()},
                 {"compiler", SPOOL_COMPILER},
@@ -39,7 +44,8 @@ void describe_machine(const Settings& settings) {
                 {"threads", thread_count()},
                 {"available_memory_mib", memory},
                 {"models", models},
-                {"data", formats}},
+                {"data", formats},
+                {"file_systems", file_system_schemes()}},
                text);
 }
 

@@ -2,13 +2,21 @@
 #include <map>
 #include <spool/apps/commands.hpp>
 #include <spool/apps/output.hpp>
-#include <spool/data/dataset.hpp>
+#include <spool/core/io/file_system.hpp>
+#include <spool/data/loader.hpp>
 
 namespace spool::app {
 namespace {
 
+/// The loader has the cores to itself unless the CPU trains. Over a network, its threads mostly wait.
+int usual_loader_threads(const Settings& settings) {
+  const bool alone = settings.input_only || settings.device != Device::cpu();
+  return std::max(alone ? std::min(thread_count(), 32) : data::default_loader_threads(),
+                  is_local(settings.data) ? 1 : 16);
+}
+
 int run(int argc, const char* const* argv) {
-  const std::optional<Settings> settings = parse_command_line(argc, argv);
+  std::optional<Settings> settings = parse_command_line(argc, argv);
   if (!settings) return 0;
   const Precision precision = settings->precision.value_or(Precision::fp32);
   if (settings->command != "info") {  // which only describes
@@ -23,6 +31,8 @@ int run(int argc, const char* const* argv) {
   const PrecisionScope scope(precision);
   set_autotune(settings->autotune);
   if (settings->threads) set_thread_count(*settings->threads);
+  if (settings->loader_threads == 0) settings->loader_threads = usual_loader_threads(*settings);
+  for (const std::string& plugin : settings->plugins) load_file_system_plugin(plugin);
   const std::map<std::string, int (*)(const Settings&)> commands{
       {"train", train}, {"eval", eval}, {"predict", predict}, {"translate", translate},
       {"bench", bench}, {"info", info}, {"check", check}};

@@ -54,10 +54,10 @@ struct Overhead {
       *this = {896 * mebibyte + std::min(3 * batch + 16 * mebibyte, 320 * mebibyte), 256 * mebibyte, 1.25};
       return;
     }
-    const int64_t threads = settings.loader_threads > 0 ? settings.loader_threads : data::default_loader_threads();
+    const int64_t threads = settings.loader_threads;
     const int64_t decoding = inputs.dtype() == DType::float32 && !settings.synthetic() ? threads * 96 * mebibyte : 0;
     const int64_t queue = (std::max<int64_t>(settings.prefetch, threads) + threads + 1) * batch;
-    *this = {resident_memory() - task.start_bytes() + 24 * mebibyte + decoding,
+    *this = {resident_memory() - task.start_bytes() + 40 * mebibyte + decoding,
              queue + (56 + 4 * thread_count()) * mebibyte, 1.01};
   }
   Overhead(int64_t beside, int64_t within, double factor) : outside(beside), inside(within), spread(factor) {}

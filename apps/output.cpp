@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <cmath>
+#include <spool/core/error.hpp>
 #include <system_error>
 #include <utility>
 
@@ -42,7 +43,7 @@ void print_result(const Settings& settings, const Json& object, const std::strin
 
 void note(const std::string& line) {
   erase_bar();
-  write_error(line + "\n");
+  write_error(detail::without_secrets(line) + "\n");
 }
 
 std::string machine_text(const Settings& settings) {

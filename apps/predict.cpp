@@ -48,8 +48,7 @@ int predict(const Settings& settings) {
     std::vector<Tensor> pictures;
     for (; next < settings.files.size() && std::ssize(files) < task.batch_size(); ++next) {
       try {
-        const Tensor picture =
-            data::crop_image(data::read_image(settings.files[next], preprocessing.channels()), preprocessing);
+        const Tensor picture = data::read_image(settings.files[next], preprocessing);
         pictures.push_back(picture.reshape({1, picture.shape()[0], picture.shape()[1], -1}));
         files.push_back(settings.files[next]);
       } catch (const data::BadSample& bad) {

@@ -20,11 +20,13 @@ struct Settings {
   std::string data = "synthetic", val_data;
   std::optional<double> val_split;
   std::string bad_files = "stop";
+  std::vector<std::string> plugins;
 
   std::optional<int64_t> image_size;
   std::optional<double> crop_fraction;
   std::vector<float> mean, deviation;
-  std::string augment = "standard";
+  std::string augment = "standard", image_key, label_key;
+  std::optional<int64_t> first_label;
 
   std::string source, target, val_source, val_target;
   std::optional<int64_t> num_words, embedding, hidden;

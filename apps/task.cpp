@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <filesystem>
 #include <spool/apps/image_task.hpp>
 #include <spool/apps/text_task.hpp>
 
@@ -50,8 +49,7 @@ Start::Start(const Settings& settings) : model(settings.model) {
     model = stored;
   }
   if (model.empty() && settings.input_only)
-    model = settings.text_flag.empty() && !std::filesystem::is_regular_file(settings.data) ? "resnet50"
-                                                                                           : TextTask::model_name;
+    model = settings.text_flag.empty() && data::may_hold_images(settings.data) ? "resnet50" : TextTask::model_name;
   if (model.empty()) {
     throw Error(file ? settings.weights +
                            " was not written by spool, so say which network it is for, such as --model resnet50."

@@ -5,10 +5,10 @@
 #include <cmath>
 #include <csignal>
 #include <deque>
-#include <filesystem>
 #include <spool/apps/commands.hpp>
 #include <spool/apps/memory_plan.hpp>
 #include <spool/apps/stepper.hpp>
+#include <spool/core/io/file_system.hpp>
 #include <spool/optim/schedule.hpp>
 
 namespace spool::app {
@@ -32,14 +32,11 @@ std::string prepare_output(const Task& task) {
   const Settings& settings = task.settings();
   if (settings.out.empty()) return "";
   task.save("");
-  const std::filesystem::path path = std::filesystem::path(settings.out) / "model.safetensors";
-  std::error_code error;
-  if (std::filesystem::exists(path, error) && !settings.overwrite) {
+  std::string path = join_path(settings.out, "model.safetensors");
+  if (file_system(path).size(path) && !settings.overwrite) {
     throw Error(fmt::format("{} holds a run already. Choose another --out, or pass --overwrite.", settings.out));
   }
-  std::filesystem::create_directories(settings.out, error);
-  if (!error && access(settings.out.c_str(), W_OK) != 0) error = {errno, std::generic_category()};
-  if (error) throw Error(fmt::format("--out {}: cannot write there: {}.", settings.out, error.message()));
+  file_system(path).make_folder(settings.out);
   return path;
 }
 
@@ -57,6 +54,10 @@ optim::Schedule make_schedule(const Settings& settings, int64_t steps, int64_t s
                                 : optim::step_schedule(settings.learning_rate, milestones, settings.gamma),
                             in_steps(settings.warmup_epochs));
 }
+
+struct Diverged : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
 class Run {
  public:
@@ -83,7 +84,9 @@ class Run {
       double loss = 0;
       try {
         loss = train_epoch(epoch);
-      } catch (const Error&) {  // bad input, which has done the weights no harm
+      } catch (const Diverged&) {
+        throw;
+      } catch (const std::exception&) {  // bad input or a lost server, which has done the weights no harm
         if (!path_.empty() && unsaved.seconds() >= 10) {
           task_.save(path_);
           note(fmt::format("the weights after {} steps are in {}; --weights continues from them", step_, path_));
@@ -146,7 +149,7 @@ class Run {
   bool accept(double loss, int64_t step) {
     overflows_ = std::isfinite(loss) ? 0 : overflows_ + 1;
     if (overflows_ > (stepper_.scaler() ? 20 : 0)) {
-      throw std::runtime_error(
+      throw Diverged(
           fmt::format("the loss became {} at step {}. Lower --learning-rate, or add --clip-norm or --warmup-epochs{}.",
                       std::isnan(loss) ? "NaN" : "infinite", step + 1 - overflows_,
                       stepper_.scaler() ? ", or use --precision bf16" : ""));
@@ -166,7 +169,7 @@ class Run {
   }
 
   void report() const {
-    const double rate = static_cast<double>(samples_) / seconds_;
+    const double rate = static_cast<double>(samples_) / seconds_, waiting = loader_.waited_seconds() / seconds_;
 
     Json result{{"model", task_.model()},
                 {"steps", step_},
@@ -174,10 +177,11 @@ class Run {
                 {"parameters", task_.network().parameter_count()},
                 {"workers", 1},
                 {"samples_per_second", rate},
+                {"data_wait_share", waiting},
                 {"skipped_files", task_.skipped()}};
-    std::string text = fmt::format("{} {} steps in {}: loss {:.4f}, {:.1f} samples/s, {}",
+    std::string text = fmt::format("{} {} steps in {}: loss {:.4f}, {:.1f} samples/s, {:.0f}% waiting for data, {}",
                                    stop_signal == 0 ? "trained" : "stopped after", with_commas(step_),
-                                   clock_text(seconds_), loss_, rate, add_machine(settings_, result));
+                                   clock_text(seconds_), loss_, rate, 100 * waiting, add_machine(settings_, result));
     if (const auto& scaler = stepper_.scaler()) {
       result.update({{"skipped_steps", scaler->skipped_steps()}, {"loss_scale", scaler->current_scale()}});
       text += fmt::format("\nsteps skipped after an overflow: {}; the loss scale is {}", scaler->skipped_steps(),

@@ -15,4 +15,17 @@ InLayer::InLayer(std::string_view layer) : outer_(std::exchange(current_layer, l
 InLayer::~InLayer() { current_layer = outer_; }
 std::string_view InLayer::current() { return current_layer; }
 
+std::string without_secrets(std::string text) {
+  for (size_t at = text.find("://"); at != std::string::npos; at = text.find("://", at + 3)) {
+    const std::string_view before = std::string_view(text).substr(0, at);
+    if (!before.ends_with("http") && !before.ends_with("https")) continue;
+    const size_t host = at + 3, user = text.rfind('@', text.find_first_of("/? \n", host));
+    if (user != std::string::npos && user >= host) text.erase(host, user + 1 - host);
+    const size_t query = text.find('?', host), space = std::min(text.find_first_of(" \n", query), text.size());
+    if (query < text.find_first_of(":\n", text.find('/', host)))
+      text.erase(query, text.find_last_not_of(":,.", space - 1) + 1 - query);
+  }
+  return text;
+}
+
 }  // namespace spool::detail

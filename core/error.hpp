@@ -8,6 +8,11 @@
 
 namespace spool {
 
+namespace detail {
+/// Cuts passwords and queries, which may be signatures, out of the web addresses in a text.
+std::string without_secrets(std::string text);
+}  // namespace detail
+
 /// A wrong call or bad input. Failures of the machine, such as a full disk, are `std::system_error`.
 class Error : public std::runtime_error {
  public:
@@ -62,7 +67,7 @@ class InLayer {
 template <class... Parts>
 [[noreturn]] void fail(std::string_view op, const Parts&... parts) {
   const std::string_view layer = InLayer::current();
-  throw Error(text(op, layer.empty() ? "" : " in ", layer, ": ", parts...));
+  throw Error(without_secrets(text(op, layer.empty() ? "" : " in ", layer, ": ", parts...)));
 }
 
 template <class... Parts>

@@ -40,6 +40,8 @@ class Spilled {
   virtual Tensor fetch() = 0;
 };
 
+class ScratchFile;
+
 /// Pinned host memory for a GPU's tensors; for the CPU's, a file that has no name, and so cannot outlive the process.
 class SpillSpace {
  public:
@@ -51,10 +53,8 @@ class SpillSpace {
   /// Null if the host has no memory to spare for a GPU.
   std::unique_ptr<Spilled> put(const Tensor& tensor) const;
 
-  class File;
-
  private:
-  std::shared_ptr<File> file_;
+  std::shared_ptr<ScratchFile> file_;
 };
 
 }  // namespace spool::detail

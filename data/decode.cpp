@@ -1,7 +1,8 @@
-// Image files to pixels, through stb_image.
+// Image files to pixels: their orientation, and the choice between libjpeg-turbo and stb_image.
 #include <cstring>
-#include <spool/core/io/file.hpp>
-#include <spool/data/image.hpp>
+#include <mutex>
+#include <spool/core/io/file_system.hpp>
+#include <spool/data/decode.hpp>
 
 #define STB_IMAGE_STATIC
 #define STBI_NO_STDIO
@@ -40,14 +41,8 @@ int exif_orientation(std::string_view tiff) {
   return 1;
 }
 
-/// What stb_image does not tell of a JPEG.
-struct JpegLayout {
-  int orientation = 1;
-  bool whole = false;
-};
-
-JpegLayout inspect_jpeg(std::string_view bytes) {
-  JpegLayout layout;
+Layout inspect_jpeg(std::string_view bytes) {
+  Layout layout{.whole = false};
   for (size_t at = bytes.find('\xff', 2); at < bytes.size(); at = bytes.find('\xff', at)) {
     const uint64_t marker = number_at(bytes, at + 1, 1);
     if (marker == 0xff || marker == 0) {  // filling
@@ -55,7 +50,7 @@ JpegLayout inspect_jpeg(std::string_view bytes) {
       continue;
     }
     if (marker == 0xda) {  // the first scan; no end marker can occur inside the coded data
-      layout.whole = bytes.find("\xff\xd9", at) != std::string_view::npos;
+      layout.whole = bytes.substr(at).rfind("\xff\xd9") != std::string_view::npos;
       break;
     }
     const std::string_view segment = bytes.substr(std::min(at + 4, bytes.size()), number_at(bytes, at + 2, 2) - 2);
@@ -66,33 +61,53 @@ JpegLayout inspect_jpeg(std::string_view bytes) {
   return layout;
 }
 
-/// Copies stored pixels the way up that an EXIF orientation says.
-Tensor upright(const uint8_t* stored, int64_t height, int64_t width, int64_t channels, int orientation) {
-  const bool turned = orientation >= 5;
-  const bool flip_x = orientation == 2 || orientation == 3 || orientation >= 7;  // of the stored picture
-  const bool flip_y = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-  Tensor pixels =
-      Tensor::empty({turned ? width : height, turned ? height : width, channels}, DType::uint8, Device::cpu());
-  auto* to = pixels.mutable_data<uint8_t>();
-  if (orientation == 1) {
-    std::memcpy(to, stored, pixels.bytes());
+Layout inspect_png(std::string_view bytes) {
+  for (size_t at = 8; at + 8 <= bytes.size(); at += 12 + number_at(bytes, at, 4)) {
+    if (bytes.substr(at + 4, 4) == "eXIf") return {exif_orientation(bytes.substr(at + 8, number_at(bytes, at, 4)))};
+  }
+  return {};
+}
+
+/// How the stored picture becomes the upright one: it is flipped, and then rows and columns may swap.
+struct Orientation {
+  bool flip_x, flip_y, turned;
+
+  explicit Orientation(int exif)
+      : flip_x(exif == 2 || exif == 3 || exif >= 7),
+        flip_y(exif == 3 || exif == 4 || exif == 6 || exif == 7),
+        turned(exif >= 5) {}
+
+  Extent turn(Extent size) const { return turned ? Extent(size.width, size.height) : size; }
+
+  /// Where a part of the upright picture is stored.
+  Box locate(Box part, Extent stored) const {
+    if (turned) part = {part.left, part.top, part.width, part.height};
+    if (flip_y) part.top = stored.height - part.top - part.height;
+    if (flip_x) part.left = stored.width - part.left - part.width;
+    return part;
+  }
+
+  Tensor upright(const Tensor& stored) const {
+    if (!flip_x && !flip_y && !turned) return stored;
+    const int64_t height = stored.shape()[0], width = stored.shape()[1], channels = stored.shape()[2];
+    Tensor pixels =
+        Tensor::empty({turned ? width : height, turned ? height : width, channels}, DType::uint8, Device::cpu());
+    const auto* from = stored.data<uint8_t>();
+    auto* to = pixels.mutable_data<uint8_t>();
+    for (int64_t y = 0; y < height; ++y) {
+      for (int64_t x = 0; x < width; ++x) {
+        const int64_t at = (flip_y ? height - 1 - y : y) * width + (flip_x ? width - 1 - x : x);
+        std::copy_n(from + at * channels, channels, to + (turned ? x * height + y : y * width + x) * channels);
+      }
+    }
     return pixels;
   }
-  for (int64_t y = 0; y < height; ++y) {
-    for (int64_t x = 0; x < width; ++x) {
-      const int64_t from = (flip_y ? height - 1 - y : y) * width + (flip_x ? width - 1 - x : x);
-      std::copy_n(stored + from * channels, channels, to + (turned ? x * height + y : y * width + x) * channels);
-    }
-  }
-  return pixels;
-}
+};
 
 /// Why the bytes are no picture that we read, or nothing if they begin like one.
 std::string format_problem(std::string_view bytes) {
   if (bytes.empty()) return "the file is empty";
-  for (const char* start : {"\xff\xd8", "\x89PNG", "BM", "GIF8"}) {
-    if (bytes.starts_with(start)) return "";
-  }
+  if (begins_like_image(bytes)) return "";
   const auto has = [&](size_t at, std::string_view word) {
     return bytes.size() > at && bytes.substr(at).starts_with(word);
   };
@@ -123,48 +138,144 @@ struct Reader {
   static int ended(void* self) { return static_cast<int>(static_cast<Reader*>(self)->rest.empty()); }
 };
 
-Tensor decode(const std::string& path, std::string_view bytes, int64_t channels) {
-  const auto check = [&](bool holds, const auto&... cause) {
-    detail::require(holds, path, "cannot decode the image: ", cause..., ".");
-  };
-  const auto reason = [] { return stbi_failure_reason() != nullptr ? stbi_failure_reason() : "unknown"; };
-  const std::string problem = format_problem(bytes);
-  check(problem.empty(), problem);
-  const JpegLayout jpeg = bytes.starts_with("\xff\xd8") ? inspect_jpeg(bytes) : JpegLayout{.whole = true};
-  check(jpeg.whole, "the file is cut off");
+template <class... Cause>
+void insist(bool holds, const Cause&... cause) {
+  if (!holds) throw Error(detail::text(cause...));
+}
 
-  int width = 0;
-  int height = 0;
-  int stored_channels = 0;
-  check(stbi_info_from_memory(reinterpret_cast<const stbi_uc*>(bytes.data()), static_cast<int>(bytes.size()), &width,
-                              &height, &stored_channels) != 0,
-        "its header is damaged, or claims over ", most_pixels, " pixels");
-  const int64_t area = std::abs(int64_t{width} * height);
-  check(0 < area && area <= most_pixels, "it has ", width, "x", height, " pixels, and the limit is ", most_pixels);
+/// A file whose header has been read. Its errors have the cause alone.
+class Encoded {
+ public:
+  explicit Encoded(std::string_view bytes) : bytes_(bytes), layout_(inspect(bytes)), orientation_(layout_.orientation) {
+    const std::string problem = format_problem(bytes);
+    insist(problem.empty(), problem);
+    insist(layout_.whole, "the file is cut off");
+    if (Jpeg::available && bytes.starts_with("\xff\xd8")) {
+      stored_ = jpeg_.emplace(bytes).size();
+    } else {
+      int width = 0;
+      int height = 0;
+      insist(stbi_info_from_memory(reinterpret_cast<const stbi_uc*>(bytes.data()), static_cast<int>(bytes.size()),
+                                   &width, &height, nullptr) != 0,
+             "its header is damaged, or claims over ", most_pixels, " pixels");
+      stored_ = {std::abs(int64_t{height}), width};
+    }
+    insist(0 < area() && area() <= most_pixels, "it has ", stored_.width, "x", stored_.height,
+           " pixels, and the limit is ", most_pixels);
+    static std::mutex one_at_a_time;
+    if (area() > large) turn_ = std::unique_lock(one_at_a_time);
+  }
 
-  Reader reader{bytes};
-  const stbi_io_callbacks callbacks{Reader::read, Reader::skip, Reader::ended};
-  const std::unique_ptr<stbi_uc, void (*)(void*)> stored(
-      stbi_load_from_callbacks(&callbacks, &reader, &width, &height, &stored_channels, static_cast<int>(channels)),
-      stbi_image_free);
-  check(!reader.starved, "the file is cut off");
-  check(stored != nullptr, "it is damaged (", reason(), ")");
-  return upright(stored.get(), height, width, channels, jpeg.orientation);
+  Tensor whole(int64_t channels, int shrink = 1) {
+    return orientation_.upright(jpeg_ ? jpeg_->decode({0, 0, stored_.height, stored_.width}, shrink, channels)
+                                      : by_stb(channels));
+  }
+
+  Tensor crop(const Preprocessing& preprocessing, Augmentation augmentation, Random& random) {
+    const int64_t channels = preprocessing.channels();
+    const Extent size = preprocessing.size, picture = orientation_.turn(stored_);
+    const auto shrink_to = [](Extent from, int64_t height, int64_t width) {
+      int shrink = 8;
+      while (shrink > 1 && (from.height < shrink * height || from.width < shrink * width)) shrink /= 2;
+      return shrink;
+    };
+    if (!jpeg_ || augmentation != Augmentation::resized_crop) {
+      // Evaluation should see the pixels that other programs see, so only a vast picture is shrunk, and not by much.
+      const auto side = static_cast<int64_t>(4 * static_cast<double>(std::max(size.height, size.width)) /
+                                             preprocessing.crop_fraction);
+      return crop_image(whole(channels, area() > large ? shrink_to(picture, side, side) : 1), preprocessing,
+                        augmentation, random);
+    }
+    const auto [part, flip] = random_part(picture, random);
+    const int shrink = shrink_to({part.height, part.width}, size.height, size.width);
+    const Tensor pixels = orientation_.upright(jpeg_->decode(orientation_.locate(part, stored_), shrink, channels));
+    return resize_part(pixels, {0, 0, pixels.shape()[0], pixels.shape()[1]}, size, flip);
+  }
+
+ private:
+  static constexpr int64_t large = 1 << 24;  // pixels; such pictures take turns, which bounds the loader's memory
+
+  int64_t area() const { return stored_.height * stored_.width; }
+
+  Tensor by_stb(int64_t channels) const {
+    Reader reader{bytes_};
+    const stbi_io_callbacks callbacks{Reader::read, Reader::skip, Reader::ended};
+    int width = 0;
+    int height = 0;
+    int stored_channels = 0;
+    const std::unique_ptr<stbi_uc, void (*)(void*)> stored(
+        stbi_load_from_callbacks(&callbacks, &reader, &width, &height, &stored_channels, static_cast<int>(channels)),
+        stbi_image_free);
+    insist(!reader.starved, "the file is cut off");
+    if (stored == nullptr)
+      insist(false, "it is damaged (", stbi_failure_reason() != nullptr ? stbi_failure_reason() : "unknown", ")");
+    Tensor pixels = Tensor::empty({height, width, channels}, DType::uint8, Device::cpu());
+    std::memcpy(pixels.mutable_data<uint8_t>(), stored.get(), pixels.bytes());
+    return pixels;
+  }
+
+  std::unique_lock<std::mutex> turn_;
+  std::string_view bytes_;
+  Layout layout_;
+  Orientation orientation_;
+  std::optional<Jpeg> jpeg_;
+  Extent stored_ = 0;
+};
+
+/// Turns the errors of `action` that are the file's fault into BadSample.
+template <class Action>
+auto blaming(const std::string& before, const char* after, const Action& action) {
+  try {
+    return action();
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Refused&) {
+    throw;
+  } catch (const Error& error) {
+    throw BadSample(detail::without_secrets(before) + error.what() + after);
+  }
 }
 
 }  // namespace
 
+bool begins_like_image(std::string_view bytes) {
+  return bytes.starts_with("\xff\xd8") || bytes.starts_with("\x89PNG") || bytes.starts_with("BM") ||
+         bytes.starts_with("GIF8");
+}
+
+Layout inspect(std::string_view bytes) {
+  return bytes.starts_with("\xff\xd8")  ? inspect_jpeg(bytes)
+         : bytes.starts_with("\x89PNG") ? inspect_png(bytes)
+                                        : Layout();
+}
+
+std::string read_encoded(const std::string& path) {
+  FileSystem& files = file_system(path);
+  return blaming("", "", [&] {
+    std::string bytes = files.read(path, 0, INT32_MAX);
+    detail::require(bytes.size() < INT32_MAX, path, "an image file must have less than 2 GiB.");
+    return bytes;
+  });
+}
+
+Tensor crop_encoded(const std::string& name, std::string_view bytes, const Preprocessing& preprocessing,
+                    Augmentation augmentation, Random& random) {
+  return blaming(name + ": cannot decode the image: ", ".",
+                 [&] { return Encoded(bytes).crop(preprocessing, augmentation, random); });
+}
+
 Tensor read_image(const std::string& path, int64_t channels) {
   detail::require(channels == 1 || channels == 3, "read_image", "an image has 1 or 3 channels, not ", channels, ".");
-  try {
-    const detail::InputFile file(path);
-    detail::require(file.size() <= INT32_MAX, path, "an image file may have at most 2 GiB.");
-    return decode(path, file.read(0, file.size()), channels);
-  } catch (const OutOfMemory&) {
-    throw;
-  } catch (const Error& error) {
-    throw BadSample(error.what());
-  }
+  const std::string bytes = read_encoded(path);
+  return blaming(path + ": cannot decode the image: ", ".", [&] { return Encoded(bytes).whole(channels); });
 }
+
+Tensor read_image(const std::string& path, const Preprocessing& preprocessing) {
+  preprocessing.check();
+  Random unused;
+  return crop_encoded(path, read_encoded(path), preprocessing, Augmentation::none, unused);
+}
+
+std::string jpeg_decoder() { return Jpeg::available ? "libjpeg-turbo" : "stb_image"; }
 
 }  // namespace spool::data

@@ -31,6 +31,12 @@ enum class Augmentation {
 Tensor crop_image(const Tensor& pixels, const Preprocessing& preprocessing);
 Tensor crop_image(const Tensor& pixels, const Preprocessing& preprocessing, Augmentation augmentation, Random& random);
 
+/// The same from a file, in far less memory if it is a vast JPEG.
+Tensor read_image(const std::string& path, const Preprocessing& preprocessing);
+
+/// "libjpeg-turbo", or in a build without it the slower "stb_image".
+std::string jpeg_decoder();
+
 /// Bytes (..., C) -> normalised floats.
 Tensor normalize(const Tensor& pixels, const Preprocessing& preprocessing);
 

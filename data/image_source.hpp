@@ -10,28 +10,45 @@ class ImageSource {
   virtual ~ImageSource() = default;
 
   virtual int64_t size() const = 0;
-  /// uint8 (H, W, channels).
-  virtual Tensor pixels(int64_t index, int64_t channels) const = 0;
+  /// uint8 (H, W, C), as `crop_image` would give it. A source of JPEG files decodes no more than it must.
+  virtual Tensor crop(int64_t index, const Preprocessing& preprocessing, Augmentation augmentation,
+                      Random& random) const = 0;
   virtual int64_t label(int64_t index) const = 0;
+  /// Where a sample is, for errors.
+  virtual std::string place(int64_t index) const { return detail::text(path, ", image ", index); }
 
   std::string path;
-  std::vector<std::string> classes;
+  std::vector<std::string> classes;      // if `numbered`, the names that a file beside the data gives, if any
   bool numbered = false;                 // the labels are stored as numbers, not as names
   std::optional<Preprocessing> natural;  // if all pictures have one size
+  std::vector<std::string> foreign;      // files in formats that cannot be decoded
 };
 
 using SourcePointer = std::shared_ptr<ImageSource>;
 
-/// The folders of a data set's two parts; one that is not there is empty.
+/// The files, or the one folder, of each of a data set's two parts. Both are empty if the data has another format.
 struct Parts {
-  std::string training, validation;
+  std::vector<std::string> training, validation;
+
+  bool found() const { return !training.empty() || !validation.empty(); }
 };
 
+/// By the words "train", "val" and "test" in their names. "test" is held out only if there is no "val".
+Parts split_by_name(const std::vector<std::string>& files);
+/// The lines of the first of these files that a folder has.
+std::vector<std::string> read_class_names(const std::string& folder, std::initializer_list<const char*> files);
+
+/// The folders that hold the parts: `path` itself unless it has `train`, `val` and their like.
 Parts find_folder_parts(const std::string& path);
 SourcePointer open_class_folders(const std::string& path);
 
-/// Here the parts are the files of the images.
-Parts find_idx_parts(const std::string& path);
+/// Each of these picks its format's files from those of one folder.
+Parts find_idx_parts(const std::vector<std::string>& files);
+Parts find_cifar_parts(const std::vector<std::string>& files);
+Parts find_record_parts(const std::vector<std::string>& files);
+
 SourcePointer open_idx(const std::string& images_path);
+SourcePointer open_cifar(const std::vector<std::string>& files);
+SourcePointer open_records(const std::vector<std::string>& files, const RecordKeys& keys);
 
 }  // namespace spool::data

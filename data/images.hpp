@@ -23,8 +23,16 @@ class Images : public Dataset {
   /// The name of each label.
   const std::vector<std::string>& classes() const { return classes_; }
   /// Numbers the labels as another data set or a trained model does: class folders by name, and labels that are
-  /// stored as numbers as they are. A class that is not among `names` is an error.
-  void use_classes(const std::vector<std::string>& names);
+  /// stored as numbers by their distance from `first_label`. A class that is not among `names` is an error.
+  void use_classes(const std::vector<std::string>& names, int64_t first_label = 0);
+
+  /// If labels are stored as numbers, the lowest and the highest. Nothing shifts them unasked.
+  std::optional<std::pair<int64_t, int64_t>> stored_labels() const { return stored_labels_; }
+  /// Makes the stored label `first_label`, usually 1, the first class.
+  void count_labels_from(int64_t first_label);
+
+  /// The files among class folders whose format cannot be decoded, such as WebP and HEIC. Each is a BadSample.
+  const std::vector<std::string>& foreign_files() const;
 
   /// Whether the format stores all pictures at one size, which `preprocessing` starts with.
   bool has_own_size() const;
@@ -37,17 +45,31 @@ class Images : public Dataset {
   std::shared_ptr<const ImageSource> source_;
   std::vector<std::string> classes_;
   std::vector<int64_t> labels_;  // for each of the source's
+  std::optional<std::pair<int64_t, int64_t>> stored_labels_;
 };
 
 enum class Split { training, validation };
 
-/// Opens, by its content: a folder of class folders; a folder that holds `train` and `val` or `test`;
-/// a folder of IDX files, plain or gzipped; or "fashion-mnist", as Debian installs it. Classes are numbered in the byte
-/// order of their names. Data with only one part yields that for either split.
-std::shared_ptr<Images> open_images(const std::string& path, Split split = Split::training);
+/// The features of a tf.Example that hold the image file and the label. By default, "image/encoded" or "image", and
+/// "image/class/label" or "label".
+struct RecordKeys {
+  std::string image = {}, label = {};
+};
+
+/// Opens, by its content and on any file system: a folder of class folders; TFRecord files, as one file, a folder or a
+/// pattern; a folder of IDX or CIFAR binary files; a folder that holds `train` and `val` or `test`; or "fashion-mnist",
+/// as Debian installs it. Class folders are numbered in the byte order of their names. Data with only one part yields
+/// that for either split.
+std::shared_ptr<Images> open_images(const std::string& path, Split split = Split::training,
+                                    const RecordKeys& keys = {});
 
 /// Whether the data has a validation part besides its training part.
 bool has_validation(const std::string& path);
+/// False for a single file of another kind, such as text.
+bool may_hold_images(const std::string& path);
+
+/// "3", "4", ... as the names of classes.
+std::vector<std::string> numbered_classes(int64_t first, int64_t last);
 
 struct SyntheticOptions {
   int64_t count = 1024, classes = 10, channels = 3;

@@ -191,7 +191,9 @@ int64_t Loader::epoch() const { return epoch_; }
 std::optional<Batch> Loader::next() {
   while (position_ < batches_per_epoch()) {
     if (!workers_) workers_ = std::make_unique<Workers>(*this, epoch_ * batches_per_epoch() + position_);
+    const auto asked = std::chrono::steady_clock::now();
     const Workers::Result result = workers_->take();
+    waited_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - asked).count();
     ++position_;
     if (result.failure) std::rethrow_exception(result.failure);
     for (const BadSample& bad : result.skipped) options_.on_bad_sample(bad);

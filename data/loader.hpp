@@ -37,6 +37,9 @@ class Loader {
   /// Epochs that have ended.
   int64_t epoch() const;
 
+  /// The time that `next` has spent waiting for the workers.
+  double waited_seconds() const { return waited_seconds_; }
+
   /// The next batch, or nothing, once, at the end of each epoch.
   std::optional<Batch> next();
 
@@ -64,6 +67,7 @@ class Loader {
   DatasetPointer dataset_;
   LoaderOptions options_;
   int64_t epoch_ = 0, position_ = 0;
+  double waited_seconds_ = 0;
   std::unique_ptr<Workers> workers_;
 };
 

@@ -21,7 +21,7 @@ spool_add_tests(autograd budget.cpp ops.cpp tape.cpp)
 target_link_libraries(autograd_tests PRIVATE spool_shared_checks)
 spool_add_tests(nn modules.cpp sequences.cpp)
 spool_add_tests(optim optimizers.cpp)
-spool_add_tests(data images.cpp loader.cpp text.cpp)
+spool_add_tests(data images.cpp loader.cpp records.cpp text.cpp ../fuzz/parsers.cpp)
 set_source_files_properties(autograd/reference.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 # The op table again, on each instruction set that is not the best one here.
@@ -55,3 +55,9 @@ endif()
 # What the comparisons with PyTorch in peers/ call.
 add_executable(peer_probe EXCLUDE_FROM_ALL peers/probe.cpp)
 target_link_libraries(peer_probe PRIVATE spool)
+
+# What fuzz/run starts. It needs clang.
+add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp fuzz/parsers.cpp support.cpp)
+target_compile_definitions(fuzzer PRIVATE SPOOL_WITHOUT_MAIN)
+target_include_directories(fuzzer SYSTEM PRIVATE ${STB_INCLUDE_DIR})
+target_link_libraries(fuzzer PRIVATE spool doctest::doctest ZLIB::ZLIB -fsanitize=fuzzer)

@@ -1,4 +1,8 @@
+#ifdef SPOOL_WITHOUT_MAIN
+#define DOCTEST_CONFIG_IMPLEMENT
+#else
 #define DOCTEST_CONFIG_IMPLEMENT_WITH_MAIN
+#endif
 #include <spool/tests/support.hpp>
 
 #include <zlib.h>

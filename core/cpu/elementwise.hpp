@@ -120,15 +120,25 @@ inline void map(detail::Function function, const Walk& walk, const float* xs, co
 #undef SPOOL_BINARY
 }
 
+/// Of a fixed length, so that the compiler turns it into packets.
+constexpr int64_t pixel_run = 64;
+__attribute__((noinline)) inline void scale_run(const uint8_t* __restrict pixels, const float* __restrict scale,
+                                                const float* __restrict shift, float* __restrict out) {
+  for (int64_t i = 0; i < pixel_run; ++i) out[i] = static_cast<float>(pixels[i]) * scale[i] + shift[i];
+}
+
 inline void scale_pixels(int64_t size, int64_t channels, const uint8_t* pixels, const float* line, float* out) {
-  parallel_rows(size / channels, channels, [&](int64_t first, int64_t last) {
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      const float factor = line[channel], offset = line[channels + channel];
-      for (int64_t i = first * channels + channel; i < last * channels; i += channels) {
-        out[i] = static_cast<float>(pixels[i]) * factor + offset;
-      }
+  // The line is repeated until it fills a whole number of runs.
+  const int64_t period = pixel_run * channels;
+  const Scratch<> scale(period), shift(period);
+  for (int64_t i = 0; i < period; ++i) scale[i] = line[i % channels], shift[i] = line[channels + i % channels];
+  parallel_rows(size / period, period, [&](int64_t first, int64_t last) {
+    for (int64_t at = first * period; at < last * period; at += period) {
+      for (int64_t i = 0; i < period; i += pixel_run) scale_run(pixels + at + i, scale + i, shift + i, out + at + i);
     }
   });
+  for (int64_t i = size / period * period; i < size; ++i)
+    out[i] = static_cast<float>(pixels[i]) * scale[i % period] + shift[i % period];
 }
 
 inline void unscale(int64_t size, const float* scale, float* gradient, float* finite) {

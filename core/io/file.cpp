@@ -1,63 +1,79 @@
 #include <spool/core/io/file.hpp>
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <spool/core/error.hpp>
+#include <spool/core/system.hpp>
 #include <system_error>
 
 namespace spool::detail {
+namespace {
 
-InputFile::InputFile(const std::string& path) : path_(path) {
-  struct stat status {};
-  if (stat(path.c_str(), &status) == 0) {
-    require(S_ISREG(status.st_mode), path, "this is ", S_ISDIR(status.st_mode) ? "a folder, " : "",
-            "not a regular file.");
-    file_.reset(std::fopen(path.c_str(), "rbe"));
+template <class MoveSome>
+bool move_all(int64_t bytes, const MoveSome& move_some) {
+  for (int64_t done = 0; done < bytes;) {
+    const int64_t moved = move_some(done);
+    if (moved == 0) errno = EIO;
+    if (moved <= 0 && errno != EINTR) return false;
+    done += std::max<int64_t>(moved, 0);
   }
-  if (!file_) fail(path, "cannot be read: ", std::generic_category().message(errno), ".");
-  size_ = status.st_size;
+  return true;
+}
+
+}  // namespace
+
+Descriptor::~Descriptor() {
+  if (number >= 0) close(number);
+}
+
+bool Descriptor::read(int64_t offset, void* to, int64_t bytes) const {
+  return move_all(
+      bytes, [&](int64_t done) { return pread(number, static_cast<char*>(to) + done, bytes - done, offset + done); });
+}
+
+bool Descriptor::write(int64_t offset, const void* from, int64_t bytes) const {
+  return move_all(bytes, [&](int64_t done) {
+    return pwrite(number, static_cast<const char*>(from) + done, bytes - done, offset + done);
+  });
+}
+
+InputFile::InputFile(std::string path) : path_(std::move(path)) {
+  const std::optional<int64_t> found = file_system(path_).size(path_);
+  require(found.has_value(), path_, "cannot be read: No such file or directory.");
+  require(found != FileSystem::folder, path_, "this is a folder, not a regular file.");
+  size_ = *found;
 }
 
 void InputFile::read(int64_t offset, void* to, int64_t bytes) const {
-  for (int64_t done = 0; done < bytes;) {
-    const int64_t got = pread(fileno(file_.get()), static_cast<char*>(to) + done, bytes - done, offset + done);
-    if (got < 0 && errno != EINTR) throw std::system_error(errno, std::generic_category(), "cannot read " + path_);
-    require(got != 0, path_, "the file ends early, at byte ", offset + done, ".");
-    if (got > 0) done += got;
-  }
+  constexpr int64_t piece = 8 << 20;
+  for (int64_t done = 0; done < bytes; done += piece)
+    read(offset + done, std::min(piece, bytes - done)).copy(static_cast<char*>(to) + done, piece);
 }
 
 std::string InputFile::read(int64_t offset, int64_t bytes) const {
-  std::string content(bytes, '\0');
-  read(offset, content.data(), bytes);
+  std::string content = bytes > 0 || size_ == 0 ? file_system(path_).read(path_, offset, bytes) : "";
+  require(std::ssize(content) == bytes, path_, "the file ends early, at byte ", offset + std::ssize(content), ".");
   return content;
 }
 
-OutputFile::OutputFile(const std::string& path)
-    : path_(path), temporary_(path + ".partial"), file_(std::fopen(temporary_.c_str(), "wbe")) {
-  check(file_ != nullptr);
+ScratchFile::ScratchFile(const std::string& folder, const std::string& role)
+    : name_("the " + role + " " + folder), file_(open_nameless_file(folder)) {
+  if (file_.number < 0) throw Error(text("cannot write in ", name_, ": ", std::generic_category().message(errno), "."));
 }
 
-OutputFile::~OutputFile() {
-  if (file_) static_cast<void>(std::remove(temporary_.c_str()));
-}
-
-void OutputFile::write(const void* from, int64_t bytes) {
-  check(bytes == 0 || std::fwrite(from, bytes, 1, file_.get()) == 1);
-}
-
-void OutputFile::commit() {
-  check(std::fflush(file_.get()) == 0 && fsync(fileno(file_.get())) == 0 &&
-        std::rename(temporary_.c_str(), path_.c_str()) == 0);
-  file_.reset();
-}
-
-void OutputFile::check(bool succeeded) const {
-  if (succeeded) return;
+int64_t ScratchFile::append(const void* from, int64_t bytes) {
+  const int64_t offset = size_.fetch_add(bytes);
+  if (file_.write(offset, from, bytes)) return offset;
   const int cause = errno;
-  throw std::system_error(cause, std::generic_category(), "cannot write " + path_);
+  throw std::system_error(cause, std::generic_category(),
+                          cause == ENOSPC || cause == EDQUOT || cause == EFBIG
+                              ? text(name_, " is full after ", offset >> 20, " MiB. Free some space, or choose another")
+                              : "cannot write in " + name_);
+}
+
+void ScratchFile::read(int64_t offset, void* to, int64_t bytes) const {
+  if (!file_.read(offset, to, bytes))
+    throw std::system_error(errno, std::generic_category(), "cannot read in " + name_);
 }
 
 }  // namespace spool::detail

@@ -1,48 +1,53 @@
-// Private: reading and writing local files, with errors that name them.
+// Private: files that are read in parts, and local scratch files.
 #pragma once
 
-#include <cstdint>
-#include <cstdio>
-#include <memory>
-#include <string>
+#include <atomic>
+#include <spool/core/io/file_system.hpp>
 
 namespace spool::detail {
 
-struct CloseFile {
-  void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
+/// An open local file, or -1. Its functions move all the bytes, or return false with `errno` set.
+struct Descriptor {
+  const int number;
+
+  explicit Descriptor(int opened) : number(opened) {}
+  ~Descriptor();
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+
+  bool read(int64_t offset, void* to, int64_t bytes) const;
+  bool write(int64_t offset, const void* from, int64_t bytes) const;
 };
 
-/// A regular file, open for reading.
+/// A file on any file system. Reading beyond its end is an error.
 class InputFile {
  public:
-  explicit InputFile(const std::string& path);
+  explicit InputFile(std::string path);
 
+  const std::string& path() const { return path_; }
   int64_t size() const { return size_; }
   void read(int64_t offset, void* to, int64_t bytes) const;
   std::string read(int64_t offset, int64_t bytes) const;
 
  private:
   std::string path_;
-  std::unique_ptr<std::FILE, CloseFile> file_;
   int64_t size_ = 0;
 };
 
-/// Writes beside `path`, and replaces it only on `commit`, so that a failure or a kill leaves the old file whole.
-class OutputFile {
+/// A local file that only grows. It has no name, so it cannot outlive the process. Threads may share it.
+class ScratchFile {
  public:
-  explicit OutputFile(const std::string& path);
-  ~OutputFile();
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
+  /// `role`, such as "spill folder", is for the errors.
+  ScratchFile(const std::string& folder, const std::string& role);
 
-  void write(const void* from, int64_t bytes);
-  void commit();
+  /// Returns the offset.
+  int64_t append(const void* from, int64_t bytes);
+  void read(int64_t offset, void* to, int64_t bytes) const;
 
  private:
-  void check(bool succeeded) const;
-
-  std::string path_, temporary_;
-  std::unique_ptr<std::FILE, CloseFile> file_;
+  std::string name_;
+  Descriptor file_;
+  std::atomic<int64_t> size_ = 0;
 };
 
 }  // namespace spool::detail

@@ -90,11 +90,12 @@ void save_safetensors(const std::string& path, const TensorFile& content) {
   }
   text.append((8 - text.size() % 8) % 8, ' ');
   const int64_t length = std::ssize(text);
-  detail::OutputFile file(path);
-  file.write(&length, 8);
-  file.write(text.data(), length);
-  for (const auto& [name, tensor] : tensors) file.write(tensor.to(Device::cpu()).data<void>(), tensor.bytes());
-  file.commit();
+  std::vector<std::string_view> pieces{{reinterpret_cast<const char*>(&length), 8}, text};
+  for (auto& [name, tensor] : tensors) {
+    tensor = tensor.to(Device::cpu());
+    pieces.emplace_back(static_cast<const char*>(tensor.data<void>()), tensor.bytes());
+  }
+  file_system(path).write(path, pieces);
 }
 
 TensorFile load_safetensors(const std::string& path) {

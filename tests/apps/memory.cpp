@@ -48,7 +48,7 @@ TEST_CASE("budgets are sizes with units, or auto") {
                    "is not a size such as 12GiB");
   CHECK_CONTAINS(complaint("train --model resnet20 --spill-dir ."), "--memory-budget");
   CHECK_CONTAINS(complaint("train --model resnet20 --memory-budget auto --spill-dir /no/such"),
-                 "/no/such: cannot spill there");
+                 "the spill folder /no/such");
 }
 
 TEST_CASE("a batch that fits only under a budget gets the advice to set one") {

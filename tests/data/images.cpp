@@ -134,6 +134,14 @@ TEST_CASE("pixels are normalised per channel") {
   CHECK(largest_difference(found, Tensor::from({1, 3}, {-0.5F, 0.1F, 2})) < 1e-6);
 }
 
+TEST_CASE("a batch of any size is normalised as each pixel alone") {
+  const Tensor pixels =
+      picture(37, 11, 3, [](int64_t y, int64_t x, int64_t c) { return (7 * y + 31 * x + 90 * c) % 256; });
+  const Tensor expected = (pixels.to(DType::float32) / 255 - Tensor::from({3}, {0.485F, 0.456F, 0.406F})) /
+                          Tensor::from({3}, {0.229F, 0.224F, 0.225F});
+  CHECK(largest_difference(data::normalize(pixels, {}), expected) < 1e-5);
+}
+
 TEST_CASE("class folders are numbered in byte order, and litter is neither class nor sample") {
   const Folder folder;
   write_pictures(folder, {"cat/1.JPEG", "cat/deep/2.png", "Zebra/1.png", "train/1.jpg", "cat/._1.jpg",

@@ -1,10 +1,14 @@
-"""What the comparisons share: the build folder, and a way to call the library."""
+"""What the comparisons share: the build folder, ways to call the library and the program, and some pictures."""
 
+import json
+import os
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file, save_file
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
@@ -34,3 +38,44 @@ def probe(tmp_path):
         return found
 
     return run
+
+
+@pytest.fixture
+def build():
+    return BUILD
+
+
+def photograph(width, height, seed=0):
+    """Smooth blotches of colour."""
+    blotches = np.random.default_rng(seed).integers(256, size=(4, 5, 3), dtype=np.uint8)
+    return Image.fromarray(blotches).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def command(*words, **variables):
+    """The program on the CPU, with none of this machine's settings for AWS or proxies."""
+    kept = {name: value for name, value in os.environ.items() if "AWS_" not in name and "proxy" not in name.lower()}
+    kept |= {"AWS_SHARED_CREDENTIALS_FILE": "/nonexistent", "AWS_CONFIG_FILE": "/nonexistent"}
+    return {"args": [BUILD / "spool", *map(str, words), "--json", "--device", "cpu"], "text": True,
+            "env": kept | {name: str(value) for name, value in variables.items()}}
+
+
+def spool(*words, status=0, text=False, **variables):
+    """The result of a command, or its messages if it is to fail or `text` is set."""
+    run = subprocess.run(**command(*words, **variables), capture_output=True, check=False, timeout=200)
+    assert run.returncode == status, run.stderr
+    return run.stderr if status != 0 or text else json.loads(run.stdout)
+
+
+def scores(labelled, data, *more, **variables):
+    return spool("eval", "--weights", labelled / "model.safetensors", "--data", data, *more, **variables)
+
+
+@pytest.fixture
+def labelled(tmp_path):
+    """A folder with `folders`, of three classes of five pictures, and a model that was trained on them."""
+    for number in range(15):
+        folder = tmp_path / "folders" / "abc"[number % 3]
+        folder.mkdir(parents=True, exist_ok=True)
+        photograph(40 + number, 50, number).save(folder / f"{number:02} a+b&c 한글.{'jpg' if number % 2 else 'png'}")
+    spool("train", "--model", "resnet20", "--data", tmp_path / "folders", "--epochs", 3, "--out", tmp_path)
+    return tmp_path

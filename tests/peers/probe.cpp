@@ -1,5 +1,6 @@
 // Gives the Python tests the library's results. Usage: peer_probe JOB INPUT OUTPUT, where both files are safetensors.
 #include <iostream>
+#include <spool/data/decode.hpp>
 #include <spool/spool.hpp>
 
 using namespace spool;
@@ -81,17 +82,32 @@ NamedTensors optimize(TensorFile& in) {
 }
 
 NamedTensors preprocess(TensorFile& in) {
-  return {{"pixels", data::crop_image(data::read_image(in.metadata.at("file")), {})}};
+  const std::string& file = in.metadata.at("file");
+  return {{"whole", data::read_image(file)}, {"pixels", data::read_image(file, data::Preprocessing())}};
+}
+
+/// Random crops as the loader decodes them, and the same from the whole picture.
+NamedTensors augment(TensorFile& in) {
+  const std::string& file = in.metadata.at("file");
+  const data::Preprocessing preprocessing{.size = std::stoi(in.metadata.at("size"))};
+  NamedTensors crops;
+  for (int seed = 0; seed < 12; ++seed) {
+    Random first(seed);
+    Random second(seed);
+    crops[detail::text("part", seed)] =
+        data::crop_encoded(file, data::read_encoded(file), preprocessing, data::Augmentation::resized_crop, first);
+    crops[detail::text("whole", seed)] =
+        data::crop_image(data::read_image(file), preprocessing, data::Augmentation::resized_crop, second);
+  }
+  return crops;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::map<std::string, NamedTensors (*)(TensorFile&)> jobs{{"image_step", image_step},
-                                                                  {"text_step", text_step},
-                                                                  {"bleu", bleu},
-                                                                  {"optimize", optimize},
-                                                                  {"preprocess", preprocess}};
+  const std::map<std::string, NamedTensors (*)(TensorFile&)> jobs{
+      {"image_step", image_step}, {"text_step", text_step},   {"bleu", bleu},
+      {"optimize", optimize},     {"preprocess", preprocess}, {"augment", augment}};
   try {
     if (argc != 4) throw Error("usage: peer_probe JOB INPUT OUTPUT");
     TensorFile in = load_safetensors(argv[2]);

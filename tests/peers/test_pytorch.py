@@ -114,7 +114,7 @@ def test_preprocessing_agrees_with_torchvision(width, height, probe, tmp_path):
 
 def test_torchvision_reads_our_weights_and_predicts_the_same(tmp_path):
     def spool(*words):
-        return json.loads(subprocess.check_output([BUILD / "spool", *words, "--json"]))
+        return json.loads(subprocess.check_output([BUILD / "spool", *words, "--json", "--device", "cpu"]))
 
     trained = spool("train", "--model", "resnet18", "--batch-size", "4", "--steps", "3", "--out", tmp_path)
     model = torchvision.models.resnet18().eval()

@@ -1,0 +1,68 @@
+// Private: what the formats of data share: listing folders, reading a file from start to end, and keeping unpacked
+// bytes.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <mutex>
+#include <spool/core/io/file.hpp>
+
+namespace spool::data {
+
+std::string lowercase(std::string text);
+/// "a/b/c.jpg" -> "c.jpg", and -> "a/b/".
+std::string name_of(const std::string& path);
+std::string folder_of(const std::string& path);
+
+/// A folder's entries in byte order, without what operating systems and editors leave behind.
+std::vector<FileSystem::Entry> list_folder(const std::string& path);
+
+/// Calls task(i) for each i below `count`, on enough threads to hide a network's delays. Throws the first's failure.
+void for_each_at_once(size_t count, const std::function<void(size_t)>& task);
+
+/// A file's bytes from start to end, unpacked if they are compressed.
+class Stream {
+ public:
+  /// `packed` means gzip or zlib.
+  Stream(const detail::InputFile& file, bool packed);
+  ~Stream();
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+
+  /// Fewer only at the end. The result grows with what is there, not with what is asked for.
+  std::string read(int64_t most);
+  int64_t position() const { return position_; }
+  /// Whether it has ended early, because the compressed data is damaged or cut off.
+  bool broken() const { return broken_; }
+
+ private:
+  struct Inflater;
+  std::string next_piece();
+  std::string unpack_piece();
+
+  const detail::InputFile& file_;
+  std::unique_ptr<Inflater> inflater_;
+  std::string ready_;
+  size_t used_ = 0;
+  int64_t fetched_ = 0, position_ = 0;
+  bool broken_ = false;
+};
+
+/// Bytes that had to be unpacked or downloaded, to be read in any order. The first 256 MiB stay in memory, and the rest
+/// goes to a nameless file in TMPDIR, or else /var/tmp.
+class Store {
+ public:
+  /// Returns where they are. Threads may add at once, but not while others read.
+  int64_t add(std::string_view bytes);
+  std::string read(int64_t place, int64_t bytes) const;
+
+  static inline int64_t in_memory = int64_t{256} << 20;
+
+ private:
+  std::mutex mutex_;
+  std::map<int64_t, std::string> blocks_;  // by their places
+  int64_t held_ = 0;
+  std::unique_ptr<detail::ScratchFile> file_;  // its places follow those in memory
+};
+
+}  // namespace spool::data

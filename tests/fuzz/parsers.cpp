@@ -1,0 +1,128 @@
+#include <spool/tests/fuzz/parsers.hpp>
+
+#include <spool/core/io/s3_text.hpp>
+#include <spool/core/io/safetensors.hpp>
+#include <spool/data/decode.hpp>
+#include <spool/data/images.hpp>
+#include <spool/data/text.hpp>
+#include <spool/data/tfrecord.hpp>
+#include <spool/data/vocabulary.hpp>
+#include <spool/tests/data/formats.hpp>
+#include <spool/tests/support.hpp>
+
+namespace spool::test {
+
+std::optional<int64_t> MemoryFiles::size(const std::string& path) {
+  if (content.contains(path)) return std::ssize(content.at(path));
+  return list(path).empty() ? std::nullopt : std::optional(folder);
+}
+
+std::vector<FileSystem::Entry> MemoryFiles::list(const std::string& path) {
+  const std::string prefix = join_path(path, "");
+  std::vector<Entry> entries;
+  for (const auto& [file, bytes] : content) {
+    if (!file.starts_with(prefix)) continue;
+    const size_t slash = file.find('/', prefix.size());
+    const std::string name = file.substr(prefix.size(), slash - prefix.size());
+    if (entries.empty() || entries.back().name != name) entries.push_back({name, slash != std::string::npos});
+  }
+  return entries;
+}
+
+std::string MemoryFiles::read(const std::string& path, int64_t offset, int64_t most) {
+  std::string bytes = content.at(path).substr(std::min<size_t>(offset, content.at(path).size()), most);
+  bytes_read += std::ssize(bytes);
+  return bytes;
+}
+
+void MemoryFiles::write(const std::string& path, const std::vector<std::string_view>& pieces) {
+  std::string& file = content[path] = "";
+  for (const std::string_view piece : pieces) file += piece;
+}
+
+namespace {
+
+MemoryFiles& fuzz_files() {
+  static const auto files = std::make_shared<MemoryFiles>();
+  static const bool added = (add_file_system("fuzz", files), true);
+  static_cast<void>(added);
+  return *files;
+}
+
+std::string only_file(const std::string& name, const std::string& bytes) {
+  fuzz_files().content = {{"fuzz://" + name, bytes}};
+  return "fuzz://" + name;
+}
+
+/// IDX and CIFAR.
+void parse_arrays(const std::string& bytes) {
+  const bool cifar = bytes.size() > 3000;
+  const std::string path = only_file(cifar ? "data_batch_1.bin" : "images-idx3-ubyte", bytes);
+  fuzz_files().content["fuzz://labels-idx1-ubyte"] = idx_file(Tensor::from<uint8_t>({2}, {0, 1}));
+  const auto images = data::open_images(path);
+  Random random;
+  images->sample(images->size() - 1, random);
+}
+
+/// As a file, and as the data of a sound record, which a fuzzer could not make by itself.
+void parse_records(const std::string& bytes) {
+  const bool framed = bytes.starts_with('\x0a');
+  data::open_images(only_file("a.tfrecord", framed ? record_of(bytes) : bytes));
+}
+
+/// What we read before the decoders do.
+void parse_image_header(const std::string& bytes) {
+  const data::Layout layout = data::inspect(bytes);
+  if (layout.orientation < 1 || layout.orientation > 8) std::abort();
+  detail::require(layout.whole, "image", "it is cut off.");
+}
+
+void parse_s3(const std::string& bytes) {
+  detail::ini_section(bytes, "default");
+  detail::without_secrets(bytes);
+  detail::parse_listing("s3://b/a", bytes, "a/");
+}
+
+void parse_text(const std::string& bytes) {
+  const data::SentencePairs pairs = data::read_pairs(only_file("pairs", bytes));
+  const data::Vocabulary vocabulary(pairs.sources, {});
+  vocabulary.decode(data::Vocabulary::load(vocabulary.save()).encode(pairs.targets[0]));
+}
+
+}  // namespace
+
+std::vector<Parser> parsers() {
+  const Tensor pixels = picture(2, 3, 3, [](int64_t y, int64_t x, int64_t c) { return 40 * y + x + c; });
+  const std::string example = example_of("image", 3),
+                    records = record_of(example) + record_of(example_of("other", 700, "image", "label", false));
+  const std::string tiff{'M', 'M', 0, 42, 0, 0, 0, 8, 0, 1, 1, 0x12, 0, 3, 0, 0, 0, 1, 0, 6, 0, 0, 0, 0, 0, 0};
+  const std::string jpeg = std::string(
+                               "\xff\xd8\xff\xe1\0\x22"
+                               "Exif\0\0",
+                               12) +
+                           tiff + std::string("\xff\xda\0\2..\xff\xd9", 8);
+  const std::string png = encode(pixels, "png")
+                              .insert(33, std::string("\0\0\0\x1a"
+                                                      "eXIf",
+                                                      8) +
+                                              tiff + "sums");
+  const std::string listing =
+      "<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>t</"
+      "NextContinuationToken><Contents><Key>a/x &amp;&#x2b;&#39;</Key>"
+      "</Contents><CommonPrefixes><Prefix>a/b/</Prefix></CommonPrefixes></ListBucketResult>\n[default]\nkey = "
+      "https://u:p@h/a?b\n";
+  save_safetensors(only_file("w", ""), {{{"a", pixels}, {"b", Tensor::full({2}, 1)}}, {{"key", "value"}}});
+  const std::string weights = fuzz_files().content.at("fuzz://w");
+  return {{"records", {example, records, gzip(records)}, parse_records},
+          {"arrays", {idx_file(pixels), gzip(idx_file(pixels)), std::string(3073, '\1')}, parse_arrays},
+          {"image_headers", {jpeg, png}, parse_image_header},
+          {"s3", {listing}, parse_s3},
+          {"safetensors", {weights}, [](const std::string& bytes) { load_safetensors(only_file("w", bytes)); }},
+          {"text",
+           {"English\tKorean\r\n\"Hi, \"\"you\"\"!\"\t안녕.\tx\nIt's Ü\t둘\n", std::string("\xff\xfe"
+                                                                                           "a\0\t\0b\0",
+                                                                                           8)},
+           parse_text}};
+}
+
+}  // namespace spool::test
