@@ -117,7 +117,6 @@ for name, packing, first, keys in [("imagenet", "", 1, ("image/encoded", "image/
 """
 
 
-@pytest.mark.slow
 def test_records_that_tensorflow_wrote_score_as_the_folders_do(labelled):
     subprocess.run([sys.executable, "-c", WRITER, labelled], check=True)
     expected = scores(labelled, labelled / "folders")

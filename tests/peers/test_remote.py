@@ -84,7 +84,6 @@ def files_in(folder):
     return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
-@pytest.mark.slow
 def test_folders_records_weights_and_text_on_s3_are_as_on_a_disk(s3, labelled):
     subprocess.run([sys.executable, "-c", WRITER, labelled], check=True)
     (labelled / "pairs.tsv").write_text("eins\tone\nzwei\ttwo\n")
@@ -104,7 +103,6 @@ def test_folders_records_weights_and_text_on_s3_are_as_on_a_disk(s3, labelled):
     assert spool("eval", "--weights", address, "--data", labelled / "folders") == expected
 
 
-@pytest.mark.slow
 def test_credentials_are_checked_and_never_shown(s3, labelled):
     s3.upload("closed", files_in(labelled / "folders"))
     s3.upload("open", files_in(labelled / "folders"))
@@ -125,7 +123,6 @@ def test_credentials_are_checked_and_never_shown(s3, labelled):
     assert SECRET not in log and all(SECRET.encode() not in saved for saved in files_in(labelled / "run").values())
 
 
-@pytest.mark.slow
 def test_a_long_listing_is_paged_and_a_run_survives_a_restart_of_the_server(s3, tmp_path):
     files = {}
     for number in range(1300):
