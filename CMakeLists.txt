@@ -48,10 +48,10 @@ add_library(spool
   core/allocator.cpp core/device.cpp core/error.cpp core/layer_math.cpp core/math.cpp core/random.cpp
   core/sequence_math.cpp core/spill.cpp core/system.cpp core/tensor.cpp
   core/cpu/convert.cpp core/cpu/dispatch.cpp core/cpu/threads.cpp
-  core/io/file.cpp core/io/file_system.cpp core/io/s3_text.cpp core/io/safetensors.cpp
-  data/arrays.cpp data/bleu.cpp data/dataset.cpp data/decode.cpp data/folder.cpp data/images.cpp data/jpeg.cpp
-  data/loader.cpp data/records.cpp data/resample.cpp data/storage.cpp data/subwords.cpp data/text_files.cpp
-  data/tfrecord.cpp data/transform.cpp data/unicode.cpp data/vocabulary.cpp)
+  core/io/checkpoint.cpp core/io/file.cpp core/io/file_system.cpp core/io/s3_text.cpp core/io/safetensors.cpp
+  data/arrays.cpp data/bleu.cpp data/dataset.cpp data/decode.cpp data/events.cpp data/folder.cpp data/images.cpp
+  data/jpeg.cpp data/loader.cpp data/records.cpp data/resample.cpp data/storage.cpp data/subwords.cpp
+  data/text_files.cpp data/tfrecord.cpp data/transform.cpp data/unicode.cpp data/vocabulary.cpp)
 add_library(spool::spool ALIAS spool)
 target_compile_features(spool PUBLIC cxx_std_20)
 target_compile_definitions(spool PRIVATE SPOOL_VERSION="${PROJECT_VERSION}")
@@ -93,13 +93,16 @@ endif()
 
 if(SPOOL_BUILD_APPS)
   find_package(CLI11 2.1 REQUIRED)
+  find_package(yaml-cpp REQUIRED)
   add_library(spool_apps OBJECT
-    apps/bench.cpp apps/check.cpp apps/check_cases.cpp apps/command_line.cpp apps/eval.cpp apps/image_task.cpp
-    apps/info.cpp apps/main.cpp apps/memory_plan.cpp apps/output.cpp apps/predict.cpp apps/stepper.cpp apps/task.cpp apps/text_task.cpp
-    apps/train.cpp apps/translate.cpp)
+    apps/bench.cpp apps/check.cpp apps/check_cases.cpp apps/command_line.cpp apps/config.cpp apps/curves.cpp
+    apps/eval.cpp apps/flags.cpp apps/image_task.cpp apps/info.cpp apps/main.cpp apps/memory_plan.cpp apps/metrics.cpp
+    apps/output.cpp apps/predict.cpp apps/run_folder.cpp apps/saver.cpp apps/scorecard.cpp apps/stepper.cpp
+    apps/stopping.cpp apps/task.cpp apps/text_task.cpp apps/train.cpp apps/translate.cpp)
   target_compile_definitions(spool_apps PRIVATE SPOOL_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
   target_compile_options(spool_apps PRIVATE $<$<CONFIG:Release>:-O1>) # nothing hot is here, and it builds sooner
-  target_link_libraries(spool_apps PUBLIC spool CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+  target_link_libraries(spool_apps PUBLIC spool CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS}
+                        $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
   add_executable(spool_program)
   set_target_properties(spool_program PROPERTIES OUTPUT_NAME spool)
   target_link_libraries(spool_program PRIVATE spool_apps)

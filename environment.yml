@@ -14,6 +14,7 @@ dependencies:
   - zlib
   - fmt >=9
   - cli11
+  - yaml-cpp
   - doctest
   - libutf8proc
   - libsentencepiece

@@ -4,10 +4,12 @@
 #include <spool/autograd/gradient_check.hpp>
 #include <spool/autograd/layer_ops.hpp>
 #include <spool/autograd/ops.hpp>
+#include <spool/core/io/checkpoint.hpp>
 #include <spool/core/io/file_system.hpp>
 #include <spool/core/io/safetensors.hpp>
 #include <spool/core/profile.hpp>
 #include <spool/data/bleu.hpp>
+#include <spool/data/events.hpp>
 #include <spool/data/images.hpp>
 #include <spool/data/loader.hpp>
 #include <spool/data/text.hpp>

@@ -1,4 +1,4 @@
-// spool bench: the speed of training steps, or of the loader alone.
+// spool bench: the speed of training steps, of inference, or of the loader alone.
 #include <fmt/format.h>
 
 #include <spool/apps/commands.hpp>
@@ -83,7 +83,7 @@ void time_input(Task& task) {
 
 void time_steps(Task& task) {
   const Settings& settings = task.settings();
-  Stepper stepper(task, build_if_it_fits(task, task.training->size(), true));
+  Stepper stepper(task, build_if_it_fits(task, task.training->size(), !settings.inference));
   data::Loader loader = task.loader(task.training, true, true);
   const int64_t steps = settings.steps.value_or(5), batch_size = std::min(task.batch_size(), task.training->size());
   Progress progress(settings.warmup + steps);
@@ -93,7 +93,7 @@ void time_steps(Task& task) {
   for (int64_t step = 0; step < settings.warmup + steps; ++step) {
     if (settings.profile && step == settings.warmup) profile.emplace();
     const Stopwatch stopwatch;
-    const Tensor loss = stepper.step(batch, settings.learning_rate);
+    const Tensor loss = settings.inference ? task.loss(batch).value() : stepper.step(batch, settings.learning_rate);
     // Synthetic data times the machine, not the loader. Real data is loaded while a GPU takes the step.
     if (!settings.synthetic() || !settings.source.empty()) batch = next_batch(loader);
     loss.item();

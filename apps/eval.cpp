@@ -3,6 +3,7 @@
 
 #include <spool/apps/commands.hpp>
 #include <spool/apps/memory_plan.hpp>
+#include <spool/apps/scorecard.hpp>
 
 namespace spool::app {
 
@@ -10,7 +11,8 @@ int eval(const Settings& settings) {
   const std::unique_ptr<Task> task = make_task(settings);
   build_if_it_fits(*task, task->validation->size(), false);
   Json scores = task->evaluate();
-  std::string text = fmt::format("{} samples: {}", with_commas(scores["samples"]), scores_text(scores));
+  std::string text =
+      fmt::format("{} samples: {}", with_commas(scores["samples"]), scores_text(scores)) + review_text(scores);
   scores["skipped_files"] = task->skipped();
   if (task->skipped() > 0) text += fmt::format("\nskipped files: {}", task->skipped());
   print_result(settings, scores, text);

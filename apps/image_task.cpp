@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <spool/apps/scorecard.hpp>
+#include <spool/apps/stopping.hpp>
 #include <spool/core/io/file_system.hpp>
 #include <spool/nn/loss.hpp>
 
@@ -14,6 +16,21 @@ std::string shell_word(const std::string& text) {
   for (const char letter : text) word += letter == '\'' ? std::string("'\\''") : std::string{letter};
   return word + "'";
 }
+
+/// Images whose targets are their own indices, so that a result can be traced to its file.
+class Traced : public data::Dataset {
+ public:
+  explicit Traced(data::DatasetPointer images) : images_(std::move(images)) {}
+
+  int64_t size() const override { return images_->size(); }
+  data::Sample sample(int64_t index, Random& random) const override {
+    return {images_->sample(index, random).input, Tensor::from<int64_t>({}, {index})};
+  }
+  data::Batch finish(data::Batch batch) const override { return images_->finish(std::move(batch)); }
+
+ private:
+  data::DatasetPointer images_;
+};
 
 /// An axis of the first of these tensors that the file has, or `otherwise`.
 int64_t stored_size(const NamedTensors& tensors, std::initializer_list<const char*> names, int axis,
@@ -50,7 +67,7 @@ ImageTask::ImageTask(const Settings& settings, Start start)
                                      .channels = preprocessing_.channels(),
                                      .size = preprocessing_.size});
   } else if (!scoring) {
-    classes_ = images->classes();
+    take_classes(*images);
   } else if (this->start().description.is_null() && !images->stored_labels()) {
     if (images->classes().size() != classes_.size()) {
       throw Error(fmt::format(
@@ -60,6 +77,19 @@ ImageTask::ImageTask(const Settings& settings, Start start)
     classes_ = images->classes();
   }
   use_data(*images);
+}
+
+void ImageTask::take_classes(const data::Images& images) {
+  const std::vector<std::string> before = std::exchange(classes_, images.classes());
+  if (!start().file || before == classes_) return;
+  new_head = before.size() != classes_.size();
+  if (new_head) {
+    note(fmt::format("{} has {} classes and the data {}, so the last layer ({}) is replaced by a new one",
+                     settings().weights, with_commas(std::ssize(before)), with_commas(std::ssize(classes_)), head()));
+  } else if (!start().description.is_null()) {
+    note(fmt::format("{} has as many classes as the data, under other names; its last layer is kept",
+                     settings().weights));
+  }
 }
 
 std::shared_ptr<data::Images> ImageTask::open(const std::string& path, data::Split split) const {
@@ -133,6 +163,17 @@ Json ImageTask::describe() const {
   return description;
 }
 
+// The labels, and for class folders the files' names. Pixels would differ between builds.
+Digest ImageTask::digest_data() const {
+  Digest digest;
+  const bool files = !settings().synthetic() && !trained_->stored_labels();
+  for (int64_t index = 0; index < trained_->size(); ++index) {
+    const std::string place = files ? trained_->place(index) : "";
+    digest.add(std::to_string(trained_->label(index)) + place.substr(std::min(place.rfind('/'), place.size())));
+  }
+  return digest;
+}
+
 void ImageTask::follow_flags() {
   const Settings& flags = settings();
   if (flags.image_size) preprocessing_.size = *flags.image_size;
@@ -161,7 +202,10 @@ void ImageTask::use_data(const data::Images& images) {
     return std::make_shared<data::Images>(std::move(part));
   };
   const auto standard = kind_.cifar ? data::Augmentation::padded_crop : data::Augmentation::resized_crop;
-  training = prepared(images, flags.augment == "standard" ? standard : data::Augmentation::none);
+  const auto traced = [&](const data::Images& part) {
+    return std::make_shared<Traced>(validated_ = prepared(part, data::Augmentation::none));
+  };
+  training = trained_ = prepared(images, flags.augment == "standard" ? standard : data::Augmentation::none);
   if (flags.command != "train" && flags.command != "eval") return;
   const size_t shown = std::min<size_t>(classes_.size(), 4);
   note(fmt::format("{}: {} images; {} classes: {}{}", images.path(), with_commas(images.size()),
@@ -171,14 +215,14 @@ void ImageTask::use_data(const data::Images& images) {
   if (flags.val_split) {
     data::SplitIndices split = data::random_split(images.size(), *flags.val_split, flags.seed);
     training = data::subset(training, std::move(split.training));
-    validation = data::subset(prepared(images, data::Augmentation::none), std::move(split.validation));
+    validation = data::subset(traced(images), std::move(split.validation));
   } else if (flags.command == "eval") {
-    validation = prepared(images, data::Augmentation::none);
+    validation = traced(images);
   } else if (flags.val_data.empty() ? !flags.synthetic() && data::has_validation(flags.data)
                                     : flags.val_data != "none") {
     const auto apart = open(flags.val_data.empty() ? flags.data : flags.val_data, data::Split::validation);
     note(fmt::format("{}: {} images for validation", apart->path(), with_commas(apart->size())));
-    validation = prepared(*apart, data::Augmentation::none);
+    validation = traced(*apart);
   }
 }
 
@@ -205,29 +249,13 @@ Variable ImageTask::loss(const data::Batch& batch) {
 Json ImageTask::evaluate() {
   data::Loader batches = loader(validation, false);
   Progress progress(batches.batches_per_epoch());
-  const int64_t classes = std::ssize(classes_);
-  double samples = 0;
-  double total_loss = 0;
-  double first = 0;
-  double among_five = 0;
-  for (const auto& [images, targets] : batches) {
-    const Tensor scores = log_probabilities(images), labels = targets.to(Device::cpu());
-    for (int64_t i = 0; i < labels.size(); ++i, ++samples) {
-      const float *row = scores.data() + i * classes, *right = row + labels.data<int64_t>()[i];
-      // Of equal scores, the lower class counts as the guess.
-      const int64_t ahead = std::count_if(row, right, [&](float score) { return score >= *right; }) +
-                            std::count_if(right + 1, row + classes, [&](float score) { return score > *right; });
-      total_loss -= *right;
-      first += ahead == 0 ? 1 : 0;
-      among_five += ahead < 5 ? 1 : 0;
-    }
-    progress.advance(labels.size(), "evaluating");
+  Scorecard card(*validated_, settings());
+  for (const auto& [images, indices] : batches) {
+    card.add(log_probabilities(images), indices.to_vector<int64_t>());
+    progress.advance(indices.size(), "evaluating");
+    throw_if_stopped();
   }
-  if (samples == 0) throw Error("none of the validation images could be read.");
-  return {{"samples", static_cast<int64_t>(samples)},
-          {"loss", total_loss / samples},
-          {"accuracy", first / samples},
-          {"top5", among_five / samples}};
+  return card.scores();
 }
 
 }  // namespace spool::app

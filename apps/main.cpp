@@ -16,7 +16,7 @@ int usual_loader_threads(const Settings& settings) {
 }
 
 int run(int argc, const char* const* argv) {
-  std::optional<Settings> settings = parse_command_line(argc, argv);
+  std::optional<Settings> settings = parse_command_line({argv + std::min(argc, 1), argv + argc});
   if (!settings) return 0;
   const Precision precision = settings->precision.value_or(Precision::fp32);
   if (settings->command != "info") {  // which only describes

@@ -84,9 +84,9 @@ void Progress::advance(int64_t samples, const std::string& status) {
   if (!line && !(terminal && silent_.seconds() >= 0.1)) return;
   silent_ = {};
   const double seconds = running_.seconds(), fraction = static_cast<double>(done_) / static_cast<double>(steps_);
-  const std::string text =
-      fmt::format("step {}/{}  {}  {:.1f} samples/s  {} left", done_, steps_, status,
-                  static_cast<double>(samples_) / seconds, clock_text(seconds / fraction - seconds));
+  const std::string text = fmt::format(
+      "step {}/{}  {}  {:.1f} samples/s  {} left", done_, steps_, status, static_cast<double>(samples_) / seconds,
+      clock_text(seconds * static_cast<double>(steps_ - done_) / static_cast<double>(done_ - first_)));
   line ? note(text) : draw_bar(fraction, text);
 }
 

@@ -37,7 +37,8 @@ class Stopwatch {
 /// plain line every so many steps.
 class Progress {
  public:
-  explicit Progress(int64_t steps, std::optional<int64_t> every = {}) : steps_(steps), every_(every) {}
+  explicit Progress(int64_t steps, std::optional<int64_t> every = {}, int64_t first = 0)
+      : steps_(steps), first_(first), done_(first), every_(every) {}
   ~Progress();
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
@@ -46,7 +47,7 @@ class Progress {
   void advance(int64_t samples, const std::string& status);
 
  private:
-  int64_t steps_, done_ = 0, samples_ = 0;
+  int64_t steps_, first_, done_, samples_ = 0;
   std::optional<int64_t> every_;
   Stopwatch running_, silent_;
 };

@@ -9,11 +9,20 @@
 
 namespace spool::app {
 
+/// A flag without its dashes, or a key of a config file.
+struct Setting {
+  std::string name;
+  std::vector<std::string> values;
+  std::string place = {};  // in the file
+};
+
 struct Settings {
   std::string command;
   bool json = false;
+  std::vector<Setting> to_repeat;  // what a run's config.yaml says
 
   std::string model, weights;
+  std::vector<std::string> freeze;
   std::optional<float> dropout;
   float norm_momentum = 0.1F;
 
@@ -64,11 +73,14 @@ struct Settings {
   std::string spill_dir;
 
   std::string out;
-  bool overwrite = false;
-  std::optional<int64_t> report_every;
+  bool overwrite = false, resume = false;
+  std::optional<int64_t> checkpoint_every, report_every;
+  std::optional<double> time_limit;  // seconds
+
+  bool confusion = false, mistakes = false;  // eval
 
   int64_t warmup = 2;  // bench
-  bool input_only = false, profile = false;
+  bool input_only = false, inference = false, profile = false;
 
   std::vector<std::string> files;  // predict
   std::string labels;
@@ -78,6 +90,6 @@ struct Settings {
 };
 
 /// Nothing if the command line only asked for help or the version, which has then been printed.
-std::optional<Settings> parse_command_line(int argc, const char* const* argv);
+std::optional<Settings> parse_command_line(std::vector<std::string> words);
 
 }  // namespace spool::app

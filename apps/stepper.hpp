@@ -15,8 +15,9 @@ class Stepper {
   /// Forward, loss, backward and update. Returns the loss, without waiting for a GPU.
   Tensor step(const data::Batch& batch, double learning_rate);
 
+  optim::Optimizer& optimizer() { return *optimizer_; }
   /// There is one in fp16 alone: bfloat16 has the range of float32.
-  const std::optional<optim::LossScaler>& scaler() const { return scaler_; }
+  std::optional<optim::LossScaler>& scaler() { return scaler_; }
   /// Of the last step.
   const TapeStatistics& statistics() const { return statistics_; }
 

@@ -14,6 +14,8 @@ constexpr const char* description_key = "spool.model";
 constexpr const char* format_version = "1";
 
 Json read_description(const std::string& path, const Metadata& metadata) {
+  if (metadata.contains("spool.checkpoint"))
+    throw Error(path + " is a checkpoint, for --resume. Its weights are beside it, in model.safetensors.");
   if (!metadata.contains(version_key)) return nullptr;
   if (metadata.at(version_key) != format_version) {
     throw Error(fmt::format("{}: the file has format version {}, but this spool reads version {}. Use a newer spool.",
@@ -61,9 +63,45 @@ void Task::build(Device device) {
   const DeviceScope scope(device);
   set_seed(settings_.seed);
   network_ = make_network();
-  if (!start_.file) return;
+  if (!settings_.freeze.empty()) freeze(device != Device::meta());
+  if (start_.file) load_start();
+}
+
+void Task::freeze(bool announce) {
+  const Parameters parameters = network_->parameters();
+  std::vector<std::string> layers;  // the outermost
+  for (const Parameter& parameter : parameters)
+    layers.push_back(parameter.name().substr(0, parameter.name().find('.')));
+  layers.erase(std::unique(layers.begin(), layers.end()), layers.end());
+  for (std::string name : settings_.freeze) {
+    if (name.ends_with('.')) name.pop_back();
+    if (name == "backbone") {
+      for (const Parameter& parameter : parameters) {
+        if (!parameter.name().starts_with(head() + "."))
+          network_->freeze(parameter.name().substr(0, parameter.name().rfind('.')));
+      }
+    } else if (name.empty() || network_->freeze(name) == 0) {
+      throw Error(
+          fmt::format("--freeze: {} has no layer '{}'. It has {}, and their parts; see `spool info --model {}`.",
+                      model(), name, fmt::join(layers, ", "), model()));
+    }
+  }
+  int64_t trained = 0;
+  for (const Parameter& parameter : parameters) trained += parameter.trainable() ? parameter.shape().elements() : 0;
+  if (trained == 0) throw Error("--freeze leaves nothing to train.");
+  if (announce) {
+    note(fmt::format("--freeze leaves {} parameters to train{}", with_commas(trained),
+                     settings_.weights.empty() ? "; without --weights, the others keep their random values" : ""));
+  }
+}
+
+void Task::load_start() {
+  NamedTensors tensors = start_.file->tensors;
+  for (const Parameter& parameter : new_head ? network_->parameters() : Parameters()) {
+    if (parameter.name().starts_with(head() + ".")) tensors[parameter.name()] = parameter.value();
+  }
   try {
-    network_->load_state(start_.file->tensors);
+    network_->load_state(tensors);
   } catch (const OutOfMemory&) {
     throw;
   } catch (const Error& error) {
@@ -72,7 +110,7 @@ void Task::build(Device device) {
                     "that it was trained on.",
                     settings_.weights, error.what(), model()));
   }
-  if (device == Device::meta()) return;
+  if (Device::current() == Device::meta()) return;
   if (const auto name = find_non_finite(start_.file->tensors))
     throw Error(fmt::format("{}: '{}' holds NaN or infinity.", settings_.weights, *name));
   start_.file.reset();
@@ -84,27 +122,62 @@ int64_t Task::start_bytes() const {
   return bytes;
 }
 
-void Task::save(const std::string& path) const {
+std::string Task::description_text() const {
   Json description = describe();
   description["name"] = model();
-  Metadata metadata{{"format", "pt"}, {version_key, format_version}};
   try {
-    metadata[description_key] = description.dump();
+    return description.dump();
   } catch (const Json::exception&) {
     throw Error("a class name is not UTF-8, so it cannot be saved. Rename its folder; `convmv` converts names.");
   }
-  if (path.empty()) return;
-  const NamedTensors state = network_->state();
-  if (const auto name = find_non_finite(state)) {
-    throw std::runtime_error(
-        fmt::format("'{}' has become NaN or infinite, so the weights were not saved. Lower --learning-rate.", *name));
-  }
-  save_safetensors(path, {state, metadata});
 }
+
+void Task::require_finite_weights() const {
+  if (const auto name = find_non_finite(network_->state()))
+    throw Diverged(
+        fmt::format("'{}' has become NaN or infinite, so the weights were not saved. Lower --learning-rate.", *name));
+}
+
+void Task::save(const std::string& path) const {
+  save_safetensors(path, {network_->state(),
+                          {{"format", "pt"}, {version_key, format_version}, {description_key, description_text()}}});
+}
+
+Metadata Task::facts() const {
+  std::vector<std::string> frozen = settings_.freeze;
+  std::sort(frozen.begin(), frozen.end());
+  Metadata facts{{"--batch-size", std::to_string(batch_size())},
+                 {"--seed", std::to_string(settings_.seed)},
+                 {"--optimizer", settings_.optimizer},
+                 {"--freeze", fmt::format("{}", fmt::join(frozen, ","))},
+                 {"--val-split", settings_.val_split ? fmt::format("{}", *settings_.val_split) : ""},
+                 {"loss scaling (--precision fp16)", current_precision() == Precision::fp16 ? "on" : "off"},
+                 {"the training data",
+                  fmt::format("{} samples (digest {})", with_commas(training->size()), digest_data().text())}};
+  const Json description = Json::parse(description_text());
+  for (const auto& [key, value] : description.items()) {
+    const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
+    Digest digest;
+    digest.add(text);
+    facts[key == "name" ? "--model" : "the model's " + key] =
+        text.size() <= 200
+            ? text
+            : fmt::format("{}digest {}", value.is_array() ? fmt::format("{} with the ", value.size()) : "",
+                          digest.text());
+  }
+  return facts;
+}
+
+void Digest::add(std::string_view text) {
+  for (const unsigned char byte : text) state_ = (state_ ^ byte) * 0x100000001b3;
+  state_ *= 0x100000001b3;  // a zero byte ends it
+}
+
+std::string Digest::text() const { return fmt::format("{:016x}", state_); }
 
 void Task::require_finite(double result) {
   if (!std::isfinite(result))
-    throw std::runtime_error(
+    throw Diverged(
         "the network's output is NaN or infinite: its training diverged. Train with a lower --learning-rate.");
 }
 

@@ -11,6 +11,21 @@ namespace spool::app {
 
 using Metadata = std::map<std::string, std::string>;
 
+/// The weights, or what the network computes, are NaN or infinite.
+struct Diverged : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// A short code for much text: 64-bit FNV-1a.
+class Digest {
+ public:
+  void add(std::string_view text);
+  std::string text() const;
+
+ private:
+  uint64_t state_ = 0xcbf29ce484222325;
+};
+
 /// The file of --weights, if any, and the model that it or --model names.
 struct Start {
   std::string model;
@@ -34,12 +49,16 @@ class Task {
   int64_t batch_size() const { return settings_.batch_size.value_or(default_batch_size()); }
   nn::Module& network() const { return *network_; }
 
-  /// Makes the network on a device, from the seed or from --weights. Apart from `meta`, this is done once.
+  /// Makes the network on a device, from the seed or from --weights, and obeys --freeze. Apart from `meta`, this is
+  /// done once.
   void build(Device device);
   /// What the file of --weights takes until then.
   int64_t start_bytes() const;
-  /// Writes the network and all that is needed to use it. With no path, only checks that it could.
+  void require_finite_weights() const;
+  /// Writes the network and all that is needed to use it.
   void save(const std::string& path) const;
+  /// What a resumed run must have in common with the run so far.
+  Metadata facts() const;
 
   data::Loader loader(const data::DatasetPointer& dataset, bool shuffle, bool drop_last = false);
   /// Throws the error or, with --bad-files skip, names each file once.
@@ -67,8 +86,17 @@ class Task {
   virtual std::unique_ptr<nn::Module> make_network() const = 0;
   /// What `Start::description` will be when the saved file is read.
   virtual Json describe() const = 0;
+  /// Of the training data, wherever it lies.
+  virtual Digest digest_data() const = 0;
+  /// The last layer's name.
+  virtual std::string head() const = 0;
+
+  bool new_head = false;  // --weights supplies all but the last layer
 
  private:
+  void load_start();
+  void freeze(bool announce);
+  std::string description_text() const;
   const Settings& settings_;
   Start start_;
   std::unique_ptr<nn::Module> network_;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <numeric>
+#include <spool/apps/stopping.hpp>
 #include <spool/data/bleu.hpp>
 
 namespace spool::app {
@@ -66,6 +67,7 @@ TextTask::TextTask(const Settings& settings, Start start) : Task(settings, std::
     target_.emplace(pairs->targets, vocabulary);
   }
   if (!scoring) training = encode(*pairs, settings.max_length);
+  for (size_t i = 0; i < pairs->sources.size(); ++i) digest_.add(pairs->sources[i] + "\t" + pairs->targets[i]);
   if (scoring && !apart) apart = std::move(pairs);
   if (apart && (scoring || settings.command == "train")) {
     held_out_ = std::move(*apart);
@@ -214,6 +216,7 @@ std::vector<std::string> TextTask::translate(const std::vector<std::string>& sen
     batch = translator().translate(batch, settings().beam);
     for (size_t i = 0; i < batch.size(); ++i) lines[order[first + i]] = target_->decode(batch[i]);
     progress.advance(std::ssize(batch), "translating");
+    throw_if_stopped();
   }
   return lines;
 }
@@ -230,6 +233,7 @@ Json TextTask::evaluate() {
     total += predicted * translator().loss(sources, targets).item();
     tokens += predicted;
     progress.advance(targets.shape()[0], "evaluating");
+    throw_if_stopped();
   }
   require_finite(total);
   const auto words_of = [&](const std::vector<std::string>& sentences) {

@@ -28,6 +28,8 @@ class TextTask : public Task {
   Device batch_device() const override { return Device::cpu(); }
   std::unique_ptr<nn::Module> make_network() const override;
   Json describe() const override;
+  Digest digest_data() const override { return digest_; }
+  std::string head() const override { return "output"; }
 
   nn::Seq2seq& translator() const { return static_cast<nn::Seq2seq&>(network()); }
   void follow_weights();
@@ -40,6 +42,7 @@ class TextTask : public Task {
   data::SentencePairs held_out_;
   int64_t source_length_ = 20, target_length_ = 21;  // the mean, in tokens, once data is read; for estimating memory
   int64_t longest_source_ = 2, longest_target_ = 2;
+  Digest digest_;
 };
 
 }  // namespace spool::app

@@ -102,6 +102,21 @@ inline Variable normalize(const Variable& x, const Tensor& moments, bool own, co
       });
 }
 
+inline Tensor as_moments(const Tensor& mean, const Tensor& variance) {
+  return concatenate({mean.reshape({1, -1}), variance.reshape({1, -1})}, 0);
+}
+
+/// `convolution`, then `normalize` by fixed moments, with the same bits and no tensor between them. It has no gradient.
+inline Variable normalized_convolution(const Variable& x, const Variable& kernel, const Variable& offset,
+                                       ConvolutionOptions first, const Tensor& moments, const Variable& weight,
+                                       const Variable& bias, const NormalizationOptions& second) {
+  const auto value = [](const Variable& operand) { return operand.defined() ? operand.value() : Tensor(); };
+  return conv2d_normalized(
+      value(kernel), value(offset), {first.stride, first.padding}, first.activation == Activation::relu,
+      {x.value(), moments, value(weight), value(bias), second.epsilon, second.activation == Activation::relu},
+      value(second.residual));
+}
+
 }  // namespace detail
 
 /// Normalises each channel of (N, ..., C) by the batch's mean and variance, then scales and shifts it.
@@ -113,8 +128,7 @@ inline Variable batch_norm(const Variable& x, const Variable& weight, const Vari
 /// The same by a given mean and variance, each (C).
 inline Variable batch_norm(const Variable& x, const Variable& weight, const Variable& bias, const Tensor& mean,
                            const Tensor& variance, const NormalizationOptions& options = {}) {
-  return detail::normalize(x, concatenate({mean.reshape({1, -1}), variance.reshape({1, -1})}, 0), false, weight, bias,
-                           options);
+  return detail::normalize(x, detail::as_moments(mean, variance), false, weight, bias, options);
 }
 
 struct PoolOptions {

@@ -24,6 +24,11 @@ void require_per_channel(const char* op, const char* name, const Tensor& values,
           ", but there are ", channels, " channels.");
 }
 
+void require_residual(const Tensor& residual, const Tensor& x) {
+  require(!residual.defined() || residual.shape() == x.shape(), "batch_norm", "the residual ", residual.shape(),
+          " must have the shape of the input ", x.shape(), ".");
+}
+
 seam::Window slide(const char* op, const Shape& x, Extent kernel, Sliding sliding, int64_t filters) {
   const auto [stride, padding] = sliding;
   constexpr int64_t limit = 1 << 20;
@@ -196,13 +201,32 @@ void follow_moments(const Tensor& moments, int64_t count, float momentum, Tensor
 
 Tensor batch_norm(const Normalization& norm, const Tensor& residual) {
   const seam::BatchNorm described = describe(norm);
-  require(!residual.defined() || residual.shape() == norm.x.shape(), "batch_norm", "the residual ", residual.shape(),
-          " must have the shape of the input ", norm.x.shape(), ".");
+  require_residual(residual, norm.x);
   Tensor y = like(norm.x, norm.x.shape());
   const Tensor addend = residual.defined() && is_float(residual.dtype()) ? residual.to(y.dtype()) : residual;
   require(!addend.defined() || addend.dtype() == y.dtype(), "batch_norm", "the residual holds ", addend.dtype(),
           ", not floats.");
   launch("batch_norm", y, 0, &Kernels::batch_norm, described, optional_input(addend), output(y));
+  return y;
+}
+
+Tensor conv2d_normalized(const Tensor& weight, const Tensor& bias, Sliding sliding, bool relu,
+                         const Normalization& norm, const Tensor& residual) {
+  const auto of = [&](const Tensor& y) {
+    return Normalization{y, norm.moments, norm.weight, norm.bias, norm.epsilon, norm.relu};
+  };
+  const Tensor& x = norm.x;
+  if (x.device() != Device::cpu()) return batch_norm(of(conv2d(x, weight, bias, sliding, relu, nullptr)), residual);
+  const seam::Window window = convolution(x.shape(), weight.shape(), sliding);
+  require_per_channel("conv2d", "bias", bias, window.filters);
+  Tensor y = floats_beside(x, output_of(window));
+  require_residual(residual, y);
+  const seam::BatchNorm described = describe(of(y));
+  const seam::Epilogue epilogue{.bias = optional_input<float>(bias).address("conv2d", x.device()),
+                                .relu = relu,
+                                .norm = &described,
+                                .residual = optional_input<float>(residual).address("batch_norm", x.device())};
+  launch("conv2d", y, flops_of(window), &Kernels::convolve, window, input(x), input(weight), epilogue, output(y));
   return y;
 }
 

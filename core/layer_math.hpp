@@ -31,6 +31,9 @@ struct Normalization {
   bool relu;
 };
 Tensor batch_norm(const Normalization& norm, const Tensor& residual);
+/// `batch_norm` of `conv2d` of `norm.x`. The CPU normalises each block of the output while it is in cache.
+Tensor conv2d_normalized(const Tensor& weight, const Tensor& bias, Sliding sliding, bool relu,
+                         const Normalization& norm, const Tensor& residual);
 
 struct NormalizationGradients {
   Tensor x, weight, bias, residual;

@@ -58,14 +58,6 @@ struct Window {
   int64_t kernel_height, kernel_width, stride_height, stride_width, padding_height, padding_width;
 };
 
-/// What happens to a product's output while it is in cache.
-struct Epilogue {
-  bool add = false;             // add to what is there, instead of replacing it
-  const float* bias = nullptr;  // per column
-  bool relu = false;
-  float* moments = nullptr;  // receives each column's mean, then each column's biased variance
-};
-
 /// y = (x - mean) / sqrt(variance + epsilon) * weight + bias, then + residual, then ReLU, over (rows, channels).
 struct BatchNorm {
   int64_t rows, channels;
@@ -73,6 +65,16 @@ struct BatchNorm {
   const float *moments, *weight, *bias;
   float epsilon;
   bool relu;
+};
+
+/// What happens to a product's output while it is in cache.
+struct Epilogue {
+  bool add = false;             // add to what is there, instead of replacing it
+  const float* bias = nullptr;  // per column
+  bool relu = false;
+  float* moments = nullptr;         // receives each column's mean, then each column's biased variance
+  const BatchNorm* norm = nullptr;  // the CPU alone: then this, whose x is the output, with `residual`
+  const float* residual = nullptr;
 };
 
 /// The mean over the rows whose label is not `ignore`.

@@ -201,11 +201,18 @@ const std::string& Images::path() const { return source_->path; }
 bool Images::has_own_size() const { return source_->natural.has_value(); }
 int64_t Images::size() const { return source_->size(); }
 
-Sample Images::sample(int64_t index, Random& random) const {
+int64_t Images::checked(int64_t index) const {
   require(0 <= index && index < size(), source_->path, "there is no sample ", index, " among ", size(), ".");
+  return index;
+}
+
+int64_t Images::label(int64_t index) const { return labels_[source_->label(checked(index))]; }
+std::string Images::place(int64_t index) const { return source_->place(checked(index)); }
+
+Sample Images::sample(int64_t index, Random& random) const {
   preprocessing.check();
-  return {source_->crop(index, preprocessing, augmentation, random),
-          Tensor::from<int64_t>({}, {labels_[source_->label(index)]})};
+  return {source_->crop(checked(index), preprocessing, augmentation, random),
+          Tensor::from<int64_t>({}, {label(index)})};
 }
 
 Batch Images::finish(Batch batch) const { return {normalize(batch.inputs, preprocessing), batch.targets}; }

@@ -37,11 +37,17 @@ class Images : public Dataset {
   /// Whether the format stores all pictures at one size, which `preprocessing` starts with.
   bool has_own_size() const;
 
+  /// A sample's class, and its file or record, without reading it.
+  int64_t label(int64_t index) const;
+  std::string place(int64_t index) const;
+
   int64_t size() const override;
   Sample sample(int64_t index, Random& random) const override;
   Batch finish(Batch batch) const override;
 
  private:
+  int64_t checked(int64_t index) const;
+
   std::shared_ptr<const ImageSource> source_;
   std::vector<std::string> classes_;
   std::vector<int64_t> labels_;  // for each of the source's

@@ -11,7 +11,8 @@ struct BatchNormOptions {
   Activation activation = Activation::none;
 };
 
-/// Normalises each channel of (N, ..., C): by the batch's statistics in training, by the running ones in evaluation.
+/// Normalises each channel of (N, ..., C): by the batch's statistics in training, by the running ones in evaluation
+/// and when frozen.
 class BatchNorm : public Layer {
  public:
   const Parameter weight, bias;
@@ -31,17 +32,28 @@ class BatchNorm : public Layer {
   Variable operator()(const Variable& x) override { return normalize(x, {}, {}); }
 
   /// activation(norm(conv(x)) + residual). It is faster than the separate calls: the convolution takes the
-  /// statistics while its output is in cache, and the rest is one pass.
+  /// statistics while its output is in cache, and the rest is one pass. With fixed statistics and no gradient to
+  /// take, all of it is folded into the convolution.
   Variable operator()(const Conv2d& conv, const Variable& x, const Variable& residual = {}) {
-    const std::vector<Variable> convolved = conv.convolve(x, training());
-    return normalize(convolved[0], training() ? convolved[1].value() : Tensor(), residual);
+    const std::initializer_list<Variable> inputs{x, residual, conv.weight, conv.bias, weight, bias};
+    if (!measuring() && std::none_of(inputs.begin(), inputs.end(), Tape::tracks)) return folded(conv, x, residual);
+    const std::vector<Variable> convolved = conv.convolve(x, measuring());
+    return normalize(convolved[0], measuring() ? convolved[1].value() : Tensor(), residual);
   }
 
  private:
+  bool measuring() const { return training() && !frozen(); }
+
+  Variable folded(const Conv2d& conv, const Variable& x, const Variable& residual) const {
+    const detail::InLayer here(conv.path());
+    return detail::normalized_convolution(x, conv.weight, conv.bias, conv.options_,
+                                          detail::as_moments(mean_, variance_), weight, bias,
+                                          {options_.epsilon, residual, options_.activation});
+  }
   Variable normalize(const Variable& x, Tensor moments, const Variable& residual) {
     const detail::InLayer here(path());
     const NormalizationOptions options{options_.epsilon, residual, options_.activation};
-    if (!training()) return batch_norm(x, weight, bias, mean_, variance_, options);
+    if (!measuring()) return batch_norm(x, weight, bias, mean_, variance_, options);
     if (!moments.defined()) moments = detail::channel_moments(x.value());
     Variable y = detail::normalize(x, moments, true, weight, bias, options);
     // Outside the op, so that a replay does not repeat it.

@@ -55,6 +55,24 @@ class Module {
   }
   void eval() { train(false); }
 
+  /// Stops the training of this module, or of its part `name`, such as "layer1.0" or "conv1.weight". Batch norms in it
+  /// keep their statistics. Returns how many parameters it has found.
+  int freeze(const std::string& name = "") {
+    int found = 0;
+    frozen_ = frozen_ || name.empty();
+    for (const Entry& entry : entries_) {
+      if (entry.buffer || !(name.empty() || name == entry.name)) continue;
+      entry.parameter.set_trainable(false);
+      ++found;
+    }
+    for (const Child& child : children_) {
+      if (name.empty() || name == child.name) found += child.module->freeze();
+      if (name.starts_with(child.name + ".")) found += child.module->freeze(name.substr(child.name.size() + 1));
+    }
+    return found;
+  }
+  bool frozen() const { return frozen_; }
+
   /// Moves the parameters and the float buffers, and releases the gradients. Counters stay on the CPU.
   void to(Device device) {
     for (const Entry& entry : entries()) {
@@ -189,7 +207,7 @@ class Module {
   }
 
   std::string path_;
-  bool training_ = true;
+  bool training_ = true, frozen_ = false;
   std::vector<Entry> entries_;
   std::vector<Child> children_;
   std::vector<std::unique_ptr<Module>> owned_;

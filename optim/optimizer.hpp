@@ -67,8 +67,8 @@ class Optimizer {
     return all;
   }
 
-  /// Copies a `state`. After an error, nothing has changed.
-  void load_state(const NamedTensors& all) {
+  /// Copies a `state`, or takes the tensors that nothing else shares. After an error, nothing has changed.
+  void load_state(NamedTensors all) {
     std::vector<Item> loaded = items_;
     for (Item& item : loaded) item.state.clear();
     for (const auto& [key, tensor] : all) {
@@ -81,7 +81,7 @@ class Optimizer {
       const bool counter = tensor.dtype() == DType::int64;
       detail::state_entry("optimizer", all, key, counter ? Shape() : item->parameter.shape());
       item->state[key.substr(slash + 1)] =
-          tensor.clone().to(counter ? Device::cpu() : item->parameter.value().device());
+          (tensor.unique() ? tensor : tensor.clone()).to(counter ? Device::cpu() : item->parameter.value().device());
     }
     items_ = std::move(loaded);
   }

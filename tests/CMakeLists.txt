@@ -20,7 +20,7 @@ target_link_libraries(spool_shared_checks PRIVATE spool_test_support)
 spool_add_tests(autograd budget.cpp ops.cpp tape.cpp)
 target_link_libraries(autograd_tests PRIVATE spool_shared_checks)
 spool_add_tests(nn modules.cpp sequences.cpp)
-spool_add_tests(optim optimizers.cpp)
+spool_add_tests(optim checkpoints.cpp optimizers.cpp)
 spool_add_tests(data images.cpp loader.cpp records.cpp text.cpp ../fuzz/parsers.cpp)
 set_source_files_properties(autograd/reference.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
@@ -45,10 +45,12 @@ if(SPOOL_HAS_CUDA)
 endif()
 
 if(TARGET spool_program)
-  spool_add_tests(apps program.cpp images.cpp memory.cpp text.cpp)
+  spool_add_tests(apps program.cpp config.cpp images.cpp memory.cpp runs.cpp text.cpp)
   target_compile_definitions(apps_tests PRIVATE SPOOL_PROGRAM="$<TARGET_FILE:spool_program>")
   target_link_libraries(apps_tests PRIVATE nlohmann_json::nlohmann_json)
-  add_dependencies(apps_tests spool_program)
+  add_library(no_locks MODULE stand_ins/no_locks.cpp)
+  target_compile_definitions(apps_tests PRIVATE SPOOL_NO_LOCKS="$<TARGET_FILE:no_locks>")
+  add_dependencies(apps_tests spool_program no_locks)
   set_tests_properties(apps PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1) # they are about the CPU
 endif()
 

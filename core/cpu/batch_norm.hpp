@@ -30,25 +30,6 @@ inline void follow_moments(const Following& shares, int64_t channels, const floa
   }
 }
 
-/// y = (x - mean) * scale + bias, per channel.
-struct Affine {
-  const float *mean, *scale, *bias;
-
-  Affine(const BatchNorm& norm, float* space) : mean(norm.moments), scale(space), bias(norm.bias) {
-    for_packets(norm.channels, [&](int64_t c, int64_t n) {
-      store(space + c, load(norm.weight + c, n) * inverse_deviation(norm, c, n), n);
-    });
-  }
-
-  static Packet inverse_deviation(const BatchNorm& norm, int64_t c, int64_t n) {
-    return 1.0F / sqrt(load(norm.moments + norm.channels + c, n) + norm.epsilon);
-  }
-  Packet centre(const float* x, int64_t c, int64_t n) const { return load(x, n) - load(mean + c, n); }
-  Packet apply(Packet centred, int64_t c, int64_t n) const {
-    return madd(centred, load(scale + c, n), load(bias + c, n));
-  }
-};
-
 /// Calls body(i, c, n) for each packet of some rows: n floats at offset i, which begin at channel c.
 template <class Body>
 void for_rows(int64_t first, int64_t last, int64_t channels, const Body body) {

@@ -1,4 +1,5 @@
-// What is done to a block of a product's output while it is still in cache: bias, ReLU and batch statistics.
+// What is done to a block of a product's output while it is still in cache: bias, ReLU, and batch statistics or a
+// whole batch norm.
 //
 // Each block gives its columns' means and squared deviations, taken around its first row, and the blocks are merged
 // in order in double precision. E[x^2] - E[x]^2 in float32 would fail where the mean is large.
@@ -8,6 +9,25 @@
 
 namespace spool::cpu::SPOOL_ISA {
 
+/// y = (x - mean) * scale + bias, per channel.
+struct Affine {
+  const float *mean, *scale, *bias;
+
+  Affine(const BatchNorm& norm, float* space) : mean(norm.moments), scale(space), bias(norm.bias) {
+    for_packets(norm.channels, [&](int64_t c, int64_t n) {
+      store(space + c, load(norm.weight + c, n) * inverse_deviation(norm, c, n), n);
+    });
+  }
+
+  static Packet inverse_deviation(const BatchNorm& norm, int64_t c, int64_t n) {
+    return 1.0F / sqrt(load(norm.moments + norm.channels + c, n) + norm.epsilon);
+  }
+  Packet centre(const float* x, int64_t c, int64_t n) const { return load(x, n) - load(mean + c, n); }
+  Packet apply(Packet centred, int64_t c, int64_t n) const {
+    return madd(centred, load(scale + c, n), load(bias + c, n));
+  }
+};
+
 class Finisher {
  public:
   /// For an output of `blocks` blocks of rows.
@@ -16,7 +36,9 @@ class Finisher {
         blocks_(epilogue.moments != nullptr ? blocks : 0),
         columns_(columns),
         partial_(blocks_ * 2 * columns),
-        counts_(blocks_) {}
+        counts_(blocks_),
+        scales_(epilogue.norm != nullptr ? columns : 0),
+        affine_(epilogue.norm != nullptr ? *epilogue.norm : BatchNorm{}, scales_) {}
 
   /// Changes `width` columns of a block, from `column` on.
   void activate(float* const* rows, int64_t count, int64_t column, int64_t width) const {
@@ -26,6 +48,20 @@ class Finisher {
         Packet x = load(y + i, n);
         if (epilogue.bias != nullptr) x += load(epilogue.bias + column + i, n);
         store(y + i, epilogue.relu ? relu(x) : x, n);
+      });
+    }
+  }
+
+  void normalize(float* const* rows, int64_t count, int64_t column, int64_t width) const {
+    if (epilogue_.norm == nullptr) return;
+    for (int64_t row = 0; row < count; ++row) {
+      float* y = rows[row] + column;
+      const float* residual =
+          epilogue_.residual != nullptr ? epilogue_.residual + (y - epilogue_.norm->x.floats()) : nullptr;
+      for_packets(width, [=, affine = affine_, rectify = epilogue_.norm->relu](int64_t i, int64_t n) SPOOL_INLINE {
+        Packet value = affine.apply(affine.centre(y + i, column + i, n), column + i, n);
+        if (residual != nullptr) value += load(residual + i, n);
+        store(y + i, rectify ? relu(value) : value, n);
       });
     }
   }
@@ -55,6 +91,7 @@ class Finisher {
 
   void finish(int64_t block, float* const* rows, int64_t count, int64_t column, int64_t width) const {
     activate(rows, count, column, width);
+    normalize(rows, count, column, width);
     measure(block, rows, count, column, width);
   }
 
@@ -91,7 +128,8 @@ class Finisher {
 
   Epilogue epilogue_;
   int64_t blocks_, columns_;
-  Scratch<> partial_, counts_;
+  Scratch<> partial_, counts_, scales_;
+  Affine affine_;
 };
 
 }  // namespace spool::cpu::SPOOL_ISA

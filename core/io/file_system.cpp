@@ -67,10 +67,26 @@ class LocalFiles : public FileSystem {
     int64_t offset = 0;
     for (const std::string_view piece : pieces)
       good = good && file.write(std::exchange(offset, offset + std::ssize(piece)), piece.data(), std::ssize(piece));
-    if (good && fsync(file.number) == 0 && std::rename(temporary.c_str(), path.c_str()) == 0) return;
+    if (good && fsync(file.number) == 0 && std::rename(temporary.c_str(), path.c_str()) == 0) {
+      // So that the new name outlasts a loss of power. Not every file system can do this.
+      const std::string folder_path = std::filesystem::path(path).replace_filename(".");
+      fsync(detail::Descriptor(open(folder_path.c_str(), O_RDONLY | O_CLOEXEC)).number);
+      return;
+    }
     const int error = errno;
     unlink(temporary.c_str());
     throw std::system_error(error, std::generic_category(), "cannot write " + path);
+  }
+
+  void append(const std::string& path, std::string_view bytes) override {
+    const detail::Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+    if (file.number < 0 || !file.write(lseek(file.number, 0, SEEK_END), bytes.data(), std::ssize(bytes)))
+      throw std::system_error(errno, std::generic_category(), "cannot write " + path);
+  }
+
+  void remove(const std::string& path) override {
+    if (unlink(path.c_str()) != 0 && errno != ENOENT)
+      throw std::system_error(errno, std::generic_category(), "cannot remove " + path);
   }
 
   void make_folder(const std::string& path) override {

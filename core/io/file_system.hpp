@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-
 #include <memory>
 #include <optional>
 #include <spool/core/error.hpp>
@@ -38,6 +37,12 @@ class FileSystem {
 
   /// Replaces the file by these pieces, all at once: after a failure or a kill, the old file is whole.
   virtual void write(const std::string& path, const std::vector<std::string_view>& /*pieces*/) { refuse(path); }
+  /// Adds to the end of a file, which need not exist.
+  virtual void append(const std::string& path, std::string_view bytes) {
+    const int64_t before = size(path).value_or(0);
+    write(path, {before > 0 ? read(path, 0, before) : "", bytes});
+  }
+  virtual void remove(const std::string& path) { refuse(path); }
   /// Makes a folder unless it is there, and throws if it could not be written to.
   virtual void make_folder(const std::string& path) { refuse(path); }
   /// The same text for all paths of one folder, so that a loop of links is seen.

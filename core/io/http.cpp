@@ -107,6 +107,7 @@ struct Transfer {
     set(CURLOPT_WRITEDATA, this);
     if (const char* bundle = std::getenv(request.s3 ? "AWS_CA_BUNDLE" : "CURL_CA_BUNDLE")) set(CURLOPT_CAINFO, bundle);
     if (request.most > 0) set(CURLOPT_RANGE, text(request.offset, "-", request.offset + request.most - 1).c_str());
+    if (request.remove) set(CURLOPT_CUSTOMREQUEST, "DELETE");
     if (request.upload != nullptr) {
       curl_off_t bytes = 0;
       for (const std::string_view part : *request.upload) bytes += std::ssize(part);

@@ -14,6 +14,7 @@ struct Request {
   std::string url;
   int64_t offset = 0, most = 0;                           // with `most`, a range of the bytes
   const std::vector<std::string_view>* upload = nullptr;  // a PUT
+  bool remove = false;                                    // a DELETE
   std::vector<std::string> headers = {};
   bool s3 = false;                                    // redirects are not followed
   std::string region = {}, key_id = {}, secret = {};  // with a key, it is signed by AWS's version 4

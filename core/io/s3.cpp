@@ -93,6 +93,10 @@ class S3 : public WebFiles {
     ask({.path = path, .url = percent_encode(Location(path).key, "/"), .upload = &pieces}, {});
   }
 
+  void remove(const std::string& path) override {
+    ask({.path = path, .url = percent_encode(Location(path).key, "/"), .remove = true}, {404});
+  }
+
   /// As the AWS console does: by an empty key that ends in a slash.
   void make_folder(const std::string& path) override {
     Location(path).key.empty() ? static_cast<void>(size(path)) : write(join_path(path, ""), {});

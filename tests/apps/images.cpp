@@ -1,39 +1,11 @@
 // The commands, on images.
-#include <csignal>
-#include <filesystem>
 #include <set>
 #include <spool/core/io/safetensors.hpp>
 #include <spool/core/math.hpp>
-#include <spool/tests/apps/program.hpp>
+#include <spool/tests/apps/colours.hpp>
 
 using namespace spool;
 using namespace spool::test;
-
-namespace {
-
-/// Noisy pictures of three colours, in train/ and val/.
-struct Colours : Folder {
-  const Words classes{"blue \"sky\"", "green", "빨강"};
-  const std::string weights = *this / "run/model.safetensors";
-
-  Colours() {
-    Random random;
-    for (int64_t i = 0; i < 45; ++i) {
-      const Tensor pixels = picture(12 + i % 5, 14, 3, [&](int64_t, int64_t, int64_t c) {
-        return random.below(100) + (c == 2 - i % 3 ? 150 : 0);
-      });
-      write((i < 33 ? "data/train/" : "data/val/") + classes[i % 3] + "/" + std::to_string(i) + ".png",
-            encode(pixels, "png"));
-    }
-  }
-
-  Words places() const { return {"--data", *this / "data", "--out", *this / "run"}; }
-  Outcome train(const std::string& flags) const {
-    return run("train --model resnet20 --image-size 12 --batch-size 8 --json " + flags, places());
-  }
-};
-
-}  // namespace
 
 TEST_CASE("a model trains on folders, and its file alone serves eval, predict and more training") {
   const Colours colours;
@@ -106,13 +78,6 @@ TEST_CASE("an undecodable image stops the run, or is skipped and counted once") 
   CHECK_CONTAINS(skipping.err, "broken.jpg");
 }
 
-TEST_CASE("a run is not overwritten unasked, and an unusable --out is found before training") {
-  const Colours colours;
-  colours.train("--steps 1").json();
-  CHECK_CONTAINS(complaint("train --model resnet20", colours.places()), "holds a run already");
-  CHECK_CONTAINS(complaint("train --model resnet20 --out", {colours.weights + "/inside"}), "cannot write there");
-}
-
 TEST_CASE("damaged, mismatched or newer weights are refused") {
   const Colours colours;
   colours.train("--steps 1").json();
@@ -139,27 +104,10 @@ TEST_CASE("damaged, mismatched or newer weights are refused") {
                  "cut off");
 }
 
-TEST_CASE("a NaN loss stops the run and names the step") {
-  const Folder folder;
-  CHECK_CONTAINS(
-      complaint("train --model resnet20 --batch-size 4 --optimizer sgd --learning-rate 1e30 --out", {folder.path()}, 1),
-      "the loss became NaN at step ");
-  CHECK(std::filesystem::is_empty(folder.path()));
-}
-
 TEST_CASE("a batch too large for memory is refused at once, with one that fits") {
   const std::string message = complaint("train --model resnet50 --batch-size 1000000");
   CHECK_CONTAINS(message, "resnet50 with a batch of 1000000 needs");
   CHECK_CONTAINS(message, "would fit");
-}
-
-TEST_CASE("a signal ends the run with its weights saved") {
-  for (const int signal : {SIGINT, SIGTERM, SIGPIPE}) {
-    const Folder folder;
-    CHECK(run("train --model resnet20 --batch-size 2 --epochs 100000 --report-every 1 --out", {folder.path()}, signal)
-              .status == 128 + signal);
-    CHECK(load_safetensors(folder / "model.safetensors").tensors.at("bn1.num_batches_tracked").item() >= 1);
-  }
 }
 
 TEST_CASE("a wrong call exits with 2 and says what is wrong") {
@@ -167,7 +115,13 @@ TEST_CASE("a wrong call exits with 2 and says what is wrong") {
            {"", "name a command"},
            {"train", "--model resnet50"},
            {"train --model resnet5", "The choices are"},
-           {"train --model resnet20 --batchsize 3", "--batchsize"},
+           {"trian", "Did you mean train?"},
+           {"train --model resnet20 --batchsize 3", "no flag --batchsize. Did you mean --batch-size?"},
+           {"train --model resnet20 --lr=3", "Did you mean --learning-rate?"},
+           {"train --model resnet20 --resume", "--out"},
+           {"train --model resnet20 --time-limit 5", "such as 11h45m"},
+           {"train --model resnet20 --freeze layer", "no layer 'layer'. It has conv1, bn1, layer1"},
+           {"train --model resnet20 --freeze backbone,fc", "nothing to train"},
            {"train --model resnet20 --batch-size 0", "whole number from 1"},
            {"train --model resnet20 --learning-rate nan", "not a number"},
            {"train --model resnet20 --momentum 0.9", "--optimizer sgd"},
@@ -184,6 +138,53 @@ TEST_CASE("a wrong call exits with 2 and says what is wrong") {
     CHECK_CONTAINS(complaint(line), part);
   }
   CHECK_CONTAINS(complaint("train --model resnet20 --out", {""}), "--out was given an empty value");
+}
+
+TEST_CASE(
+    "weights for other classes get a new last layer, and what is frozen keeps its bits and costs no backward work") {
+  const Colours colours;
+  const std::string start = colours / "start/model.safetensors";
+  run("train --model resnet20 --image-size 12 --batch-size 2 --steps 2 --json --out", {colours / "start"}).json();
+  TensorFile half = load_safetensors(start);
+  for (auto& [name, tensor] : half.tensors)
+    tensor = tensor.dtype() == DType::float32 ? tensor.to(DType::bfloat16) : tensor;
+  save_safetensors(start, half);
+  const auto tuned = [&](const std::string& flags) {
+    Words more = colours.places();
+    more.insert(more.end(), {"--weights", start});
+    const Outcome outcome = run("train --steps 3 --overwrite --optimizer adamw --json " + flags, more);
+    CHECK_CONTAINS(outcome.err, "has 10 classes and the data 3, so the last layer (fc) is replaced");
+    std::set<std::string> changed;
+    for (const auto& [name, tensor] : load_safetensors(colours.weights).tensors) {
+      if (!same_bits(tensor, half.tensors.at(name).to(tensor.dtype()))) changed.insert(name.substr(0, name.find('.')));
+    }
+    return std::pair(changed, outcome.json()["peak_tensor_mib"].get<int>());
+  };
+  const auto all = tuned(""), head = tuned("--freeze backbone");
+  CHECK(all.first.size() == 6);
+  CHECK(tuned("--freeze conv1,bn1,layer1,layer2").first == std::set<std::string>{"layer3", "fc"});
+  CHECK(head.first == std::set<std::string>{"fc"});
+  CHECK(2 * head.second < all.second);
+}
+
+TEST_CASE("eval shows the confusion matrix, and the worst mistakes by file") {
+  const Colours colours;
+  colours.train("--epochs 10 --schedule cosine --learning-rate 0.003").json();
+  const std::string stray = colours.write("data/val/green/stray.png", read_file(colours / "data/val/빨강/35.png"));
+  colours.write("data/val/green/0 broken.png", "no picture");
+  const Words files{"--weights", colours.weights, "--data", colours / "data", "--bad-files", "skip"};
+  const auto review = run("eval --confusion --mistakes --json", files).json();
+  CHECK((review["classes"] == colours.classes && review["confusion"].dump() == "[[4,0,0],[0,4,1],[0,0,4]]"));
+  REQUIRE(review["mistakes"].size() == 1);
+  CHECK((review["mistakes"][0]["file"] == stray && review["mistakes"][0]["predicted"] == "빨강"));
+  const std::string text = run("eval --confusion --mistakes", files).out;
+  CHECK_CONTAINS(text, " 1   0   4   1  green\n");
+  CHECK_CONTAINS(text, "stray.png: green taken for 빨강");
+}
+
+TEST_CASE("inference has no pass for batch norm") {
+  const std::string profile = run("bench --model resnet20 --batch-size 2 --inference --profile").out;
+  CHECK((profile.find("conv2d") != std::string::npos && profile.find("batch_norm") == std::string::npos));
 }
 
 TEST_CASE("bench times steps, ops and the loader") {

@@ -16,7 +16,7 @@ nlohmann::json Outcome::json() const {
   return nlohmann::json::parse(out);
 }
 
-Outcome run(const std::string& line, const Words& more, int signal) {
+Process::Process(const std::string& line, const Words& more) {
   Words words{SPOOL_PROGRAM};
   std::istringstream stream(line);
   for (std::string word; stream >> word;) words.push_back(word);
@@ -25,24 +25,43 @@ Outcome run(const std::string& line, const Words& more, int signal) {
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
 
-  const Folder folder;
-  const std::string out = folder.write("out", ""), err = folder.write("err", "");
+  const std::string out = folder_.write("out", ""), err = folder_.write("err", "");
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, out.c_str(), O_WRONLY, 0);
   posix_spawn_file_actions_addopen(&files, STDERR_FILENO, err.c_str(), O_WRONLY, 0);
-  pid_t child = 0;
-  REQUIRE(posix_spawn(&child, arguments[0], &files, nullptr, arguments.data(), environ) == 0);
+  REQUIRE(posix_spawn(&id_, arguments[0], &files, nullptr, arguments.data(), environ) == 0);
   posix_spawn_file_actions_destroy(&files);
-
-  int status = 0;
-  while (waitpid(child, &status, signal != 0 ? WNOHANG : 0) == 0) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    if (read_file(err).find("\nstep ") != std::string::npos) kill(child, std::exchange(signal, 0));
-  }
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(out), read_file(err)};
 }
+
+Process::~Process() {
+  send(SIGKILL);
+  if (id_ != 0) waitpid(id_, nullptr, 0);
+}
+
+bool Process::wait_until(const std::function<bool()>& holds) {
+  while (id_ != 0 && !holds()) {
+    if (waitpid(id_, &status_, WNOHANG) != 0) id_ = 0;
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+  }
+  return id_ != 0;
+}
+
+bool Process::wait_for_message(const std::string& part) {
+  return wait_until([&] { return read_file(folder_ / "err").find(part) != std::string::npos; });
+}
+
+void Process::send(int signal) const {
+  if (id_ != 0) kill(id_, signal);
+}
+
+Outcome Process::finish() {
+  if (id_ != 0) waitpid(std::exchange(id_, 0), &status_, 0);
+  return {WIFEXITED(status_) ? WEXITSTATUS(status_) : -1, read_file(folder_ / "out"), read_file(folder_ / "err")};
+}
+
+Outcome run(const std::string& line, const Words& more) { return Process(line, more).finish(); }
 
 std::string complaint(const std::string& line, const Words& more, int status) {
   const Outcome outcome = run(line, more);

@@ -8,6 +8,13 @@ namespace spool::test {
 
 using Words = std::vector<std::string>;
 
+/// Sets an environment variable while it lives.
+struct Setting {
+  const char* name;
+  Setting(const char* variable, const char* value) : name(variable) { setenv(name, value, 1); }
+  ~Setting() { unsetenv(name); }
+};
+
 struct Outcome {
   int status;
   std::string out, err;
@@ -16,9 +23,28 @@ struct Outcome {
   nlohmann::json json() const;
 };
 
-/// Runs `spool` with the words of `line`, then `more`, which may hold spaces. If `signal` is given, it is sent once
-/// standard error shows a step.
-Outcome run(const std::string& line, const Words& more = {}, int signal = 0);
+/// `spool` with the words of `line`, then `more`, while it runs.
+class Process {
+ public:
+  Process(const std::string& line, const Words& more = {});
+  ~Process();
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+
+  /// Returns false if the process ends first.
+  bool wait_until(const std::function<bool()>& holds);
+  bool wait_for_message(const std::string& part);
+  void send(int signal) const;
+  /// The status is -1 after a signal that was not caught.
+  Outcome finish();
+
+ private:
+  Folder folder_;
+  int id_ = 0, status_ = 0;
+};
+
+/// Runs `spool` with the words of `line`, then `more`, which may hold spaces.
+Outcome run(const std::string& line, const Words& more = {});
 
 /// The message of a run that must exit with `status`.
 std::string complaint(const std::string& line, const Words& more = {}, int status = 2);

@@ -7,13 +7,6 @@ using namespace spool::test;
 
 namespace {
 
-/// Sets an environment variable while it lives.
-struct Setting {
-  const char* name;
-  Setting(const char* variable, const char* value) : name(variable) { setenv(name, value, 1); }
-  ~Setting() { unsetenv(name); }
-};
-
 const std::string small_resnet = " --model resnet20 --image-size 8 --batch-size 2 --json";
 
 }  // namespace
@@ -34,6 +27,18 @@ TEST_CASE("the GPU is the default, and its weights serve the CPU and the GPU ali
         doctest::Approx(on("cpu", "predict", image)["top"][0]["probability"]).epsilon(1e-4));
   CHECK(on("cuda:0", "eval --data", folder / "data")["loss"].get<double>() ==
         doctest::Approx(on("cpu", "eval --data", folder / "data")["loss"]).epsilon(1e-4));
+}
+
+TEST_CASE("a run in fp16 resumes with its loss scale, and records each GPU's load") {
+  const Folder folder;
+  const std::string line = "train --precision fp16 --dropout 0.1 --resume" + small_resnet;
+  const auto whole = run(line, {"--steps", "4", "--out", folder / "whole"}).json();
+  const auto half = run(line, {"--steps", "2", "--out", folder / "halves"}).json();
+  CHECK(half["skipped_steps"] > 0);
+  CHECK(run(line, {"--steps", "4", "--out", folder / "halves"}).json()["loss_scale"] == whole["loss_scale"]);
+  CHECK(bool{read_file(folder / "whole/model.safetensors") == read_file(folder / "halves/model.safetensors")});
+  CHECK_CONTAINS(read_file(folder / "whole/metrics.jsonl"),
+                 R"("gpu0_percent":87,"gpu0_watts":312.5,"gpu1_percent":88})");
 }
 
 TEST_CASE("a translator trains and translates on the GPU") {

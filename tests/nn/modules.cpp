@@ -136,6 +136,39 @@ TEST_CASE("a convolution fused with its batch norm equals the separate layers") 
   }
 }
 
+TEST_CASE("a fixed batch norm that is folded into its convolution gives the bits of the separate layers") {
+  Random random(3);
+  for (int trial = 0; trial < 40; ++trial) {
+    const int64_t inputs = 1 + random.below(40), outputs = 1 + random.below(90), kernel = 1 + 2 * random.below(2);
+    const auto activation = [&] { return random.below(2) == 0 ? Activation::none : Activation::relu; };
+    nn::Conv2d conv(inputs, outputs,
+                    {.kernel = kernel,
+                     .stride = 1 + random.below(2),
+                     .padding = kernel / 2,
+                     .bias = random.below(2) == 0,
+                     .activation = activation()});
+    nn::BatchNorm norm(outputs, {.activation = activation()});
+    const Tensor x = normal({1 + random.below(3), 1 + random.below(20), 1 + random.below(20), inputs});
+    norm.bias.set_value(normal({outputs}));
+    const Shape shape = norm(conv, x).shape();  // this moves the statistics
+    const Variable residual = random.below(2) == 0 ? Variable() : Variable(normal(shape));
+    trial % 2 == 0 ? norm.eval() : static_cast<void>(norm.freeze());
+    const Tensor folded = norm(conv, x, residual).value();
+    const Tape tape;  // which needs the convolution's own output
+    CHECK(same_bits(folded, norm(conv, x, residual).value()));
+    CHECK(to_string(tape).find("batch_norm") != std::string::npos);
+  }
+}
+
+TEST_CASE("the tape holds nothing of frozen layers") {
+  const auto net = nn::image_model("resnet20");
+  CHECK(net->freeze("layer") == 0);
+  for (const char* name : {"conv1", "bn1", "layer1", "layer2", "layer3"}) CHECK(net->freeze(name) > 0);
+  const Tape tape;
+  const Variable logits = (*net)(normal({2, 8, 8, 3}));
+  CHECK(to_string(tape) == "fc: dense (2, 64)* (10, 64)* (10) -> (2, 10)\n");
+}
+
 TEST_CASE("the image models have their published sizes, and take their smallest and odd images") {
   const DeviceScope meta(Device::meta());
   const std::map<std::string, int64_t> parameters{{"resnet50", 25557032}, {"resnet50-v1", 25557032},

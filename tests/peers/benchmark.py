@@ -4,7 +4,7 @@
 Tuned PyTorch is channels-last, with fused Adam. On the CPU it has tcmalloc preloaded (Debian's libtcmalloc-minimal4);
 on a GPU it times cuDNN's algorithms, and both sides compute in bf16.
 Run it on a quiet machine. The exit status is 1 if spool is slower or larger on any workload, or less than 1.1 times
-as fast on Multi30k.
+as fast on Multi30k, or 1.3 times in inference, for which PyTorch has its batch norms folded.
 """
 
 import argparse
@@ -44,6 +44,7 @@ def main() -> int:
     parser.add_argument("--device", choices=list(BATCHES), default="cpu")
     parser.add_argument("--models", nargs="*", choices=list(BATCHES["cpu"]), default=list(BATCHES["cpu"]))
     parser.add_argument("--multi30k", type=Path, help="also time an epoch on this folder's train.de and train.en")
+    parser.add_argument("--inference", action="store_true", help="also time ResNet-50's inference, on the CPU")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
 
@@ -66,6 +67,9 @@ def main() -> int:
                  "--steps", "50" if gpu else "5"]
         met.append(compare(f"{model}, batch {batch}", ["bench", *flags, "--precision", "bf16" if gpu else "fp32"],
                            "torch_step.py", flags + ["--device", "cuda", "--bf16"] * gpu, args.device, 1))
+    for batch, steps in ((1, "100"), (32, "7")) if args.inference else ():
+        flags = ["--model", "resnet50", "--batch-size", str(batch), "--warmup", "3", "--steps", steps, "--inference"]
+        met.append(compare(f"resnet50 inference, batch {batch}", ["bench", *flags], "torch_step.py", flags, "cpu", 1.3))
     if args.multi30k:
         files = ["--source", str(args.multi30k / "train.de"), "--target", str(args.multi30k / "train.en")]
         met.append(compare("seq2seq, an epoch of Multi30k", ["train", "--model", "seq2seq", *files],

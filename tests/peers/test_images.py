@@ -8,11 +8,11 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-import pytest
 import torch
-from conftest import photograph, scores, spool
 from PIL import Image, ImageOps
 from torchvision import transforms
+
+from conftest import photograph, scores, spool
 
 
 def as_seen(file):
@@ -79,7 +79,8 @@ def test_a_200_megapixel_photo_is_read_in_little_memory(tmp_path):
     (tmp_path / "a").mkdir()
     small.resize((16320, 12240)).save(tmp_path / "a" / "vast.jpg")
     for augment in ("standard", "none"):
-        run = spool("bench", "--input-only", "--data", tmp_path, "--steps", 2, "--loader-threads", 4, "--augment", augment)
+        run = spool("bench", "--input-only", "--data", tmp_path, "--steps", 2, "--loader-threads", 4,
+                    "--augment", augment)
         assert run["peak_rss_mib"] < 150
 
 

@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 import boto3
 import botocore.config
 import pytest
+
 from conftest import command, photograph, scores, spool
 from test_images import WRITER
 
@@ -45,7 +46,7 @@ class Seaweed:
         self.line = [program, "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3",
                      f"-s3.config={folder}/s3.json", "-volume.max=100", "-master.volumeSizeLimitMB=64",
                      *(f"-{name}={port}" for name, port in zip(names, ports, strict=True)),
-                     *(flag for flag in ("-master.telemetry=false", "-s3.port.iceberg=0") if flag.split("=")[0] in flags)]
+                     *(off for off in ("-master.telemetry=false", "-s3.port.iceberg=0") if off.split("=")[0] in flags)]
         self.account = {"AWS_ENDPOINT_URL": self.endpoint, "AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
         self.client = boto3.client("s3", "us-east-1", endpoint_url=self.endpoint, aws_access_key_id=KEY,
                                    aws_secret_access_key=SECRET, config=botocore.config.Config(proxies={}))
@@ -90,14 +91,21 @@ def test_folders_records_weights_and_text_on_s3_are_as_on_a_disk(s3, labelled):
     s3.upload("data", {f"my set+한/{key}": content for key, content in files_in(labelled).items()})
     root, expected = "s3://data/my set+한", scores(labelled, labelled / "folders")
     for data in ("folders", "folders/", "imagenet", "gzip/validation-*"):
-        assert spool("eval", "--weights", f"{root}/model.safetensors", "--data", f"{root}/{data}", **s3.account) == expected
-    assert spool("train", "--model", "seq2seq", "--hidden", 8, "--data", f"{root}/pairs.tsv", **s3.account)["steps"] == 1
+        found = spool("eval", "--weights", f"{root}/model.safetensors", "--data", f"{root}/{data}", **s3.account)
+        assert found == expected
+    translator = spool("train", "--model", "seq2seq", "--hidden", 8, "--data", f"{root}/pairs.tsv", **s3.account)
+    assert translator["steps"] == 1
 
     train = ["train", "--model", "resnet20", "--data", f"{root}/folders", "--epochs", 3, "--out", "s3://data/run 1"]
     spool(*train, **s3.account)
     uploaded = s3.client.get_object(Bucket="data", Key="run 1/model.safetensors")["Body"].read()
     assert uploaded == (labelled / "model.safetensors").read_bytes()
     assert "holds a run already" in spool(*train, status=2, **s3.account)
+    assert spool(*train, "--overwrite", "--steps", 1, **s3.account)["steps"] == 1
+    assert "resuming after 1 steps" in spool(*train, "--resume", text=True, **s3.account)
+    assert s3.client.get_object(Bucket="data", Key="run 1/model.safetensors")["Body"].read() == uploaded
+    assert s3.client.get_object(Bucket="data", Key="run 1/metrics.jsonl")["Body"].read().count(b"\n") == 3
+    assert s3.client.list_objects_v2(Bucket="data", Prefix="run 1/events")["KeyCount"] == 1
 
     address = s3.client.generate_presigned_url("get_object", {"Bucket": "data", "Key": "run 1/model.safetensors"})
     assert spool("eval", "--weights", address, "--data", labelled / "folders") == expected

@@ -1,0 +1,91 @@
+#include <spool/apps/config.hpp>
+
+#include <fmt/format.h>
+#include <yaml-cpp/yaml.h>
+
+#include <numeric>
+#include <set>
+#include <spool/core/io/file_system.hpp>
+
+namespace spool::app {
+namespace {
+
+constexpr const char *config_version_key = "format", *config_version = "1";
+constexpr int64_t largest_config = 1 << 20;
+
+YAML::Node parse_yaml(const std::string& path) {
+  const std::string text = file_system(path).read(path, 0, largest_config + 1);
+  if (std::ssize(text) > largest_config) throw Error(path + ": a config file may have up to 1 MiB.");
+  try {
+    return YAML::Load(text);
+  } catch (const YAML::Exception& error) {
+    throw Error(fmt::format("{}, line {}: this is not YAML: {}.", path, error.mark.line + 1, error.msg));
+  }
+}
+
+/// Insertions, deletions and replacements.
+size_t edit_distance(const std::string& a, const std::string& b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t i = 1; i < row.size(); ++i)
+      diagonal = std::exchange(row[i], std::min({row[i] + 1, row[i - 1] + 1, diagonal + (letter == b[i - 1] ? 0 : 1)}));
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::vector<Setting> read_config(const std::string& path) {
+  const YAML::Node root = parse_yaml(path);
+  if (!root.IsNull() && !root.IsMap()) throw Error(path + ": a config file has lines such as `batch-size: 32`.");
+  std::vector<Setting> settings;
+  std::set<std::string> seen;
+  for (const auto& entry : root) {
+    Setting setting{entry.first.Scalar(), {}, fmt::format("{}, line {}", path, entry.first.Mark().line + 1)};
+    std::replace(setting.name.begin(), setting.name.end(), '_', '-');
+    const auto refuse = [&](const char* why) {
+      throw Error(fmt::format("{}: '{}' {}", setting.place, setting.name, why));
+    };
+    if (!seen.insert(setting.name).second) refuse("is set twice.");
+    const auto take = [&](const YAML::Node& value) {
+      if (!value.IsScalar() || value.Scalar().empty()) refuse("needs a value, or a list of values.");
+      setting.values.push_back(value.Scalar());
+    };
+    entry.second.IsSequence() ? static_cast<void>(std::for_each(entry.second.begin(), entry.second.end(), take))
+                              : take(entry.second);
+    if (setting.name != config_version_key) {
+      settings.push_back(std::move(setting));
+    } else if (setting.values != std::vector<std::string>{config_version}) {
+      refuse("is not 1, the only version that this spool reads. Use a newer spool.");
+    }
+  }
+  return settings;
+}
+
+std::string config_text(const std::vector<Setting>& settings) {
+  YAML::Emitter yaml;
+  yaml << YAML::BeginMap << config_version_key << config_version;
+  for (const Setting& setting : settings) {
+    yaml << setting.name;
+    setting.values.size() == 1 ? yaml << setting.values[0] : yaml << YAML::Flow << setting.values;
+  }
+  yaml << YAML::EndMap;
+  return fmt::format("# To repeat this run: spool train --config config.yaml --out FOLDER\n{}\n", yaml.c_str());
+}
+
+std::string suggestion(const std::string& word, const std::vector<std::string>& names, const std::string& prefix) {
+  std::pair<size_t, std::string> best{2 + word.size() / 3, ""};
+  for (const std::string& name : names) {
+    std::string initials(1, name[0]);  // "lr"
+    for (size_t dash = name.find('-'); dash != std::string::npos; dash = name.find('-', dash + 1))
+      initials += name[dash + 1];
+    const bool part = word.size() >= 3 && (name.starts_with(word) || word.ends_with(name));
+    const size_t distance = word == initials ? 1 : std::min(edit_distance(word, name), part ? 2 : SIZE_MAX);
+    if (distance < best.first) best = {distance, name};
+  }
+  return best.second.empty() ? "" : fmt::format(" Did you mean {}{}?", prefix, best.second);
+}
+
+}  // namespace spool::app

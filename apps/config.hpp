@@ -1,0 +1,15 @@
+// Settings in a YAML file: the flags' names as keys, each with a value or a list of values.
+#pragma once
+
+#include <spool/apps/settings.hpp>
+
+namespace spool::app {
+
+/// The file's settings, each with its line. A key may have underscores for its dashes.
+std::vector<Setting> read_config(const std::string& path);
+std::string config_text(const std::vector<Setting>& settings);
+
+/// " Did you mean X?", with the nearest of `names` after `prefix`, or "" if none is near.
+std::string suggestion(const std::string& word, const std::vector<std::string>& names, const std::string& prefix = "");
+
+}  // namespace spool::app
