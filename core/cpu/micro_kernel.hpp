@@ -19,6 +19,12 @@ constexpr int tile_packets = 2;
 /// How many columns one panel of the right operand holds.
 constexpr int64_t panel_width(int64_t columns) { return min(tile_packets * lanes, round_up(columns, lanes)); }
 
+/// Memory to fetch meanwhile: `lines` columns of cache lines, with a row for each step of the product.
+struct Ahead {
+  const float* first = nullptr;
+  int64_t step = 0, lines = 0;
+};
+
 /// out(r, c) = the sum over taps t and steps k of left(t, r, k) * right(t * depth + k, c).
 struct Product {
   int64_t rows, columns, taps, depth;
@@ -31,19 +37,22 @@ struct Product {
 
   float* const* out;  // out(r, c) = out[r][out_offset + c]
   int64_t out_offset;
-  bool add;  // to what is there
+  bool add;             // to what is there
+  bool resume = false;  // the sums begin with what is there, so a depth that comes in pieces gives the same bits
+  Ahead ahead = {};     // by default, the next panel
 };
 
 /// One tile: `Rows` rows from `row` on, and `count` columns from `column` on. Each step also prefetches a line of
 /// `ahead`.
 template <int Rows, int Packets>
 SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t column, int64_t count, const float* right,
-                                       const float* ahead) {
+                                       const float* ahead, int64_t ahead_step) {
   Packet sums[Rows][Packets];
   SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
     SPOOL_UNROLL for (int v = 0; v < Packets; ++v) {
-      sums[r][v] = zero;
-      if (v * lanes % cache_line == 0) __builtin_prefetch(p.out[row + r] + p.out_offset + column + v * lanes, 1);
+      const float* out = p.out[row + r] + p.out_offset + column + v * lanes;
+      sums[r][v] = p.resume ? load(out) : zero;
+      if (v * lanes % cache_line == 0) __builtin_prefetch(out, 1);
     }
   }
   const int64_t left_step = p.left_step, right_step = p.right_step, end = p.left_offset + p.depth * left_step;
@@ -55,7 +64,7 @@ SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t co
       SPOOL_UNROLL for (int v = 0; v < Packets; ++v) panel_row[v] = load(right + v * lanes);
       if constexpr (Packets == tile_packets) {
         __builtin_prefetch(ahead, 0, 2);
-        ahead += lanes / 2;
+        ahead += ahead_step;
       }
       SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
         const Packet number = repeat(left[r][k]);
@@ -74,15 +83,17 @@ SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t co
   }
 }
 
-/// One panel against the rows from `row` on, in the tallest tiles that fit. The first tiles fetch the next panel.
+/// One panel against the rows from `row` on, in the tallest tiles that fit. The first tiles fetch what is ahead.
 template <int Packets, int Rows = (2 * Packets <= tile_packets ? 8 : 6)>
 __attribute__((noinline)) void multiply_panel(const Product& p, int64_t row, int64_t column, int64_t count,
                                               const float* right) {
   const int64_t fetched = p.taps * p.depth * lanes / 2;
   const float* next = right + p.panel_step;
   for (int64_t tile = 0; row + Rows <= p.rows; row += Rows, ++tile) {
-    const bool fetch = p.right_step == p.width && tile < 2 * tile_packets;
-    multiply_tile<Rows, Packets>(p, row, column, count, right, fetch ? next + tile * fetched : right);
+    const bool own = tile < p.ahead.lines,
+               fetch = p.ahead.lines == 0 && p.right_step == p.width && tile < 2 * tile_packets;
+    const float* ahead = own ? p.ahead.first + tile * cache_line : fetch ? next + tile * fetched : right;
+    multiply_tile<Rows, Packets>(p, row, column, count, right, ahead, own ? p.ahead.step : lanes / 2);
   }
   if constexpr (Rows > 1) {
     if (row < p.rows) multiply_panel<Packets, (Rows > 4 ? 4 : Rows / 2)>(p, row, column, count, right);
@@ -105,6 +116,11 @@ struct Matrix {
   const float* data;
   int64_t step;
   bool transposed;
+
+  /// What `pack_panel` would read from (row, column) on. The rows need not exist.
+  Ahead ahead(int64_t row, int64_t column, int64_t columns) const {
+    return transposed ? Ahead{} : Ahead{data + row * step + column, step, divide_up(columns, cache_line)};
+  }
 };
 
 /// Copies `rows` x `columns` of a matrix, from (row, column) on, to a panel of `width` columns, padded with zeros.
@@ -113,6 +129,7 @@ inline void pack_panel(const Matrix& from, int64_t row, int64_t rows, int64_t co
   if (!from.transposed) {
     for (int64_t r = 0; r < rows; ++r) {
       const float* source = from.data + (row + r) * from.step + column;
+
       for (int64_t c = 0; c < width; c += lanes)
         store(panel + r * width + c, c < columns ? load(source + c, columns - c) : zero);
     }

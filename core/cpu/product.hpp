@@ -10,6 +10,9 @@ namespace spool::cpu::SPOOL_ISA {
 /// Copying rows of a large matrix is bound by latency, unless those this far ahead are on their way.
 constexpr int64_t rows_ahead = 8;
 
+/// Up to this many rows are one block, since packing panels for a few blocks costs more than it saves.
+constexpr int64_t lone_rows = 204;
+
 struct ProductSizes {
   int64_t rows, columns, taps, depth;
 };
@@ -20,11 +23,12 @@ struct ProductSizes {
 ///
 /// A task is up to 96 rows by 256 columns. It goes through the depth in slices, so that one panel stays in L1, and the
 /// left operand and the output in L2. The panels are packed once, in the order in which a task reads them; if only
-/// one task reads them, it packs each just before use.
+/// one task reads them, it packs each just before use, and fetches the next meanwhile.
 template <class Locate, class Right>
 void row_product(const ProductSizes& size, const Locate& locate, const Right& right, const Epilogue& epilogue) {
   const int64_t taps = size.taps, depth = size.depth, columns = size.columns, width = panel_width(columns);
-  const int64_t block_rows = even_part(size.rows, 96, 6), blocks = divide_up(size.rows, block_rows);
+  const int64_t block_rows = even_part(size.rows, size.rows <= lone_rows ? lone_rows : 96, 6),
+                blocks = divide_up(size.rows, block_rows);
   const int64_t strip_columns = even_part(columns, blocks > 4 ? 256 : 64, width),
                 strips = divide_up(columns, strip_columns);
   // Slices begin at fixed places, so that zeros at the end of the depth, as from masked padding, change no bit.
@@ -67,14 +71,15 @@ void row_product(const ProductSizes& size, const Locate& locate, const Right& ri
     const int64_t block = task / strips, strip = task % strips, column = strip * strip_columns;
     const int64_t rows = min(block_rows, size.rows - block * block_rows), count = strip_end(strip) - column;
     const float** left = tables + worker * table_size;
-    float* out[96];
+    float* out[lone_rows];
     locate(block * block_rows, rows, left, out);
     for_slices([&](int64_t tap, int64_t tap_count, int64_t k, int64_t steps) {
       float* panels =
           packed + (shared ? strip * strip_floats + (tap * depth + k) * strip_columns : worker * strip_floats);
       if (!shared) pack(tap, tap_count, k, steps, column, column + count, panels);
       multiply({rows, count, tap_count, steps, left + tap * rows, k, 1, panels, width, tap_count * steps * width, width,
-                out, column, epilogue.add || tap > 0 || k > 0});
+                out, column, epilogue.add || tap > 0 || k > 0, false,
+                shared || taps == 0 ? Ahead{} : right(tap).ahead(k + tap_count * steps, column, count)});
     });
     finisher.finish(block, out, rows, column, count);
   });

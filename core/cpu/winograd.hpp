@@ -178,24 +178,19 @@ struct Tiles {
   }
 };
 
-/// G g Gt for every pair of channels, as 36 packed matrices `step` apart. taps(t) is the Matrix of tap t.
+/// G g Gt for `rows` channels from `row` on and one panel of filters, as 36 panels `step` apart. taps(t) is the Matrix
+/// of tap t.
 template <class Taps>
-void transform_weights(const Window& w, const Taps& taps, int64_t step, float* packed) {
-  const int64_t width = panel_width(w.filters), pieces = divide_up(w.channels, cache_line);
-  parallel_rows(divide_up(w.filters, width) * pieces, 36 * cache_line * width, [&](int64_t task, int64_t end) {
-    for (; task < end; ++task) {
-      const int64_t column = task / pieces * width, row = task % pieces * cache_line,
-                    rows = min(cache_line, w.channels - row);
-      alignas(64) float g[9][cache_line * (tile_packets * lanes + 1)];
-      for (int tap = 0; tap < 9; ++tap)
-        pack_panel(taps(tap), row, rows, column, min(width, w.filters - column), width, g[tap]);
-      float* to = packed + column * w.channels + row * width;
-      for (int64_t at = 0; at < rows * width; at += lanes) {
-        transform<G>([&](int i) SPOOL_INLINE { return load(g[i] + at); },
-                     [&](int i, Packet value) SPOOL_INLINE { store(to + i * step + at, value); });
-      }
-    }
-  });
+void transform_weights(const Window& w, const Taps& taps, int64_t row, int64_t rows, int64_t column, int64_t step,
+                       float* to) {
+  const int64_t width = panel_width(w.filters);
+  alignas(64) float g[9][cache_line * (tile_packets * lanes + 1)];
+  for (int tap = 0; tap < 9; ++tap)
+    pack_panel(taps(tap), row, rows, column, min(width, w.filters - column), width, g[tap]);
+  for (int64_t at = 0; at < rows * width; at += lanes) {
+    transform<G>([&](int i) SPOOL_INLINE { return load(g[i] + at); },
+                 [&](int i, Packet value) SPOOL_INLINE { store(to + i * step + at, value); });
+  }
 }
 
 /// The most tiles in one block.
@@ -204,13 +199,25 @@ constexpr int64_t most = 48;
 template <class Taps>
 void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue& epilogue, float* y) {
   const Tiles tiles(w);
-  const int64_t width = panel_width(w.filters), weights_step = odd_stride(w.channels * round_up(w.filters, width));
-  const Scratch<> weights(36 * weights_step);
-  transform_weights(w, taps, weights_step, weights);
-
   // Small weights stay in L2 beside a small block. Large ones stream through it, so a block must use each often.
   const int64_t block = even_part(tiles.count, w.channels * w.filters <= 64 * 64 ? 24 : most, 6),
                 blocks = divide_up(tiles.count, block);
+  const int64_t width = panel_width(w.filters), panels = divide_up(w.filters, width),
+                pieces = divide_up(w.channels, cache_line);
+  const auto rows_from = [&](int64_t row) { return min(cache_line, w.channels - row); };
+
+  // The transformed weights are four times as large. For one block, they are made piece by piece and stay in cache.
+  const bool shared = blocks > 1;
+  const int64_t step = odd_stride(shared ? w.channels * panels * width : cache_line * width);
+  const int makers = shared ? 1 : workers();
+  const Scratch<> weights(36 * step * makers);
+  parallel_rows(shared ? panels * pieces : 0, 36 * cache_line * width, [&](int64_t task, int64_t end) {
+    for (; task < end; ++task) {
+      const int64_t column = task / pieces * width, row = task % pieces * cache_line;
+      transform_weights(w, taps, row, rows_from(row), column, step, weights + column * w.channels + row * width);
+    }
+  });
+
   const Planes in(block, w.channels), out(block, w.filters);
   const int threads = static_cast<int>(min(workers(), max(blocks, 1)));
   const int64_t space = in.size() + out.size() + out.row_step;
@@ -224,13 +231,26 @@ void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue&
     const float* left[most];
     float* to[most];
     for (int64_t t = 0; t < count; ++t) {
-      tiles.spread<Bt>(first + t, x, zeros, v + t * in.row_step, in.step);
       left[t] = v + t * in.row_step;
       to[t] = m + t * out.row_step;
     }
-    parallel_for(36, [&](int64_t plane) {  // in parallel only if this is the only block
-      multiply({count, round_up(w.filters, lanes), 1, w.channels, left, plane * in.step, 1,
-                weights + plane * weights_step, width, w.channels * width, width, to, plane * out.step, false});
+    // These loops are parallel only if this is the only block.
+    parallel_for(count, [&](int64_t t) { tiles.spread<Bt>(first + t, x, zeros, v + t * in.row_step, in.step); });
+    for (int64_t plane = 0; shared && plane < 36; ++plane) {
+      multiply({count, round_up(w.filters, lanes), 1, w.channels, left, plane * in.step, 1, weights + plane * step,
+                width, w.channels * width, width, to, plane * out.step, false});
+    }
+    parallel_for(shared ? 0 : panels, makers, [&](int64_t panel, int maker) {
+      float* piece = weights + maker * 36 * step;
+      const int64_t column = panel * width, columns = round_up(min(width, w.filters - column), lanes);
+      for (int64_t row = 0; row < w.channels; row += cache_line) {
+        transform_weights(w, taps, row, rows_from(row), column, step, piece);
+        for (int64_t plane = 0; plane < 36; ++plane) {
+          const Ahead next_piece = taps(plane / 4).ahead(row + cache_line, column + plane % 4 * cache_line % width, 1);
+          multiply({count, columns, 1, rows_from(row), left, plane * in.step + row, 1, piece + plane * step, width,
+                    step, width, to, plane * out.step + column, false, row > 0, next_piece});
+        }
+      }
     });
     clear_floats(discard, w.filters);
     float* pixels[16 * most];

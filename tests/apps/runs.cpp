@@ -130,7 +130,7 @@ TEST_CASE("a bad file stops a run without costing its work or its exactness") {
   const std::string flags = "--epochs 2 --resume --report-every 1";
   colours.train(flags).json();
   fs::rename(colours / "run", colours / "whole");
-  for (const std::string name : {"data/train/green/4.png", "data/val/green/34.png"}) {
+  for (const std::string name : {"data/train/green/7.png", "data/val/green/34.png"}) {
     const std::string good = read_file(colours / name);
     colours.write(name, "broken");
     const Outcome stopped = colours.train(flags);

@@ -140,7 +140,7 @@ def test_a_plugin_adds_a_scheme(labelled, build):
 
 def test_a_random_crop_of_a_jpeg_is_that_of_the_whole_picture(probe, tmp_path_factory):
     for file in odd_files(tmp_path_factory.mktemp("odd")):
-        for size, tolerance in ((224, 0.01), (24, 4)):  # the second shrinks while it decodes
+        for size, tolerance in ((224, 0.01), (24, 8)):  # the second shrinks as it decodes, and may shift by a pixel
             found = probe("augment", {}, file=file, size=size) if file.name.startswith(("turned", "prog", "Y")) else {}
             for key in [key for key in found if key.startswith("part")]:
                 difference = (found[key].to(torch.float32) - found[key.replace("part", "whole")]).abs().mean()

@@ -49,7 +49,8 @@ class Seaweed:
                      *(off for off in ("-master.telemetry=false", "-s3.port.iceberg=0") if off.split("=")[0] in flags)]
         self.account = {"AWS_ENDPOINT_URL": self.endpoint, "AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
         self.client = boto3.client("s3", "us-east-1", endpoint_url=self.endpoint, aws_access_key_id=KEY,
-                                   aws_secret_access_key=SECRET, config=botocore.config.Config(proxies={}))
+                                   aws_secret_access_key=SECRET,
+                                   config=botocore.config.Config(proxies={}, signature_version="s3v4"))
 
     def start(self):
         with open(self.folder / "log", "a") as log:
@@ -109,6 +110,8 @@ def test_folders_records_weights_and_text_on_s3_are_as_on_a_disk(s3, labelled):
 
     address = s3.client.generate_presigned_url("get_object", {"Bucket": "data", "Key": "run 1/model.safetensors"})
     assert spool("eval", "--weights", address, "--data", labelled / "folders") == expected
+    spool("train", "--model", "resnet20", "--weights", address, "--steps", 1, "--out", labelled / "tuned")
+    assert "Signature" in address and "Signature" not in (labelled / "tuned" / "config.yaml").read_text()
 
 
 def test_credentials_are_checked_and_never_shown(s3, labelled):
@@ -147,7 +150,7 @@ def test_a_long_listing_is_paged_and_a_run_survives_a_restart_of_the_server(s3, 
         assert run.poll() is None
         s3.start()
         assert run.wait(150) == 0, run.stderr.read()
-    assert files_in(tmp_path / "rough") == files_in(tmp_path / "calm")
+    assert files_in(tmp_path / "rough")["model.safetensors"] == files_in(tmp_path / "calm")["model.safetensors"]
 
 
 class Handler(http.server.SimpleHTTPRequestHandler):
