@@ -191,13 +191,14 @@ class Budget : public Keeper, MemoryGuard {
       node->replay_work = node->work + before;
       for (Link& link : node->outputs) std::tie(link.dependent_work, link.last_use) = std::pair(0.0, node->position);
     }
-    for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
+    for (size_t position = nodes_.size(); position-- > 0;) {
+      Node& node = *nodes_[position];
       double after = 0;
-      for (const Link& link : (*node)->outputs) {
-        if (!(*node)->released && absent(link) && (!link.holders.expired() || link.dependent_work > 0))
-          after = std::max(after, (*node)->work + link.dependent_work);
+      for (const Link& link : node.outputs) {
+        if (!node.released && absent(link) && (!link.holders.expired() || link.dependent_work > 0))
+          after = std::max(after, node.work + link.dependent_work);
       }
-      for_sources(**node, [&](Link& source) { source.dependent_work = std::max(source.dependent_work, after); });
+      for_sources(node, [&](Link& source) { source.dependent_work = std::max(source.dependent_work, after); });
     }
   }
 

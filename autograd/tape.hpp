@@ -146,6 +146,7 @@ class Tape {
   /// The values of an op's inputs. Under a budget they come back together, so that none pushes another out.
   static Tensors values_of(const std::vector<Variable>& inputs) {
     std::vector<detail::Slot*> slots;
+    slots.reserve(inputs.size());
     for (const Variable& input : inputs) slots.push_back(input.slot_.get());
     if (current() != nullptr && current()->budget_.active()) return current()->budget_.restore(slots);
     Tensors values;

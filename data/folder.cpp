@@ -50,7 +50,8 @@ struct ClassFiles {
       if (is_folder || !(is_readable(name) || is_foreign(name))) continue;
       if (is_foreign(name)) {
         if (has(name.substr(0, name.rfind('.')) + ".jpg")) continue;  // it has been converted
-        if (!begins_like_image(files.read(folder + below + name, 0, 16))) foreign.push_back(folder + below + name);
+        const std::string file = join_path(folder + below, name);
+        if (!begins_like_image(files.read(file, 0, 16))) foreign.push_back(file);
       }
       starts.push_back(names.append(below).append(name).size());
     }

@@ -24,21 +24,22 @@ struct Filter {
   int64_t first, last;           // of all the source pixels
 
   explicit Filter(const Stretch& axis) {
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): Pillow rounds so, and it needs no call
+    const auto nearest = [](double x) { return static_cast<int64_t>(x + 0.5); };
     const double scale = static_cast<double>(axis.length) / static_cast<double>(axis.scaled),
                  reach = std::max(scale, 1.0);
     for (int64_t i = axis.first; i < axis.first + axis.count; ++i) {
       const double centre = (static_cast<double>(i) + 0.5) * scale;
-      const int64_t low = std::max<int64_t>(static_cast<int64_t>(centre - reach + 0.5), 0);
-      const int64_t high = std::min(static_cast<int64_t>(centre + reach + 0.5), axis.length);
+      const int64_t low = std::max<int64_t>(nearest(centre - reach), 0);
+      const int64_t high = std::min(nearest(centre + reach), axis.length);
       const auto weight = [&](int64_t j) {
         return std::max(1 - std::abs(static_cast<double>(j) + 0.5 - centre) / reach, 0.0);
       };
       double total = 0;
       for (int64_t j = low; j < high; ++j) total += weight(j);
       spans.push_back({axis.start + low, high - low, weights.size()});
-      // NOLINTNEXTLINE(bugprone-incorrect-roundings): no weight is negative
       for (int64_t j = low; j < high; ++j)
-        weights.push_back(static_cast<int32_t>(weight(j) / total * (1 << fraction_bits) + 0.5));
+        weights.push_back(static_cast<int32_t>(nearest(weight(j) / total * (1 << fraction_bits))));
     }
     first = spans.front().first;
     last = spans.back().first + spans.back().count;

@@ -68,7 +68,7 @@ class Optimizer {
   }
 
   /// Copies a `state`, or takes the tensors that nothing else shares. After an error, nothing has changed.
-  void load_state(NamedTensors all) {
+  void load_state(NamedTensors all) {  // NOLINT(performance-unnecessary-value-param): a copy shares them
     std::vector<Item> loaded = items_;
     for (Item& item : loaded) item.state.clear();
     for (const auto& [key, tensor] : all) {

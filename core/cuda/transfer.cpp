@@ -142,7 +142,7 @@ std::shared_ptr<void> park(Device device, const void* from, int64_t bytes) {
     parking.free.give(static_cast<std::byte*>(new_pinned(segment + 256)), segment);
     block = parking.free.take(size);
   }
-  const std::shared_ptr<void> parked(block, [&parking, device, size](std::byte* address) {
+  std::shared_ptr<void> parked(block, [&parking, device, size](std::byte* address) {
     const std::lock_guard lock(context_of(device).mutex);
     parking.free.give(address, size);
   });

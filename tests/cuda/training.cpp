@@ -40,7 +40,8 @@ TEST_CASE("a small ResNet, VGG and seq2seq learn as on the CPU, in float32 and i
     CHECK(progress > 0);
     for (const auto& [precision, share] :
          {std::pair{Precision::fp32, 2e-3}, {Precision::fp16, 0.05}, {Precision::bf16, 0.15}}) {
-      INFO(name, " in ", to_string(precision));
+      const std::string title = detail::text(name, " in ", precision);
+      INFO(title);
       const Trained found = train(name, Device::cuda(), precision);
       for (size_t step = 0; step < 4; ++step)
         CHECK(std::abs(found.losses[step] - expected.losses[step]) <= share * progress);

@@ -16,21 +16,21 @@ using namespace spool::test;
 
 namespace {
 
-using Numbers = std::vector<int64_t>;
+using Integers = std::vector<int64_t>;
 
 std::string grey_png(int64_t level) {
   return encode(picture(4, 4, 3, [=](int64_t, int64_t, int64_t) { return level; }), "png");
 }
 
 /// Each picture's grey level is its label.
-std::string shard_of(const Numbers& labels) {
+std::string shard_of(const Integers& labels) {
   std::string bytes;
   for (const int64_t label : labels) bytes += record_of(example_of(grey_png(label), label));
   return bytes;
 }
 
 /// The grey levels, and the labels, of an epoch.
-std::pair<Numbers, Numbers> epoch_of(const std::shared_ptr<data::Images>& images, bool shuffle = false) {
+std::pair<Integers, Integers> epoch_of(const std::shared_ptr<data::Images>& images, bool shuffle = false) {
   images->preprocessing = {1, 1, {0}, {1 / 255.0F}};
   const data::Batch batch = *data::Loader(images, {.batch_size = 1000, .shuffle = shuffle, .threads = 2}).begin();
   std::vector<float> levels = batch.inputs.to_vector();
@@ -53,20 +53,20 @@ TEST_CASE("shards are found by content, as a file, a folder or a pattern, plain 
     CHECK(found == labels);
     return found;
   };
-  CHECK(levels("flat") == Numbers{0, 1, 2, 3});
-  CHECK(levels("flat", data::Split::validation) == Numbers{4});
-  CHECK(levels("flat/test") == Numbers{5});
-  CHECK(levels("flat/train-*-of-*") == Numbers{0, 1});
+  CHECK(levels("flat") == Integers{0, 1, 2, 3});
+  CHECK(levels("flat", data::Split::validation) == Integers{4});
+  CHECK(levels("flat/test") == Integers{5});
+  CHECK(levels("flat/train-*-of-*") == Integers{0, 1});
   CHECK_ERROR(levels("flat/x*"), "no file matches");
   folder.write("nested/train/a.tfrecord", shard_of({6}));
   folder.write("nested/val/a.tfrecord", shard_of({7}));
-  CHECK((levels("nested") == Numbers{6} && levels("nested", data::Split::validation) == Numbers{7}));
+  CHECK((levels("nested") == Integers{6} && levels("nested", data::Split::validation) == Integers{7}));
 }
 
 TEST_CASE("shuffling mixes across shards, and unpacked data may go to a disk") {
   const Folder folder;
   for (int64_t shard = 0; shard < 8; ++shard) {
-    const std::string bytes = shard_of(Numbers(20, shard));
+    const std::string bytes = shard_of(Integers(20, shard));
     folder.write(detail::text(shard, ".tfrecord"), shard % 2 == 0 ? bytes : gzip(bytes));
   }
   const int64_t usual = std::exchange(data::Store::in_memory, 1000);
@@ -79,24 +79,24 @@ TEST_CASE("shuffling mixes across shards, and unpacked data may go to a disk") {
 TEST_CASE("other feature keys are read, and unknown ones are listed with the flag that selects one") {
   const Folder folder;
   CHECK(epoch_of(data::open_images(folder.write("a", record_of(example_of(grey_png(9), 300, "image", "label", false)))))
-            .second == Numbers{300});
+            .second == Integers{300});
   const std::string path = folder.write("b", record_of(example_of(grey_png(9), 2, "photo", "kind")));
   CHECK_ERROR(data::open_images(path),
               "The keys are: box (2 float), kind (1 int64), photo (1 bytes). Select one with --image-key.");
   CHECK_ERROR(data::open_images(path, data::Split::training, {"photo"}), "--label-key");
   CHECK(epoch_of(data::open_images(path, data::Split::training, {"photo", "kind"})) ==
-        std::pair(Numbers{9}, Numbers{2}));
+        std::pair(Integers{9}, Integers{2}));
 }
 
 TEST_CASE("labels are shifted only on request, and one outside the classes names its file and record") {
   const Folder folder;
   const std::string path = folder.write("a", shard_of({1, 3, 2}));
   const auto images = data::open_images(path);
-  CHECK((images->stored_labels() == std::pair<int64_t, int64_t>(1, 3) && epoch_of(images).second == Numbers{1, 3, 2}));
+  CHECK((images->stored_labels() == std::pair<int64_t, int64_t>(1, 3) && epoch_of(images).second == Integers{1, 3, 2}));
   CHECK_ERROR(images->use_classes({"a", "b", "c"}),
               detail::text(path, ", record 1 at byte ", shard_of({1}).size(), ": its label is 3"));
   images->count_labels_from(1);
-  CHECK((images->classes().size() == 3 && epoch_of(images).second == Numbers{0, 2, 1}));
+  CHECK((images->classes().size() == 3 && epoch_of(images).second == Integers{0, 2, 1}));
   CHECK_ERROR(data::open_images(folder.write("b", shard_of({1, -1}))), "record 1 at byte");
 }
 
@@ -129,10 +129,10 @@ TEST_CASE("a large shard is read through once, and its notes serve later runs un
     files->bytes_read = 0;
     const auto images = data::open_images("counted://a.tfrecord");
     const int64_t mebibytes = files->bytes_read >> 20;
-    CHECK(epoch_of(images).second == Numbers{label});
+    CHECK(epoch_of(images).second == Integers{label});
     return mebibytes;
   };
-  CHECK(Numbers{open_with(1), open_with(1), open_with(2)} == Numbers{9, 0, 9});
+  CHECK(Integers{open_with(1), open_with(1), open_with(2)} == Integers{9, 0, 9});
   unsetenv("XDG_CACHE_HOME");
 }
 
@@ -147,10 +147,10 @@ TEST_CASE("CIFAR-10 and CIFAR-100 binary files give their planes as RGB, their f
   CHECK(same_bits(ten->sample(1, random).input, picture(32, 32, 3, [](int64_t y, int64_t x, int64_t c) {
                     return y + x + c == 64 ? 40 : 10 + 10 * c;
                   })));
-  CHECK((epoch_of(ten).second == Numbers{3, 9} && ten->classes()[9] == "j" && data::has_validation(folder / "ten")));
+  CHECK((epoch_of(ten).second == Integers{3, 9} && ten->classes()[9] == "j" && data::has_validation(folder / "ten")));
   folder.write("hundred/train.bin", "\x02\x2a" + planes);
   const auto hundred = data::open_images(folder / "hundred");
-  CHECK((epoch_of(hundred).second == Numbers{42} && hundred->classes().size() == 100));
+  CHECK((epoch_of(hundred).second == Integers{42} && hundred->classes().size() == 100));
   CHECK_ERROR(data::open_images(folder.write("data_batch_1.bin", '\x03' + planes + "cut")), "record 1, at byte 3073");
   CHECK_ERROR(data::open_images(folder.write("data_batch_1.bin", '\x0a' + planes)), "has the label 10");
 }
@@ -161,7 +161,7 @@ TEST_CASE("a scheme that a program adds serves images, text and weights") {
   files->content = {
       {"mine://x/cat/1.png", grey_png(7)}, {"mine://x/dog/deep/2.png", grey_png(8)}, {"mine://pairs", "ja\tyes\n"}};
   add_file_system("mine", files);
-  CHECK(epoch_of(data::open_images("mine://x")) == std::pair(Numbers{7, 8}, Numbers{0, 1}));
+  CHECK(epoch_of(data::open_images("mine://x")) == std::pair(Integers{7, 8}, Integers{0, 1}));
   CHECK(data::read_pairs("mine://pairs").targets[0] == "yes");
   const NamedTensors weights{{"w", normal({3, 5})}};
   save_safetensors("mine://w", {weights});
