@@ -40,6 +40,17 @@ std::multimap<std::string, std::string> given_flags(const CLI::App& command, con
   return given;
 }
 
+/// Whether a key of a config file belongs to a choice that a flag has overruled.
+bool is_outdated(const std::string& key, const std::multimap<std::string, std::string>& given) {
+  const auto is = [&](const char* flag, std::initializer_list<const char*> values) {
+    return given.contains(flag) && among(given.find(flag)->second, values);
+  };
+  return (key == "milestones" && is("schedule", {"constant", "cosine"})) ||
+         (key == "epsilon" && is("optimizer", {"sgd"})) ||
+         (among(key, {"momentum", "nesterov"}) && is("optimizer", {"adam", "adamw"})) ||
+         (key == "steps" && given.contains("epochs")) || (key == "epochs" && given.contains("steps"));
+}
+
 /// The settings of --config that no flag overrules. `--resume --out DIR` with no model takes the run's own file.
 std::vector<Setting> settings_from_file(const CLI::App& command, const Words& words) {
   const std::multimap<std::string, std::string> given = given_flags(command, words);
@@ -48,8 +59,10 @@ std::vector<Setting> settings_from_file(const CLI::App& command, const Words& wo
     load_file_system_plugin(plugin->second);  // the file may be on its file system
   std::string path = value("config");
   if (path.empty() && given.contains("resume") && !value("out").empty() && !given.contains("model") &&
-      !given.contains("weights"))
-    path = join_path(value("out"), RunFolder::config);
+      !given.contains("weights")) {
+    const std::string own = join_path(value("out"), RunFolder::config);
+    if (file_system(own).size(own)) path = own;
+  }
   std::vector<Setting> settings = path.empty() ? std::vector<Setting>() : read_config(path);
   std::erase_if(settings, [&](const Setting& setting) {
     const CLI::Option* option = command.get_option_no_throw("--" + setting.name);
@@ -59,8 +72,10 @@ std::vector<Setting> settings_from_file(const CLI::App& command, const Words& wo
     }
     const auto is_given = [&](const CLI::Option* other) { return given.contains(other->get_single_name()); };
     const auto rivals = option->get_excludes();
-    const bool off = option->get_expected_max() == 0 && setting.values == Words{"false"};
-    return off || is_given(option) || std::any_of(rivals.begin(), rivals.end(), is_given);
+    const bool off = option->get_expected_max() == 0 && setting.values.size() == 1 &&
+                     among(CLI::detail::to_lower(setting.values[0]), {"false", "no", "off", "0"});
+    return off || is_given(option) || is_outdated(setting.name, given) ||
+           std::any_of(rivals.begin(), rivals.end(), is_given);
   });
   return settings;
 }

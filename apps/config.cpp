@@ -17,7 +17,11 @@ YAML::Node parse_yaml(const std::string& path) {
   const std::string text = file_system(path).read(path, 0, largest_config + 1);
   if (std::ssize(text) > largest_config) throw Error(path + ": a config file may have up to 1 MiB.");
   try {
-    return YAML::Load(text);
+    const YAML::Node root = YAML::Load(text);
+    const size_t next = root.IsMap() ? text.find("\n---", root.Mark().pos + 3) : std::string::npos;  // after a BOM
+    if (next != std::string::npos && text.find(':', next) != std::string::npos)
+      throw Error(path + ": a config file is one YAML document. Remove the second `---`.");
+    return root;
   } catch (const YAML::Exception& error) {
     throw Error(fmt::format("{}, line {}: this is not YAML: {}.", path, error.mark.line + 1, error.msg));
   }
@@ -51,7 +55,9 @@ std::vector<Setting> read_config(const std::string& path) {
     if (!seen.insert(setting.name).second) refuse("is set twice.");
     const auto take = [&](const YAML::Node& value) {
       if (!value.IsScalar() || value.Scalar().empty()) refuse("needs a value, or a list of values.");
-      setting.values.push_back(value.Scalar());
+      const char* home =
+          value.Scalar().starts_with("~/") ? std::getenv("HOME") : nullptr;  // as a shell does for a flag
+      setting.values.push_back(home != nullptr ? home + value.Scalar().substr(1) : value.Scalar());
     };
     entry.second.IsSequence() ? static_cast<void>(std::for_each(entry.second.begin(), entry.second.end(), take))
                               : take(entry.second);
@@ -72,7 +78,7 @@ std::string config_text(const std::vector<Setting>& settings) {
     setting.values.size() == 1 ? yaml << setting.values[0] : yaml << YAML::Flow << setting.values;
   }
   yaml << YAML::EndMap;
-  return fmt::format("# To repeat this run: spool train --config config.yaml --out FOLDER\n{}\n", yaml.c_str());
+  return fmt::format("{}{}\n", config_heading, yaml.c_str());
 }
 
 std::string suggestion(const std::string& word, const std::vector<std::string>& names, const std::string& prefix) {

@@ -7,6 +7,7 @@ namespace spool::app {
 
 /// The file's settings, each with its line. A key may have underscores for its dashes.
 std::vector<Setting> read_config(const std::string& path);
+constexpr const char* config_heading = "# To repeat this run: spool train --config config.yaml --out FOLDER\n";
 std::string config_text(const std::vector<Setting>& settings);
 
 /// " Did you mean X?", with the nearest of `names` after `prefix`, or "" if none is near.

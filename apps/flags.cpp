@@ -148,7 +148,7 @@ void add_machine_flags(Group& group, Settings& s) {
       ->transform(whole(1, 1024));
   group.add_option("--filesystem-plugin", s.plugins, "A shared library that adds a scheme of paths")
       ->allow_extra_args(false);
-  group.add_option("--config", "A YAML file with these names as keys; flags win")->type_name("FILE");
+  group.add_option("--config", s.config, "A YAML file with these names as keys; flags win")->type_name("FILE");
   group.add_flag("--json", s.json, "Print results as JSON, one object a line");
 }
 
@@ -245,7 +245,8 @@ void add_run_flags(Group& group, Settings& s) {
       ->needs(out)
       ->excludes(overwrite);
   group.add_option("--checkpoint-every", s.checkpoint_every, "Steps between checkpoints [every ten minutes]")
-      ->transform(whole(1, billion));
+      ->transform(whole(1, billion))
+      ->needs(out);
   group.add_option_function<std::string>(
       "--time-limit", [&](const std::string& word) { s.time_limit = duration_seconds(word); },
       "Such as 11h45m: save and stop once this has passed");

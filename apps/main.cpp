@@ -52,7 +52,7 @@ int main(int argc, char** argv) {
   try {
     return spool::app::run(argc, argv);
   } catch (const spool::data::BadSample& error) {
-    return complain(error.what() + std::string(" Fix or remove the file, or pass --bad-files skip."), 2);
+    return complain(error.what() + std::string(" Fix the file, or pass --bad-files skip."), 2);
   } catch (const spool::Error& error) {
     return complain(error.what(), 2);
   } catch (const std::bad_alloc&) {

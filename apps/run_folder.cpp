@@ -20,15 +20,21 @@ constexpr const char *lock_file = ".lock", *owner_file = ".owner";
 RunFolder::RunFolder(const Settings& settings) : path_(settings.out) {
   file_system(path_).make_folder(path_);
   if (is_local(path_)) lock();
-  if (settings.overwrite || (settings.resume && has(checkpoint))) return;
-  if (settings.resume && has(model)) {
-    throw Error(
-        fmt::format("{} has weights but no {}, so there is nothing to resume. Start from them with --weights "
-                    "and another --out.",
-                    path_, checkpoint));
+  for (const char* name : {model, best}) {
+    if (settings.overwrite && !settings.weights.empty() && is_local(settings.weights) == is_local(path_) &&
+        file_system(path_).identity(*this / name) == file_system(path_).identity(settings.weights))
+      throw Error(fmt::format("--overwrite would delete {}, from which this run starts. Choose another --out.",
+                              settings.weights));
   }
-  if (!settings.resume && (has(checkpoint) || has(model) || has(best)))
-    throw Error(path_ + " holds a run already. Pass --resume to continue it, or --overwrite, or choose another --out.");
+  if (settings.overwrite || (settings.resume && has(checkpoint))) return;
+  // A run that died before its first checkpoint has left nothing to lose.
+  if (!has(checkpoint) && !has(model) && !has(best) && (has(owner_file) || !has(metrics))) return;
+  throw Error(settings.resume
+                  ? fmt::format("{} holds a run but no {}, so there is nothing to resume. Start from its weights with "
+                                "--weights and another --out.",
+                                path_, checkpoint)
+                  : path_ +
+                        " holds a run already. Pass --resume to continue it, or --overwrite, or choose another --out.");
 }
 
 void RunFolder::lock() {

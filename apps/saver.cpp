@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <spool/apps/config.hpp>
+#include <spool/core/io/file_system.hpp>
 
 namespace spool::app {
 namespace {
@@ -41,21 +42,34 @@ Saver::Saver(RunFolder& folder, const Task& task, std::vector<Checkpoint::Part> 
                     error.what(), RunFolder::config, folder / RunFolder::model));
   }
   folder.claim(resumed_);
-  if (resumed_) announce_changes(folder / RunFolder::config, task.settings().to_repeat);
-  folder.write(RunFolder::config, config_text(task.settings().to_repeat));
   metrics_.emplace(folder, records_);
+  const int64_t validation_size = task.validation ? task.validation->size() : 0;
+  if (std::exchange(validation_size_, validation_size) != validation_size) best_score_ = -1;  // scores of other data
+}
+
+void Saver::save_config() const {
+  const Settings& settings = task_.settings();
+  const std::string before = folder_.read(RunFolder::config), path = folder_ / RunFolder::config;
+  FileSystem& files = file_system(path);
+  const bool given = !settings.config.empty() && files.identity(settings.config) == files.identity(path);
+  if (given || !(before.empty() || before.starts_with(config_heading)))
+    return note(path + " is yours, so it stays as it is");
+  if (resumed_) announce_changes(path, settings.to_repeat);
+  folder_.write(RunFolder::config, config_text(settings.to_repeat));
 }
 
 Checkpoint Saver::make_checkpoint(std::vector<Checkpoint::Part> parts) {
-  parts.insert(
-      parts.end(),
-      {{"model", task_.network()}, {"records", records_}, {"best_score", best_score_}, {"best_loss", best_loss_}});
+  parts.insert(parts.end(), {{"model", task_.network()},
+                             {"records", records_},
+                             {"best_score", best_score_},
+                             {"best_loss", best_loss_},
+                             {"validation_size", validation_size_}});
   return {folder_ / RunFolder::checkpoint, std::move(parts), task_.facts()};
 }
 
-bool Saver::due(int64_t step) const {
+bool Saver::due(int64_t step, int64_t saved_step) const {
   const std::optional<int64_t> every = task_.settings().checkpoint_every;
-  return every ? step % *every == 0 : unsaved_.seconds() >= 600;
+  return every ? step / *every > saved_step / *every : step > saved_step && unsaved_.seconds() >= 600;
 }
 
 void Saver::save() {
@@ -67,7 +81,7 @@ void Saver::save() {
     task_.save(folder_ / RunFolder::model);
   } catch (const std::system_error& error) {
     throw std::runtime_error(fmt::format(
-        "{}. Earlier files are whole: once there is room, --resume continues from the last checkpoint.", error.what()));
+        "{}. Earlier files are whole. Once there is room, repeat the command with --resume.", error.what()));
   }
   unsaved_ = {};
 }

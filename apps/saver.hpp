@@ -16,7 +16,9 @@ class Saver {
 
   bool resumed() const { return resumed_; }
   /// Whether the interval between checkpoints has passed.
-  bool due(int64_t step) const;
+  bool due(int64_t step, int64_t saved_step) const;
+  /// Unless the folder's config file is the user's own. It names what a resumed run has changed.
+  void save_config() const;
   /// The checkpoint, the weights and the metrics.
   void save();
 
@@ -29,7 +31,7 @@ class Saver {
 
   RunFolder& folder_;
   const Task& task_;
-  int64_t records_ = 0;
+  int64_t records_ = 0, validation_size_ = 0;
   double best_score_ = -1, best_loss_ = 0;
   Checkpoint checkpoint_;
   bool resumed_ = false;

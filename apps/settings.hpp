@@ -19,6 +19,7 @@ struct Setting {
 struct Settings {
   std::string command;
   bool json = false;
+  std::string config;
   std::vector<Setting> to_repeat;  // what a run's config.yaml says
 
   std::string model, weights;

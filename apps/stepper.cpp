@@ -58,4 +58,16 @@ Tensor Stepper::step(const data::Batch& batch, double learning_rate) {
   return loss.value();
 }
 
+bool Stepper::is_sound(const data::Batch& batch) {
+  NamedTensors state = task_.network().state();
+  for (auto& [name, tensor] : state) {  // batch norm's statistics will move
+    if (tensor.rank() <= 1) tensor = tensor.clone();
+  }
+  const Random random = generator();
+  const float loss = task_.loss(batch).item();
+  generator() = random;
+  task_.network().load_state(state);
+  return std::isfinite(loss);
+}
+
 }  // namespace spool::app

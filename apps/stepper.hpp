@@ -15,6 +15,9 @@ class Stepper {
   /// Forward, loss, backward and update. Returns the loss, without waiting for a GPU.
   Tensor step(const data::Batch& batch, double learning_rate);
 
+  /// Whether the next step's loss will be finite. It changes nothing.
+  bool is_sound(const data::Batch& batch);
+
   optim::Optimizer& optimizer() { return *optimizer_; }
   /// There is one in fp16 alone: bfloat16 has the range of float32.
   std::optional<optim::LossScaler>& scaler() { return scaler_; }

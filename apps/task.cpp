@@ -74,6 +74,7 @@ void Task::freeze(bool announce) {
     layers.push_back(parameter.name().substr(0, parameter.name().find('.')));
   layers.erase(std::unique(layers.begin(), layers.end()), layers.end());
   for (std::string name : settings_.freeze) {
+    std::erase(name, ' ');
     if (name.ends_with('.')) name.pop_back();
     if (name == "backbone") {
       for (const Parameter& parameter : parameters) {

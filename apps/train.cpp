@@ -133,6 +133,7 @@ class Run {
                      task_.batch_size(), with_commas(steps_), machine_text(settings_),
                      saver_ ? "" : "; without --out, nothing is saved"));
     saved_step_ = first_step_ = step_;
+    if (saver_ && step_ < steps_) saver_->save_config();
     if (!saver_ || !saver_->resumed()) return;
     note(fmt::format("{} after {} steps", step_ < steps_ ? "resuming" : "the run has finished", with_commas(step_)));
     if (step_ < steps_ && schedule_(step_) != next_rate_)
@@ -173,20 +174,24 @@ class Run {
       saving_on_failure([&] { batch = loader_.next(); });
       if (!batch && whole && step_ == before) throw Error("none of the training samples could be read.");
       if (!batch) break;
+      // Weights may be finite and still give NaN. They must not replace the last good checkpoint.
+      if (saver_ && saver_->due(step_, saved_step_)) {
+        collect(0);
+        if (stepper_.is_sound(*batch)) save();
+      }
       const int64_t samples = batch->inputs.shape()[0];
       queue_.push_back({stepper_.step(*batch, schedule_(step_)).item_later(), step_ + 1, samples});
       ++step_;
       bookmark_.position = loader_.state();
       add({.waited = loader_.waited_seconds() - waited});
 
-      const bool stop = stopping(), due = saver_ && saver_->due(step_) && step_ < steps_;
+      const bool stop = stopping();
       const bool recorded = saver_ && step_ % record_every_ == 0;
       // A step's loss is read once the next step is queued, so that a GPU never waits for the host.
-      collect(settings_.device == Device::cpu() || stop || due || recorded ? 0 : 1);
+      collect(settings_.device == Device::cpu() || stop || recorded ? 0 : 1);
       progress.advance(samples, fmt::format("epoch {}  loss {:.4f}", epoch, loss_));
       if (recorded) record(epoch);
       if (stop && step_ < steps_) return false;
-      if (due) save();
     }
     collect(0);
     if (saver_ && recent_.samples > 0) record(epoch);
@@ -227,6 +232,7 @@ class Run {
       task_.network().eval();
       scores_.json = task_.evaluate();
       line += "; validation " + scores_text(scores_.json);
+      if (saver_ && saved_step_ == 0) save();  // so that there are no best weights without a checkpoint
       if (saver_) saver_->add_scores(step_, epoch, scores_.json);
     }
     validated_ = step_;
@@ -300,10 +306,15 @@ class Run {
 
 }  // namespace
 
-int train(const Settings& settings) {
+int train(const Settings& given) {
   const Stopwatch clock;
+  Settings settings = given;
   std::optional<RunFolder> folder;
   if (!settings.out.empty()) folder.emplace(settings);  // before the data, which may take minutes to open
+  // If the weights that a run began with are gone, its own describe the model as well.
+  if (settings.resume && !settings.weights.empty() && folder->has(RunFolder::model) &&
+      !file_system(settings.weights).size(settings.weights))
+    settings.weights = *folder / RunFolder::model;
   const std::unique_ptr<Task> task = make_task(settings);
   return Run(*task, build_if_it_fits(*task, task->training->size(), true), folder ? &*folder : nullptr, clock).finish();
 }

@@ -23,11 +23,11 @@ TEST_CASE("a run's config.yaml repeats it, from any folder") {
 
 TEST_CASE("flags win over a config file, however it was saved") {
   const Folder folder;
-  const std::string config =
-      folder.write("c.yaml",
-                   "\xef\xbb\xbf---\r\n# mine\r\nmodel: resnet20\r\nbatch_size: 2\r\nsteps: 9\r\nimage-size: '8'\r\n"
-                   "val-data: /absent\r\nnesterov: false\r\njson: true\r\nmean:\r\n  - 0.1\r\n  - 0.2\r\n  - 0.3");
-  const auto result = run("train --steps=2 --val-split 0.1 --mean 0.5 --config", {config}).json();
+  const std::string config = folder.write(
+      "c.yaml",
+      "\xef\xbb\xbf---\r\n# mine\r\nmodel: resnet20\r\nbatch_size: 2\r\nsteps: 9\r\nimage-size: '8'\r\n"
+      "val-data: /absent\r\nmomentum: 0.9\r\nsubwords: False\r\njson: true\r\nmean:\r\n  - 0.1\r\n  - 0.2\r\n  - 0.3");
+  const auto result = run("train --steps=2 --optimizer adam --val-split 0.1 --mean 0.5 --config", {config}).json();
   CHECK((result["steps"] == 2 && result["val_samples"] == 10));
 }
 
@@ -43,6 +43,7 @@ TEST_CASE("a mistake in a config file names its line") {
            {"optimizer:\n  name: sgd\n", "line 1: 'optimizer' needs a value"},
            {"a: 1\nmodel: [resnet20\n", "this is not YAML"},
            {"a: " + std::string(5000, '['), "this is not YAML"},
+           {"steps: 1\n---\nseed: 1\n", "one YAML document"},
            {"config: c.yaml\n", "no setting 'config'"},
            {"just words\n", "has lines such as"},
            {"format: 2\n", "Use a newer spool"}}) {

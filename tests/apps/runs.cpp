@@ -217,6 +217,30 @@ TEST_CASE("a full disk, a NaN loss or damage is a clear error, and leaves the ch
   CHECK(bool{read_file(path) == saved});
 }
 
+TEST_CASE("weights that give NaN do not replace the last good checkpoint") {
+  const Folder folder;
+  const std::string line = small_run + "--optimizer sgd --resume --checkpoint-every 1 --out " + folder.path();
+  run(line + " --steps 2").json();
+  complaint(line + " --steps 4 --learning-rate 1e30", {}, 1);
+  CHECK(run(line + " --steps 4").json()["steps"] == 4);
+}
+
+TEST_CASE("a run spares the user's config file, its starting weights, and a finished run's settings") {
+  const Folder folder;
+  const std::string mine = "# mine\nresume: yes\noverwrite: No\nsteps: 2\nout: " + folder / "a\n",
+                    weights = folder / "a/model.safetensors";
+  run(small_run + "--config", {folder.write("a/config.yaml", mine)}).json();
+  CHECK(read_file(folder / "a/config.yaml") == mine);
+  CHECK_CONTAINS(complaint(small_run + "--overwrite --weights", {weights, "--out", folder / "a"}), "would delete");
+
+  run(small_run + "--steps 2 --weights", {weights, "--out", folder / "b"}).json();
+  fs::remove(weights);
+  const std::string config = read_file(folder / "b/config.yaml");
+  run("train --resume --json --learning-rate 1 --out", {folder / "b"}).json();
+  CHECK(read_file(folder / "b/config.yaml") == config);
+  CHECK(run("train --resume --json --epochs 1 --out", {folder / "b"}).json()["steps"] == 50);
+}
+
 TEST_CASE("two runs cannot write one folder, even on a disk without locks") {
   const Folder folder;
   const std::string line = small_run + "--resume --report-every 1 --out " + folder.path();
