@@ -20,7 +20,9 @@ namespace spool::test {
 
 namespace fs = std::filesystem;
 
-Folder::Folder() : path_(fs::temp_directory_path() / "spool-test-XXXXXX") { REQUIRE(mkdtemp(path_.data()) != nullptr); }
+Folder::Folder() : path_(fs::temp_directory_path() / "spool-test-XXXXXX") {
+  if (mkdtemp(path_.data()) == nullptr) throw std::runtime_error("cannot make " + path_);  // the fuzzer has no REQUIRE
+}
 
 Folder::~Folder() {
   std::error_code ignored;
