@@ -6,6 +6,7 @@ option(SPOOL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_CUDA "Use CUDA if the toolkit and cuDNN are installed" ON)
 option(SPOOL_CURL "Read S3 and HTTP if libcurl is installed" ON)
 option(SPOOL_LIBJPEG "Use libjpeg-turbo if it is installed" ON)
+option(SPOOL_MPI "Train on several workers if MPI is installed" ON)
 option(SPOOL_SUBWORDS "Use SentencePiece if it is installed" ON)
 option(SPOOL_WARNINGS_AS_ERRORS "Stop the build at a warning" OFF)
 set(SPOOL_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
@@ -46,7 +47,7 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR} ${SPOOL_INCLUDE_DIR}/spool SYMBOLIC)
 
 add_library(spool
   core/allocator.cpp core/device.cpp core/error.cpp core/layer_math.cpp core/math.cpp core/random.cpp
-  core/sequence_math.cpp core/spill.cpp core/system.cpp core/tensor.cpp
+  core/sequence_math.cpp core/spill.cpp core/system.cpp core/tensor.cpp core/workers.cpp
   core/cpu/convert.cpp core/cpu/dispatch.cpp core/cpu/threads.cpp
   core/io/checkpoint.cpp core/io/file.cpp core/io/file_system.cpp core/io/s3_text.cpp core/io/safetensors.cpp
   data/arrays.cpp data/bleu.cpp data/dataset.cpp data/decode.cpp data/events.cpp data/folder.cpp data/images.cpp
@@ -68,6 +69,19 @@ if(SPOOL_CURL AND CURL_FOUND)
   target_link_libraries(spool PRIVATE CURL::libcurl)
 else()
   target_sources(spool PRIVATE core/io/no_remote.cpp)
+endif()
+
+set(MPI_CXX_SKIP_MPICXX ON)
+if(SPOOL_MPI)
+  find_package(MPI 3 QUIET COMPONENTS CXX)
+endif()
+if(SPOOL_MPI AND MPI_FOUND)
+  target_sources(spool PRIVATE core/mpi.cpp)
+  target_include_directories(spool SYSTEM PRIVATE ${MPI_CXX_INCLUDE_DIRS})
+  set_source_files_properties(core/mpi.cpp PROPERTIES COMPILE_DEFINITIONS "${MPI_CXX_COMPILE_DEFINITIONS}")
+  target_link_libraries(spool PRIVATE ${MPI_CXX_LIBRARIES})
+else()
+  target_sources(spool PRIVATE core/no_mpi.cpp)
 endif()
 
 find_package(JPEG QUIET)
@@ -96,9 +110,9 @@ if(SPOOL_BUILD_APPS)
   find_package(yaml-cpp REQUIRED)
   add_library(spool_apps OBJECT
     apps/bench.cpp apps/check.cpp apps/check_cases.cpp apps/command_line.cpp apps/config.cpp apps/curves.cpp
-    apps/eval.cpp apps/flags.cpp apps/image_task.cpp apps/info.cpp apps/main.cpp apps/memory_plan.cpp apps/metrics.cpp
-    apps/output.cpp apps/predict.cpp apps/run_folder.cpp apps/saver.cpp apps/scorecard.cpp apps/stepper.cpp
-    apps/stopping.cpp apps/task.cpp apps/text_task.cpp apps/train.cpp apps/translate.cpp)
+    apps/eval.cpp apps/flags.cpp apps/image_task.cpp apps/info.cpp apps/launcher.cpp apps/main.cpp apps/memory_plan.cpp
+    apps/metrics.cpp apps/output.cpp apps/predict.cpp apps/run_folder.cpp apps/saver.cpp apps/scorecard.cpp
+    apps/stepper.cpp apps/stopping.cpp apps/task.cpp apps/team.cpp apps/text_task.cpp apps/train.cpp apps/translate.cpp)
   target_compile_definitions(spool_apps PRIVATE SPOOL_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
   target_compile_options(spool_apps PRIVATE $<$<CONFIG:Release>:-O1>) # nothing hot is here, and it builds sooner
   target_link_libraries(spool_apps PUBLIC spool CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS}

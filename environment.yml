@@ -20,3 +20,4 @@ dependencies:
   - libsentencepiece
   - libjpeg-turbo
   - libcurl
+  - openmpi

@@ -21,6 +21,7 @@
 #include <spool/nn/models/image_models.hpp>
 #include <spool/nn/models/seq2seq.hpp>
 #include <spool/optim/adam.hpp>
+#include <spool/optim/averager.hpp>
 #include <spool/optim/clip.hpp>
 #include <spool/optim/loss_scaler.hpp>
 #include <spool/optim/schedule.hpp>

@@ -4,7 +4,7 @@
 source "$(dirname "${BASH_SOURCE[0]}")/../cmake/prepare.sh"
 cd "$root" || exit 1
 
-need "${build_packages[@]}" git ccache clang-format clang-tidy shellcheck python3-venv
+need "${build_packages[@]}" git ccache clang-format clang-tidy shellcheck python3-venv iproute2
 python_tools=${SPOOL_PYTHON:-${XDG_CACHE_HOME:-$HOME/.cache}/spool/python}/bin
 [[ -x $python_tools/pip ]] || python3 -m venv "${python_tools%/bin}"
 "$python_tools/python" -m pip install --quiet --requirement tests/peers/requirements.txt

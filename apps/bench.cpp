@@ -9,10 +9,22 @@
 namespace spool::app {
 namespace {
 
+struct Share {
+  data::Batch batch;
+  int64_t samples = 0, terms = 0;  // of all workers
+};
+
 /// The next batch, of this epoch or the next.
-data::Batch next_batch(data::Loader& loader) {
-  for (int attempt = 0; attempt < 2; ++attempt) {
-    if (std::optional<data::Batch> batch = loader.next()) return *batch;
+Share next_batch(Task& task, data::Loader& loader) {
+  Share next;
+  for (int64_t attempt = 0; attempt <= loader.batches_per_epoch(); ++attempt) {
+    const auto load = [&] {
+      next.batch = loader.next().value_or(data::Batch());
+      return next.batch.inputs.defined() ? Json{next.batch.inputs.shape()[0], task.terms(next.batch)} : Json{0, 0};
+    };
+    for (const Json& share : together(load))
+      next = {next.batch, next.samples + share[0].get<int64_t>(), next.terms + share[1].get<int64_t>()};
+    if (next.samples > 0) return next;
   }
   throw Error("none of the samples could be read.");
 }
@@ -52,18 +64,18 @@ void add_profile(const Profile& profile, int64_t steps, Json& result, std::strin
 
 void time_input(Task& task) {
   const Settings& settings = task.settings();
-  data::Loader loader = task.loader(task.training, true);
+  data::Loader loader = task.training_loader();
   // Batches come in waves, one from each thread, so the clock starts at the end of one.
   for (int64_t step = 0;
        step < (settings.warmup + settings.loader_threads - 1) / settings.loader_threads * settings.loader_threads;
        ++step)
-    next_batch(loader);
+    next_batch(task, loader);
   const int64_t steps = settings.steps.value_or(100);
   Progress progress(steps);
   const Stopwatch stopwatch;
   double samples = 0;
   for (int64_t step = 0; step < steps; ++step) {
-    const int64_t size = next_batch(loader).inputs.shape()[0];
+    const int64_t size = next_batch(task, loader).samples;
     samples += static_cast<double>(size);
     progress.advance(size, "loading");
   }
@@ -81,30 +93,81 @@ void time_input(Task& task) {
                            settings.loader_threads, samples / seconds, batch_rate, with_commas(memory)));
 }
 
-void time_steps(Task& task) {
+/// The median seconds of some calls of `work`, which must wait for its device.
+double time_of(int64_t calls, const std::function<void()>& work) {
+  std::vector<double> seconds(calls);
+  for (double& time : seconds) {
+    team().gather("");  // all start together
+    const Stopwatch stopwatch;
+    work();
+    time = stopwatch.seconds();
+  }
+  return median(seconds);
+}
+
+/// For accepting a cluster: each worker's step with no communication, and the sum of the gradients with no step.
+void add_workers(Task& task, double compute, Json& result, std::string& text) {
   const Settings& settings = task.settings();
-  Stepper stepper(task, build_if_it_fits(task, task.training->size(), !settings.inference));
-  data::Loader loader = task.loader(task.training, true, true);
-  const int64_t steps = settings.steps.value_or(5), batch_size = std::min(task.batch_size(), task.training->size());
+  int64_t size = 0;
+  for (const Parameter& parameter : task.network().parameters())
+    size += parameter.trainable() ? parameter.shape().elements() : 0;
+  Tensor gradients =
+      Tensor::zeros({size}, settings.gradient_precision == "bf16" ? DType::bfloat16 : DType::float32, settings.device);
+  const double seconds = time_of(5, [&] {
+    gradients = team().sum(std::move(gradients));
+    synchronize(settings.device);
+  });
+  const double count = team().count(),
+               rate = 2 * (count - 1) / count * static_cast<double>(gradients.bytes()) / seconds / 1e9;
+  result.update(
+      {{"gradient_bytes", gradients.bytes()}, {"allreduce_seconds", seconds}, {"allreduce_gb_per_second", rate}});
+  result["per_worker"] = together([&] {
+    return Json{{"worker", team().rank()},
+                {"host", team().host(team().rank())},
+                {"device", to_string(settings.device)},
+                {"threads", thread_count()},
+                {"compute_seconds", compute}};
+  });
+  text += fmt::format(
+      "\nall-reduce of {:.1f} MB: {:.4f} s, {:.2f} GB/s to and from each worker\n\nworker  compute, s  threads  device "
+      " host",
+      static_cast<double>(gradients.bytes()) / 1e6, seconds, rate);
+  for (const Json& worker : result["per_worker"]) {
+    text += fmt::format("\n{:>6}{:>12.4f}{:>9}  {:<8}{}", worker["worker"].get<int>(),
+                        worker["compute_seconds"].get<double>(), worker["threads"].get<int>(),
+                        worker["device"].get<std::string>(), worker["host"].get<std::string>());
+  }
+}
+
+void time_steps(Task& task, const TapeOptions& options) {
+  const Settings& settings = task.settings();
+  Stepper stepper(task, options);
+  data::Loader loader = task.training_loader(true);
+  const int64_t steps = settings.steps.value_or(5), joint_size = std::min(task.joint_size(), task.training->size());
+  const int64_t batch_size = std::min(task.batch_size(), joint_size);
   Progress progress(settings.warmup + steps);
   std::optional<Profile> profile;
   std::vector<double> seconds;
-  data::Batch batch = next_batch(loader);
+  Share next = next_batch(task, loader);
+  const auto take_step = [&] {
+    const Tensor loss = !settings.inference           ? stepper.step(next.batch, settings.learning_rate, next.terms)
+                        : next.batch.inputs.defined() ? task.loss(next.batch).value()
+                                                      : Tensor::zeros({});
+    // Synthetic data times the machine, not the loader. Real data is loaded while a GPU takes the step.
+    if (!settings.synthetic() || !settings.source.empty()) next = next_batch(task, loader);
+    loss.item();
+  };
   for (int64_t step = 0; step < settings.warmup + steps; ++step) {
     if (settings.profile && step == settings.warmup) profile.emplace();
-    const Stopwatch stopwatch;
-    const Tensor loss = settings.inference ? task.loss(batch).value() : stepper.step(batch, settings.learning_rate);
-    // Synthetic data times the machine, not the loader. Real data is loaded while a GPU takes the step.
-    if (!settings.synthetic() || !settings.source.empty()) batch = next_batch(loader);
-    loss.item();
-    seconds.push_back(stopwatch.seconds());
-    progress.advance(batch_size, "timing");
+    seconds.push_back(time_of(1, take_step));
+    progress.advance(joint_size, "timing");
   }
   const double step = median({seconds.begin() + settings.warmup, seconds.end()}),
-               rate = static_cast<double>(batch_size) / step;
+               rate = static_cast<double>(joint_size) / step;
   Json result{{"model", task.model()},
               {"batch_size", batch_size},
               {"parameters", task.network().parameter_count()},
+              {"workers", team().count()},
               {"step_seconds", step},
               {"samples_per_second", rate},
               {"first_step_seconds", seconds[0]},
@@ -114,14 +177,19 @@ void time_steps(Task& task) {
       fmt::format("{} at batch {} on {}: {:.2f} samples/s, {:.4f} s a step (the first took {:.2f} s), {}", task.model(),
                   batch_size, machine_text(settings), rate, step, seconds[0], add_machine(settings, result));
   if (profile) add_profile(*profile, steps, result, text);
+  if (team().count() > 1 && !settings.inference) {
+    stepper.go_alone();
+    add_workers(task, time_of(steps, [&] { stepper.step(next.batch, settings.learning_rate, next.terms).item(); }),
+                result, text);
+  }
   print_result(settings, result, text);
 }
 
 }  // namespace
 
 int bench(const Settings& settings) {
-  const std::unique_ptr<Task> task = make_task(settings);
-  settings.input_only ? time_input(*task) : time_steps(*task);
+  const auto [task, options] = ready_task(settings);
+  settings.input_only ? time_input(*task) : time_steps(*task, options);
   return 0;
 }
 

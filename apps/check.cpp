@@ -5,7 +5,7 @@
 #include <cstring>
 #include <spool/apps/check_cases.hpp>
 #include <spool/apps/commands.hpp>
-#include <spool/apps/output.hpp>
+#include <spool/apps/team.hpp>
 #include <spool/core/random.hpp>
 
 namespace spool::app {
@@ -42,27 +42,50 @@ int check(const Settings& settings) {
   const std::vector<Precision> all{Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16};
   int64_t passed = 0;
   int64_t failed = 0;
+  // A line shows the worst of the workers.
+  const auto judge = [&](const std::string& name, Precision precision, double tolerance,
+                         const std::function<Json()>& measure) {
+    const std::vector<Json> found = together(measure);  // whether a second run differed, and the error
+    const auto worst = std::max_element(found.begin(), found.end());
+    const double error = worst->at(1);
+    const bool repeats = worst->at(0) == false, good = repeats && error <= tolerance;
+    const auto worker = static_cast<int>(worst - found.begin());
+    ++(good ? passed : failed);
+    print_result(
+        settings,
+        {{"name", name},
+         {"precision", to_string(precision)},
+         {"error", error},
+         {"tolerance", tolerance},
+         {"passed", good},
+         {"worker", worker}},
+        fmt::format("{:<7}{:<30}{}  error {:.1e}, at most {:.0e}{}{}", good ? "ok" : "FAILED", name,
+                    to_string(precision), error, tolerance, repeats ? "" : "; a second run gave other bits",
+                    good || team().count() == 1 ? "" : fmt::format("; worker {} on {}", worker, team().host(worker))));
+  };
+  for (const Precision precision :
+       team().count() > 1 ? std::vector{Precision::fp32, Precision::bf16} : std::vector<Precision>()) {
+    const Tensor own = uniform({1 << 20}, 0, 1, Random(team().rank()).next_key()).to(detail::stored_as(precision));
+    const Tensor found = team().sum(own.to(settings.device)).to(Device::cpu()).to(DType::float32),
+                 expected = team().sum(own.to(DType::float32));
+    judge("NCCL's sum", precision, precision == Precision::fp32 ? 1e-5 : 5e-2, [&] {
+      return Json{false, worst_error({found}, {expected})};
+    });
+  }
   for (const CheckCase& test : check_cases(settings.model)) {
     const Tensors expected = run_on(Device::cpu(), test);
     for (const Precision precision : settings.precision ? std::vector{*settings.precision} : all) {
-      const PrecisionScope scope(precision);
-      const Tensors found = run_on(settings.device, test);
-      const bool repeats = settings.autotune || same_bits(found, run_on(settings.device, test));
-      const double error = worst_error(found, expected), tolerance = test.tolerances.at(static_cast<size_t>(precision));
-      const bool good = repeats && error <= tolerance;
-      ++(good ? passed : failed);
-      print_result(
-          settings,
-          {{"name", test.name},
-           {"precision", to_string(precision)},
-           {"error", error},
-           {"tolerance", tolerance},
-           {"passed", good}},
-          fmt::format("{:<7}{:<30}{}  error {:.1e}, at most {:.0e}{}", good ? "ok" : "FAILED", test.name,
-                      to_string(precision), error, tolerance, repeats ? "" : "; a second run gave other bits"));
+      judge(test.name, precision, test.tolerances.at(static_cast<size_t>(precision)), [&] {
+        const PrecisionScope scope(precision);
+        const Tensors found = run_on(settings.device, test);
+        return Json{!settings.autotune && !same_bits(found, run_on(settings.device, test)),
+                    worst_error(found, expected)};
+      });
     }
   }
-  note(fmt::format("{}: {} passed, {} failed", to_string(settings.device), passed, failed));
+  note(fmt::format("{}: {} passed, {} failed",
+                   team().count() > 1 ? fmt::format("{} workers", team().count()) : to_string(settings.device), passed,
+                   failed));
   return failed == 0 ? 0 : 1;
 }
 

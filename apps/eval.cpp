@@ -8,13 +8,13 @@
 namespace spool::app {
 
 int eval(const Settings& settings) {
-  const std::unique_ptr<Task> task = make_task(settings);
-  build_if_it_fits(*task, task->validation->size(), false);
+  const std::unique_ptr<Task> task = ready_task(settings).task;
   Json scores = task->evaluate();
   std::string text =
       fmt::format("{} samples: {}", with_commas(scores["samples"]), scores_text(scores)) + review_text(scores);
-  scores["skipped_files"] = task->skipped();
-  if (task->skipped() > 0) text += fmt::format("\nskipped files: {}", task->skipped());
+  const int64_t skipped = task->skipped();
+  scores["skipped_files"] = skipped;
+  if (skipped > 0) text += fmt::format("\nskipped files: {}", skipped);
   print_result(settings, scores, text);
   return 0;
 }

@@ -177,6 +177,12 @@ void add_memory_flags(Group& group, Settings& s) {
 void add_optimizer_flags(Group& group, Settings& s) {
   choice(group, "--optimizer", s.optimizer, {"adam", "adamw", "sgd"}, "By PyTorch's formulas");
   group.add_option("--learning-rate", s.learning_rate, "")->check(within(0, 1e30))->capture_default_str();
+  group.add_flag("--scale-learning-rate", s.scale_learning_rate, "Multiply it by the number of workers");
+  group.add_option("--accumulate", s.accumulate, "Batches whose gradients make one step")
+      ->transform(whole(1, 4096))
+      ->capture_default_str();
+  choice(group, "--gradient-precision", s.gradient_precision, {"fp32", "bf16"},
+         "What gradients travel as between workers");
   group.add_option("--momentum", s.momentum, "For sgd [0]")->check(within(0, 1));
   group.add_flag("--nesterov", s.nesterov, "For sgd");
   group.add_option("--weight-decay", s.weight_decay, "[0; 0.01 for adamw]")->check(within(0, 1e30));
@@ -225,17 +231,33 @@ void add_training_flags(Group& group, Settings& s) {
 }
 
 /// "11h45m" or "90s", or as Slurm writes it: "11:45:00" or "1-12:00:00".
-double duration_seconds(const std::string& word) {
+double duration_seconds(const char* flag, const std::string& word) {
   std::smatch parts;
   const bool valid =
       word.size() < 40 && !word.empty() &&
       (std::regex_match(word, parts, std::regex(R"((?:(\d+)-)?(\d+):(\d\d):(\d\d))")) ||
        std::regex_match(word, parts,
                         std::regex(R"((?:(\d+\.?\d*)d)?(?:(\d+\.?\d*)h)?(?:(\d+\.?\d*)m)?(?:(\d+\.?\d*)s)?)")));
-  if (!valid)
-    throw CLI::ValidationError("--time-limit", "'" + word + "' is not a time such as 11h45m, 90s or 11:45:00.");
+  if (!valid) throw CLI::ValidationError(flag, "'" + word + "' is not a time such as 11h45m, 90s or 11:45:00.");
   const auto part = [&](int i) { return parts[i].matched ? std::stod(parts[i]) : 0; };
   return ((part(1) * 24 + part(2)) * 60 + part(3)) * 60 + part(4);
+}
+
+void add_worker_flags(Group& group, Settings& s) {
+  group.add_option("--workers", s.workers, "Processes in all, each with its own batch and GPU [1, or as --hosts says]")
+      ->transform(whole(1, 65536));
+  const auto is_host = [](const std::string& word) {
+    return word.size() < 300 && std::regex_match(word, std::regex(R"(\w[\w.@-]*(:[1-9]\d{0,3})?)"))
+               ? ""
+               : "'" + word + "' is not a host such as node1 or node1:8.";
+  };
+  group.add_option("--hosts", s.hosts, "Machines that ssh reaches, such as a,b or a:8,b:8")
+      ->delimiter(',')
+      ->check(is_host);
+  group.add_option_function<std::string>(
+      "--worker-timeout",
+      [&](const std::string& word) { s.worker_timeout = duration_seconds("--worker-timeout", word); },
+      "A worker that keeps the others waiting this long ends the job [10m]");
 }
 
 void add_run_flags(Group& group, Settings& s) {
@@ -248,7 +270,7 @@ void add_run_flags(Group& group, Settings& s) {
       ->transform(whole(1, billion))
       ->needs(out);
   group.add_option_function<std::string>(
-      "--time-limit", [&](const std::string& word) { s.time_limit = duration_seconds(word); },
+      "--time-limit", [&](const std::string& word) { s.time_limit = duration_seconds("--time-limit", word); },
       "Such as 11h45m: save and stop once this has passed");
 }
 
@@ -274,11 +296,11 @@ void add_commands(CLI::App& program, Settings& s) {
   };
 
   command("train", "Train a model",
-          {add_data_flags, add_run_flags, add_training_flags, add_optimizer_flags, add_memory_flags},
+          {add_data_flags, add_run_flags, add_training_flags, add_optimizer_flags, add_memory_flags, add_worker_flags},
           {add_size_flag, add_picture_flags, add_record_flags, add_image_training_flags},
           {add_sentence_flags, add_text_training_flags, add_translator_flags, add_beam_flag});
 
-  Group& eval = command("eval", "Print a model's loss, and its accuracy or BLEU", {add_data_flags},
+  Group& eval = command("eval", "Print a model's loss, and its accuracy or BLEU", {add_data_flags, add_worker_flags},
                         {add_size_flag, add_picture_flags, add_record_flags, add_review_flags},
                         {add_sentence_flags, add_beam_flag});
   eval.get_option("--weights")->required();
@@ -295,9 +317,10 @@ void add_commands(CLI::App& program, Settings& s) {
   translate.get_option("--weights")->required();
   translate.add_option("file", s.text_file, "[standard input]");
 
-  Group& bench = command("bench", "Time training steps", {add_data_flags, add_optimizer_flags, add_memory_flags},
-                         {add_size_flag, add_picture_flags, add_record_flags, add_image_training_flags},
-                         {add_sentence_flags, add_translator_flags});
+  Group& bench =
+      command("bench", "Time training steps", {add_data_flags, add_optimizer_flags, add_memory_flags, add_worker_flags},
+              {add_size_flag, add_picture_flags, add_record_flags, add_image_training_flags},
+              {add_sentence_flags, add_translator_flags});
   bench.add_option("--steps", s.steps, "Steps to time [5; 100 with --input-only]")->transform(whole(1, billion));
   bench.add_option("--warmup", s.warmup, "Steps before those")->transform(whole(0, billion))->capture_default_str();
   auto* input_only = bench.add_flag("--input-only", s.input_only, "Time the loader alone");
@@ -310,6 +333,7 @@ void add_commands(CLI::App& program, Settings& s) {
 
   Group& check = *program.add_subcommand("check", "Compare every kernel and model on a GPU with the CPU");
   check.add_option("--model", s.model, "Only this model's training steps");
+  add_worker_flags(check, s);
   add_machine_flags(check, s);
   check.get_option("--precision")->description("[each in turn]");
 }

@@ -62,7 +62,7 @@ ImageTask::ImageTask(const Settings& settings, Start start)
   if (images) choose_first_label(*images, scoring);
   if (!images) {
     const int64_t batches = kind_.cifar ? 50 : 10;  // short, and the same samples at any batch size that eval is given
-    images = data::synthetic_images({.count = batches * (scoring ? ImageTask::default_batch_size() : batch_size()),
+    images = data::synthetic_images({.count = batches * (scoring ? ImageTask::default_batch_size() : joint_size()),
                                      .classes = std::ssize(classes_),
                                      .channels = preprocessing_.channels(),
                                      .size = preprocessing_.size});
@@ -247,13 +247,21 @@ Variable ImageTask::loss(const data::Batch& batch) {
 }
 
 Json ImageTask::evaluate() {
-  data::Loader batches = loader(validation, false);
+  data::Loader batches =
+      loader(validation, {.batch_size = batch_size(), .worker = team().rank(), .workers = team().count()});
   Progress progress(batches.batches_per_epoch());
   Scorecard card(*validated_, settings());
-  for (const auto& [images, indices] : batches) {
-    card.add(log_probabilities(images), indices.to_vector<int64_t>());
-    progress.advance(indices.size(), "evaluating");
+  const auto grade_next = [&] {
     throw_if_stopped();
+    const std::optional<data::Batch> batch = batches.next();
+    if (!batch) return Json();
+    return batch->inputs.defined() ? card.grade(log_probabilities(batch->inputs), batch->targets.to_vector<int64_t>())
+                                   : Json::array();
+  };
+  for (std::vector<Json> shares; shares = together(grade_next), !shares[0].is_null();) {
+    int64_t samples = 0;
+    for (const Json& grades : shares) samples += card.add(grades);
+    progress.advance(samples, "evaluating");
   }
   return card.scores();
 }

@@ -33,6 +33,7 @@ void describe_machine(const Settings& settings) {
   if (!gpus.problem.empty()) cuda["problem"] = facts.emplace_back(gpus.problem);
   text += fmt::format("cuda:    {}\nmodels:  {}\ndata:    {}", fmt::join(facts, "; "), fmt::join(models, ", "),
                       fmt::join(formats, ", "));
+  text += "\nworkers: " + (Workers::mpi_version().empty() ? "one; this build has no MPI" : Workers::mpi_version());
   text += "\nfiles:   local";
   for (const std::string& scheme : file_system_schemes()) text += ", " + scheme + "://";
   print_result(settings,
@@ -45,6 +46,7 @@ void describe_machine(const Settings& settings) {
                 {"available_memory_mib", memory},
                 {"models", models},
                 {"data", formats},
+                {"mpi", Workers::mpi_version()},
                 {"file_systems", file_system_schemes()}},
                text);
 }

@@ -1,7 +1,7 @@
 // The spool program: picks the command, and turns exceptions into messages and exit statuses.
 #include <map>
 #include <spool/apps/commands.hpp>
-#include <spool/apps/output.hpp>
+#include <spool/apps/team.hpp>
 #include <spool/core/io/file_system.hpp>
 #include <spool/data/loader.hpp>
 
@@ -15,19 +15,27 @@ int usual_loader_threads(const Settings& settings) {
                   is_local(settings.data) ? 1 : 16);
 }
 
-int run(int argc, const char* const* argv) {
-  std::optional<Settings> settings = parse_command_line({argv + std::min(argc, 1), argv + argc});
+void require_usable_device(const Settings& settings, Precision precision) {
+  if (settings.device == Device::cpu() && precision != Precision::fp32)
+    throw Error(detail::text("--precision ", precision, " needs a GPU: the CPU computes only in fp32."));
+  if (settings.device == Device::cpu() && settings.autotune) throw Error("--autotune needs a GPU.");
+  synchronize(settings.device);  // throws if it cannot be used
+  const bool for_ampere = precision == Precision::bf16 || precision == Precision::tf32;
+  if (for_ampere && find_gpus().devices.at(settings.device.index()).capability < 80)
+    throw Error(detail::text("--precision ", precision, " needs a GPU of compute capability 8.0 or more. Use fp16."));
+}
+
+int run(const std::vector<std::string>& words) {
+  std::optional<Settings> settings = parse_command_line({words.begin() + 1, words.end()});
   if (!settings) return 0;
+  if (Workers::launched() == 0 && (settings->workers > 1 || !settings->hosts.empty()))
+    return launch_workers(*settings, words);
+  join_team(*settings);
   const Precision precision = settings->precision.value_or(Precision::fp32);
-  if (settings->command != "info") {  // which only describes
-    if (settings->device == Device::cpu() && precision != Precision::fp32)
-      throw Error(detail::text("--precision ", precision, " needs a GPU: the CPU computes only in fp32."));
-    if (settings->device == Device::cpu() && settings->autotune) throw Error("--autotune needs a GPU.");
-    synchronize(settings->device);  // throws if it cannot be used
-    const bool for_ampere = precision == Precision::bf16 || precision == Precision::tf32;
-    if (for_ampere && find_gpus().devices.at(settings->device.index()).capability < 80)
-      throw Error(detail::text("--precision ", precision, " needs a GPU of compute capability 8.0 or more. Use fp16."));
-  }
+  together([&] {
+    if (settings->command != "info") require_usable_device(*settings, precision);  // info only describes
+    return nullptr;
+  });
   const PrecisionScope scope(precision);
   set_autotune(settings->autotune);
   if (settings->threads) set_thread_count(*settings->threads);
@@ -39,25 +47,20 @@ int run(int argc, const char* const* argv) {
   return commands.at(settings->command)(*settings);
 }
 
-int complain(const std::string& message, int status) {
-  note("spool: " + message);
-  return status;
-}
-
 }  // namespace
 }  // namespace spool::app
 
 int main(int argc, char** argv) {
-  using spool::app::complain;
+  using spool::app::leave_team;
   try {
-    return spool::app::run(argc, argv);
+    return leave_team(spool::app::run({argv, argv + argc}));
   } catch (const spool::data::BadSample& error) {
-    return complain(error.what() + std::string(" Fix the file, or pass --bad-files skip."), 2);
+    return leave_team(2, error.what() + std::string(" Fix the file, or pass --bad-files skip."));
   } catch (const spool::Error& error) {
-    return complain(error.what(), 2);
+    return leave_team(2, error.what());
   } catch (const std::bad_alloc&) {
-    return complain("out of memory. Use a smaller --batch-size.", 1);
+    return leave_team(1, "out of memory. Use a smaller --batch-size.");
   } catch (const std::exception& error) {
-    return complain(error.what(), 1);
+    return leave_team(1, error.what());
   }
 }

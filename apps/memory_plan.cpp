@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cstdlib>
 #include <spool/apps/stepper.hpp>
 
 namespace spool::app {
@@ -23,7 +22,8 @@ Rehearsal rehearse(Task& task, const data::Batch& batch, bool training, std::opt
   TapeStatistics statistics;
   if (training) {
     Stepper stepper(task, {.memory_budget = budget});
-    for (int step = 0; step < 2; ++step) stepper.step(batch, 0);  // the first makes the optimizer's state
+    for (int step = 0; step < 2; ++step)
+      stepper.step(batch, 0, task.terms(batch));  // the first makes the optimizer's state
     statistics = stepper.statistics();
   } else {
     task.loss(batch);
@@ -50,14 +50,15 @@ struct Overhead {
     const int64_t batch =
         inputs.dtype() == DType::float32 ? inputs.size() : 2 * inputs.bytes();  // images wait as bytes
     if (settings.device.is_cuda()) {
-      // CUDA's context and the libraries' kernels; then uploads under way, and cuDNN's workspace.
-      *this = {896 * mebibyte + std::min(3 * batch + 16 * mebibyte, 320 * mebibyte), 256 * mebibyte, 1.25};
+      // CUDA's context, the libraries' kernels and NCCL's buffers; then uploads under way, and cuDNN's workspace.
+      *this = {(team().count() > 1 ? 1408 : 896) * mebibyte + std::min(3 * batch + 16 * mebibyte, 320 * mebibyte),
+               256 * mebibyte, 1.25};
       return;
     }
     const int64_t threads = settings.loader_threads;
     const int64_t decoding = inputs.dtype() == DType::float32 && !settings.synthetic() ? threads * 96 * mebibyte : 0;
     const int64_t queue = (std::max<int64_t>(settings.prefetch, threads) + threads + 1) * batch;
-    *this = {resident_memory() - task.start_bytes() + 40 * mebibyte + decoding,
+    *this = {resident_memory() - task.start_bytes() + (team().count() > 1 ? 64 : 40) * mebibyte + decoding,
              queue + (56 + 4 * thread_count()) * mebibyte, 1.01};
   }
   Overhead(int64_t beside, int64_t within, double factor) : outside(beside), inside(within), spread(factor) {}
@@ -81,14 +82,14 @@ int64_t obtainable(Device device) {
 }
 
 int64_t automatic_budget(Device device) {
-  const char* neighbours = std::getenv("OMPI_COMM_WORLD_LOCAL_SIZE");  // processes that mpirun started here
-  const int64_t sharers = neighbours != nullptr && device == Device::cpu() ? std::max(std::atoi(neighbours), 1) : 1;
-  return obtainable(device) / 20 * 19 / sharers;
+  const int64_t sharers = device == Device::cpu() ? team().local_count() : 1;
+  return (obtainable(device) + (sharers - 1) * resident_memory()) / 20 * 19 / sharers;
 }
 
 void refuse_unless_free(Task& task, int64_t batch_size, bool training) {
   const Device device = task.settings().device;
-  const int64_t needed = tensors_of(task, batch_size, training), available = available_memory(device);
+  const int64_t needed = tensors_of(task, batch_size, training),
+                available = available_memory(device) / (device == Device::cpu() ? team().local_count() : 1);
   if (needed <= available) return;
   int64_t fitting = batch_size / 2;
   while (fitting > 0 && tensors_of(task, fitting, training) > available / 10 * 9) fitting /= 2;
@@ -100,9 +101,10 @@ void refuse_unless_free(Task& task, int64_t batch_size, bool training) {
                   ? " Or keep the batch, and pass --memory-budget auto."
                   : fmt::format(" Even with --memory-budget, this batch needs {}.", in_mebibytes(least));
   }
-  throw OutOfMemory(fmt::format(
-      "{} with a batch of {} needs {} of memory{}, but {} are free. {}", task.model(), batch_size, in_mebibytes(needed),
-      device == Device::cpu() ? "" : " on " + to_string(device), in_mebibytes(available), advice));
+  throw OutOfMemory(fmt::format("{} with a batch of {} needs {} of memory{}, but {} are free. {}", task.model(),
+                                std::min(batch_size, task.batch_size()), in_mebibytes(needed),
+                                device == Device::cpu() ? "" : " on " + to_string(device), in_mebibytes(available),
+                                advice));
 }
 
 TapeOptions share_out_budget(Task& task, int64_t batch_size) {
@@ -118,12 +120,12 @@ TapeOptions share_out_budget(Task& task, int64_t batch_size) {
   const int64_t tensors = overhead.tensors_within(budget), least = least_tensors_of(task, batch_size);
   if (tensors < least + least / 1000) {
     const std::string smallest = fmt::format("{}MiB", mebibytes(overhead.all_for(least + least / 1000)));
-    throw OutOfMemory(
-        fmt::format("{} with a batch of {} {}. Use {}a smaller batch.", task.model(), batch_size,
-                    budget == settings.memory_budget
-                        ? "does not fit in " + in_mebibytes(budget)
-                        : fmt::format("needs at least {}, but {} are free", smallest, in_mebibytes(budget)),
-                    budget == settings.memory_budget ? "--memory-budget " + smallest + " or more, or " : ""));
+    throw OutOfMemory(fmt::format(
+        "{} with a batch of {} {}. Use {}a smaller batch.", task.model(), std::min(batch_size, task.batch_size()),
+        budget == settings.memory_budget
+            ? "does not fit in " + in_mebibytes(budget)
+            : fmt::format("needs at least {}, but {} are free", smallest, in_mebibytes(budget)),
+        budget == settings.memory_budget ? "--memory-budget " + smallest + " or more, or " : ""));
   }
   const int64_t needed = rehearse(task, task.largest_example(batch_size), true).peak;
   const TapeStatistics expected = rehearse(task, task.example(batch_size), true, tensors).statistics;
@@ -149,7 +151,7 @@ MemoryNeed training_need(Task& task, int64_t batch_size) {
 }
 
 TapeOptions build_if_it_fits(Task& task, int64_t samples, bool training) {
-  const int64_t batch_size = std::min(task.batch_size(), samples);
+  const int64_t batch_size = std::min(task.step_size(), samples);
   TapeOptions options;
   if (task.settings().memory_budget) {
     options = share_out_budget(task, batch_size);
@@ -159,6 +161,28 @@ TapeOptions build_if_it_fits(Task& task, int64_t samples, bool training) {
   task.build(task.settings().device);
   task.network().train(training);
   return options;
+}
+
+ReadyTask ready_task(const Settings& settings) {
+  ReadyTask ready;
+  const std::vector<Json> found = together([&] {
+    Task& task = *(ready.task = make_task(settings));
+    const int64_t samples = (settings.command == "eval" ? task.validation : task.training)->size();
+    if (!settings.input_only)
+      ready.options =
+          build_if_it_fits(task, (samples - 1) / team().count() + 1, settings.command != "eval" && !settings.inference);
+    return team().count() == 1 ? Json()
+                               : Json{settings.command == "eval" ? Metadata() : task.facts(),
+                                      task.validation ? task.validation->size() : 0};
+  });
+  const auto other = std::find_if(found.begin(), found.end(), [&](const Json& facts) { return facts != found[0]; });
+  on_first_worker([&] {
+    if (other != found.end()) {
+      throw Error(fmt::format("{} and {} have other data or weights under the same paths. Copy them again.",
+                              team().host(0), team().host(static_cast<int>(other - found.begin()))));
+    }
+  });
+  return ready;
 }
 
 }  // namespace spool::app

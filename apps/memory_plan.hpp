@@ -17,4 +17,11 @@ MemoryNeed training_need(Task& task, int64_t batch_size);
 /// in --memory-budget. Returns what the steps' tapes must keep to.
 TapeOptions build_if_it_fits(Task& task, int64_t samples, bool training);
 
+struct ReadyTask {
+  std::unique_ptr<Task> task;
+  TapeOptions options;
+};
+/// `make_task` and `build_if_it_fits` on every worker, for train, bench and eval. They must find the same data.
+ReadyTask ready_task(const Settings& settings);
+
 }  // namespace spool::app

@@ -6,16 +6,18 @@
 
 #include <cerrno>
 #include <cmath>
-#include <spool/core/error.hpp>
+#include <spool/apps/team.hpp>
 #include <system_error>
 #include <utility>
 
 namespace spool::app {
 namespace {
 
-bool bar_is_drawn = false;
+bool bar_is_drawn = false, silent = false;
 
-void write_error(const std::string& text) { static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr)); }
+void write_error(const std::string& text) {
+  if (!silent) static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr));
+}
 
 void erase_bar() {
   if (std::exchange(bar_is_drawn, false)) write_error("\r\033[K");
@@ -34,6 +36,7 @@ void draw_bar(double fraction, const std::string& text) {
 }  // namespace
 
 void print_result(const Settings& settings, const Json& object, const std::string& text) {
+  if (silent) return;
   erase_bar();
   const std::string line = (settings.json ? object.dump(-1, ' ', false, Json::error_handler_t::replace) : text) + "\n";
   if (std::fwrite(line.data(), line.size(), 1, stdout) != 1 || std::fflush(stdout) != 0) {
@@ -41,15 +44,19 @@ void print_result(const Settings& settings, const Json& object, const std::strin
   }
 }
 
+void set_silent(bool on) { silent = on; }
+
 void note(const std::string& line) {
   erase_bar();
   write_error(detail::without_secrets(line) + "\n");
 }
 
 std::string machine_text(const Settings& settings) {
-  if (settings.device == Device::cpu()) return fmt::format("{} threads ({})", thread_count(), instruction_set());
-  return fmt::format("{} ({}, {})", to_string(settings.device), find_gpus().devices.at(settings.device.index()).name,
-                     to_string(current_precision()));
+  const std::string several = team().count() > 1 ? fmt::format("{} workers, the first with ", team().count()) : "";
+  if (settings.device == Device::cpu())
+    return fmt::format("{}{} thread{} ({})", several, thread_count(), thread_count() > 1 ? "s" : "", instruction_set());
+  return fmt::format("{}{} ({}, {})", several, to_string(settings.device),
+                     find_gpus().devices.at(settings.device.index()).name, to_string(current_precision()));
 }
 
 std::string add_machine(const Settings& settings, Json& result) {

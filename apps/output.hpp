@@ -11,6 +11,8 @@ using Json = nlohmann::ordered_json;
 
 /// Prints `object` on one line with --json, else `text`.
 void print_result(const Settings& settings, const Json& object, const std::string& text);
+/// Turns results, notes and progress off, for every worker but the first.
+void set_silent(bool on);
 /// A line on standard error.
 void note(const std::string& line);
 

@@ -51,7 +51,8 @@ Scorecard::Scorecard(const data::Images& images, const Settings& settings) : ima
   confusion_.assign(classes, std::vector<int64_t>(classes));
 }
 
-void Scorecard::add(const Tensor& log_probabilities, const std::vector<int64_t>& indices) {
+Json Scorecard::grade(const Tensor& log_probabilities, const std::vector<int64_t>& indices) const {
+  Json grades = Json::array();
   const int64_t classes = log_probabilities.shape()[1];
   const float* row = log_probabilities.data();
   for (const int64_t index : indices) {
@@ -59,17 +60,29 @@ void Scorecard::add(const Tensor& log_probabilities, const std::vector<int64_t>&
     const float *right = row + images_.label(index), *guess = std::max_element(row, row + classes);
     const int64_t ahead = std::count_if(row, right, [&](float score) { return score >= *right; }) +
                           std::count_if(right + 1, row + classes, [&](float score) { return score > *right; });
+    grades.push_back(std::tuple(index, -*right, ahead, guess - row, std::exp(*guess)));
+    row += classes;
+  }
+  return grades;
+}
+
+int64_t Scorecard::add(const Json& grades) {
+  const double before = samples_;
+  for (const Json& grade : grades) {
+    const auto [index, loss, ahead, guess, probability] =
+        grade.get<std::tuple<int64_t, float, int64_t, int64_t, float>>();
+    if (std::exchange(last_index_, index) == index) continue;
     ++samples_;
-    loss_ -= *right;
+    loss_ += loss;
     first_ += ahead == 0 ? 1 : 0;
     among_five_ += ahead < 5 ? 1 : 0;
-    if (settings_.confusion) ++confusion_[right - row][guess - row];
-    if (ahead > 0) mistakes_.push_back({-*right, index, guess - row, std::exp(*guess)});
-    row += classes;
+    if (settings_.confusion) ++confusion_[images_.label(index)][guess];
+    if (ahead > 0) mistakes_.push_back({loss, index, guess, probability});
   }
   std::stable_sort(mistakes_.begin(), mistakes_.end(),
                    [](const Mistake& a, const Mistake& b) { return a.loss > b.loss; });
   mistakes_.resize(std::min(mistakes_.size(), listed_mistakes));
+  return static_cast<int64_t>(samples_ - before);
 }
 
 Json Scorecard::scores() const {

@@ -69,6 +69,13 @@ struct Settings {
   std::optional<int> threads;
   int loader_threads = 0, prefetch = 2;
 
+  std::optional<int> workers;
+  std::vector<std::string> hosts;
+  double worker_timeout = 600;
+  std::string gradient_precision = "fp32";
+  bool scale_learning_rate = false;
+  int64_t accumulate = 1;
+
   static constexpr int64_t automatic = -1;
   std::optional<int64_t> memory_budget;  // bytes, or automatic
   std::string spill_dir;

@@ -41,24 +41,44 @@ Stepper::Stepper(Task& task, TapeOptions options)
     : task_(task),
       options_(std::move(options)),
       parameters_(task.network().parameters()),
-      optimizer_(make_optimizer(task.settings(), parameters_)) {
+      optimizer_(make_optimizer(task.settings(), parameters_)),
+      averager_(team(), task.network(),
+                {task.settings().gradient_precision == "bf16" ? DType::bfloat16 : DType::float32}) {
   optimizer_->add_group(undecayed(task, parameters_));
   if (current_precision() == Precision::fp16) scaler_.emplace();
 }
 
-Tensor Stepper::step(const data::Batch& batch, double learning_rate) {
-  Tape tape(options_);
-  const Variable loss = task_.loss(batch);
-  tape.backward(scaler_ ? scaler_->scale(loss) : loss);
+Tensor Stepper::step(const data::Batch& batch, double learning_rate, int64_t terms) {
+  const int workers = alone_ ? 1 : team().count();
+  const int64_t size = batch.inputs.defined() ? batch.inputs.shape()[0] : 0,
+                pieces = (size + task_.batch_size() - 1) / task_.batch_size();
+  Tensor total = Tensor::zeros({}, DType::float32, parameters_[0].value().device());
+  for (int64_t piece = 0; piece < pieces; ++piece) {
+    const auto part = [&](const Tensor& all) {
+      return pieces == 1 ? all : slice(all, 0, size * piece / pieces, size * (piece + 1) / pieces);
+    };
+    const data::Batch some{part(batch.inputs), part(batch.targets)};
+    Tape tape(options_);
+    // Weighted so that the mean over the workers is the mean over all terms.
+    Variable loss = task_.loss(some) *
+                    static_cast<float>(static_cast<double>(task_.terms(some) * workers) / static_cast<double>(terms));
+    total += loss.value();
+    if (scaler_) loss = scaler_->scale(loss);
+    piece + 1 < pieces || alone_ ? tape.backward(loss) : averager_.backward(tape, loss);
+    statistics_ = tape.statistics();
+  }
+  if (pieces == 0 && !alone_) averager_.average();
+  if (workers > 1) total = team().sum(std::move(total)) / static_cast<float>(workers);
+  // An overflow on one worker has reached all through the sum.
   const Tensor finite = scaler_ ? scaler_->unscale(parameters_) : Tensor();
   if (const auto limit = task_.settings().clip_norm) optim::clip_norm(parameters_, *limit);
   optimizer_->set_learning_rate(learning_rate);
   optimizer_->step(finite);
-  statistics_ = tape.statistics();
-  return loss.value();
+  return total;
 }
 
 bool Stepper::is_sound(const data::Batch& batch) {
+  if (!batch.inputs.defined()) return true;
   NamedTensors state = task_.network().state();
   for (auto& [name, tensor] : state) {  // batch norm's statistics will move
     if (tensor.rank() <= 1) tensor = tensor.clone();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <spool/apps/task.hpp>
+#include <spool/optim/averager.hpp>
 #include <spool/optim/loss_scaler.hpp>
 #include <spool/optim/optimizer.hpp>
 
@@ -12,8 +13,11 @@ class Stepper {
   /// The task's network must be built.
   Stepper(Task& task, TapeOptions options);
 
-  /// Forward, loss, backward and update. Returns the loss, without waiting for a GPU.
-  Tensor step(const data::Batch& batch, double learning_rate);
+  /// Forward, loss, backward and update, in pieces of --batch-size. `terms` is the sum of `Task::terms` over the
+  /// workers; this one's batch may be undefined. Returns the loss over all of them, without waiting for a GPU.
+  Tensor step(const data::Batch& batch, double learning_rate, int64_t terms);
+  /// From now on, the workers' steps are their own.
+  void go_alone() { alone_ = true; }
 
   /// Whether the next step's loss will be finite. It changes nothing.
   bool is_sound(const data::Batch& batch);
@@ -31,6 +35,8 @@ class Stepper {
   Parameters parameters_;
   std::unique_ptr<optim::Optimizer> optimizer_;
   std::optional<optim::LossScaler> scaler_;
+  optim::Averager averager_;
+  bool alone_ = false;
 };
 
 }  // namespace spool::app

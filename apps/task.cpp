@@ -154,7 +154,9 @@ Metadata Task::facts() const {
                  {"--val-split", settings_.val_split ? fmt::format("{}", *settings_.val_split) : ""},
                  {"loss scaling (--precision fp16)", current_precision() == Precision::fp16 ? "on" : "off"},
                  {"the training data",
-                  fmt::format("{} samples (digest {})", with_commas(training->size()), digest_data().text())}};
+                  settings_.synthetic() && settings_.source.empty()
+                      ? "synthetic"
+                      : fmt::format("{} samples (digest {})", with_commas(training->size()), digest_data().text())}};
   const Json description = Json::parse(description_text());
   for (const auto& [key, value] : description.items()) {
     const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
@@ -182,20 +184,35 @@ void Task::require_finite(double result) {
         "the network's output is NaN or infinite: its training diverged. Train with a lower --learning-rate.");
 }
 
-data::Loader Task::loader(const data::DatasetPointer& dataset, bool shuffle, bool drop_last) {
-  return data::Loader(dataset, {.batch_size = batch_size(),
-                                .shuffle = shuffle,
-                                .drop_last = drop_last && dataset->size() >= batch_size(),
-                                .seed = settings_.seed,
-                                .threads = settings_.loader_threads,
-                                .prefetch = settings_.prefetch,
-                                .device = batch_device(),
-                                .on_bad_sample = [this](const data::BadSample& bad) { skip(bad); }});
+data::Loader Task::training_loader(bool drop_last) {
+  return loader(training, {.batch_size = step_size(),
+                           .shuffle = true,
+                           .drop_last = drop_last && training->size() >= joint_size(),
+                           .worker = team().rank(),
+                           .workers = team().count()});
+}
+
+data::Loader Task::loader(const data::DatasetPointer& dataset, data::LoaderOptions options) {
+  options.seed = settings_.seed;
+  options.threads = settings_.loader_threads;
+  options.prefetch = settings_.prefetch;
+  options.device = batch_device();
+  options.on_bad_sample = [this](const data::BadSample& bad) { skip(bad); };
+  return data::Loader(dataset, std::move(options));
 }
 
 void Task::skip(const data::BadSample& bad) {
   if (settings_.bad_files != "skip") throw bad;
-  if (skipped_.insert(bad.what()).second) note(fmt::format("skipped file {}: {}", skipped_.size(), bad.what()));
+  if (!skipped_.insert(bad.what()).second) return;
+  set_silent(false);  // only this worker knows
+  note(fmt::format("skipped file {}: {}", skipped_.size(), bad.what()));
+  set_silent(team().rank() > 0);
+}
+
+int64_t Task::skipped() const {
+  std::set<std::string> all;
+  for (const Json& some : together([&] { return skipped_; })) all.merge(some.get<std::set<std::string>>());
+  return std::ssize(all);
 }
 
 std::unique_ptr<Task> make_task(const Settings& settings) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <set>
-#include <spool/apps/output.hpp>
+#include <spool/apps/team.hpp>
 #include <spool/core/io/safetensors.hpp>
 #include <spool/data/loader.hpp>
 #include <spool/nn/module.hpp>
@@ -47,6 +47,9 @@ class Task {
   const Settings& settings() const { return settings_; }
   const std::string& model() const { return start_.model; }
   int64_t batch_size() const { return settings_.batch_size.value_or(default_batch_size()); }
+  /// What one worker loads for a step, and what all do.
+  int64_t step_size() const { return batch_size() * settings_.accumulate; }
+  int64_t joint_size() const { return step_size() * team().count(); }
   nn::Module& network() const { return *network_; }
 
   /// Makes the network on a device, from the seed or from --weights, and obeys --freeze. Apart from `meta`, this is
@@ -60,16 +63,20 @@ class Task {
   /// What a resumed run must have in common with the run so far.
   Metadata facts() const;
 
-  data::Loader loader(const data::DatasetPointer& dataset, bool shuffle, bool drop_last = false);
+  /// This worker's share of the training data, shuffled, by steps.
+  data::Loader training_loader(bool drop_last = false);
   /// Throws the error or, with --bad-files skip, names each file once.
   void skip(const data::BadSample& bad);
-  int64_t skipped() const { return std::ssize(skipped_); }
+  /// By all workers.
+  int64_t skipped() const;
 
   /// A batch of the right shapes on the meta device.
   virtual data::Batch example(int64_t size) const = 0;
   /// The same for the batch that needs the most memory.
   virtual data::Batch largest_example(int64_t size) const { return example(size); }
   virtual Variable loss(const data::Batch& batch) = 0;
+  /// How many terms that is the mean of.
+  virtual int64_t terms(const data::Batch& batch) const { return batch.inputs.shape()[0]; }
   /// "samples", "loss" and the task's own figures, on the validation data, with the network in evaluation mode.
   virtual Json evaluate() = 0;
 
@@ -78,6 +85,9 @@ class Task {
 
   /// Throws if a result of the network in evaluation is NaN or infinite.
   static void require_finite(double result);
+
+  /// Adds the flags of the loader to `options`.
+  data::Loader loader(const data::DatasetPointer& dataset, data::LoaderOptions options);
 
   const Start& start() const { return start_; }
   virtual int64_t default_batch_size() const = 0;

@@ -43,7 +43,7 @@ bool shorten(Tokens& tokens, int64_t most) {
 }  // namespace
 
 TextTask::TextTask(const Settings& settings, Start start) : Task(settings, std::move(start)) {
-  if (batch_size() > 1'000'000)
+  if (joint_size() > 1'000'000)
     throw Error("a batch of over 1,000,000 sentences does not fit in memory. Lower --batch-size.");
   follow_flags();
   follow_weights();
@@ -52,7 +52,7 @@ TextTask::TextTask(const Settings& settings, Start start) : Task(settings, std::
   std::optional<data::SentencePairs> pairs = read_given(settings.data, settings.source, settings.target);
   std::optional<data::SentencePairs> apart = read_given(settings.val_data, settings.val_source, settings.val_target);
   if (!pairs) {
-    pairs = synthetic_pairs(0, 800 * std::min<int64_t>(batch_size(), 256));
+    pairs = synthetic_pairs(0, 800 * std::min<int64_t>(joint_size(), 256));
     if (scoring) note("no --data is given, so this scores synthetic sentences");
     if (!apart && !settings.val_split && settings.val_data.empty()) apart = synthetic_pairs(1, 500);
   }
@@ -123,7 +123,7 @@ Json TextTask::describe() const {
 data::SentencePairs TextTask::synthetic_pairs(uint64_t seed, int64_t count) const {
   const bool timing = settings().command == "bench" || settings().command == "info";
   const int64_t words = settings().num_words.value_or(timing ? 8000 : 100 + token::reserved) - token::reserved;
-  if (timing) count = std::max(batch_size(), words / 18 + 1);
+  if (timing) count = std::max(joint_size(), words / 18 + 1);
   Random random(seed);
   data::SentencePairs pairs;
   for (int64_t next = 0; std::ssize(pairs.sources) < count;) {
@@ -221,28 +221,50 @@ std::vector<std::string> TextTask::translate(const std::vector<std::string>& sen
   return lines;
 }
 
-Json TextTask::evaluate() {
-  data::Loader batches = loader(validation, false);
+int64_t TextTask::terms(const data::Batch& batch) const {
+  if (batch.targets.device() == Device::meta()) return batch.targets.size();
+  const auto* first = batch.targets.data<int64_t>();
+  return batch.targets.size() - std::count(first, first + batch.targets.size(), token::padding) -
+         batch.targets.shape()[0];
+}
+
+/// The loss, the tokens and the translations of this worker's stretch of the sentences.
+Json TextTask::evaluate_share() {
+  const auto start_of = [&](int worker) { return validation->size() * worker / team().count(); };
+  std::vector<int64_t> own(start_of(team().rank() + 1) - start_of(team().rank()));
+  std::iota(own.begin(), own.end(), start_of(team().rank()));
+  if (own.empty()) return {0.0, 0.0, Json::array()};
+  data::Loader batches = loader(data::subset(validation, own), {.batch_size = batch_size()});
   Progress progress(2 * batches.batches_per_epoch());
   double total = 0;
   double tokens = 0;
-  for (const auto& [sources, targets] : batches) {
-    const auto* first = targets.data<int64_t>();
-    const auto predicted = static_cast<double>(
-        targets.size() - std::count(first, first + targets.size(), token::padding) - targets.shape()[0]);
-    total += predicted * translator().loss(sources, targets).item();
+  for (const data::Batch& batch : batches) {
+    const auto predicted = static_cast<double>(terms(batch));
+    total += predicted * translator().loss(batch.inputs, batch.targets).item();
     tokens += predicted;
-    progress.advance(targets.shape()[0], "evaluating");
+    progress.advance(batch.targets.shape()[0], "evaluating");
     throw_if_stopped();
   }
   require_finite(total);
+  return {total, tokens, translate(pick(held_out_, own).sources, progress, own[0] + 1)};
+}
+
+Json TextTask::evaluate() {
+  double total = 0;
+  double tokens = 0;
+  std::vector<std::string> translations;
+  for (const Json& share : together([&] { return evaluate_share(); })) {
+    total += share[0].get<double>();
+    tokens += share[1].get<double>();
+    for (const Json& line : share[2]) translations.push_back(line);
+  }
   const auto words_of = [&](const std::vector<std::string>& sentences) {
     std::vector<std::vector<std::string>> all(sentences.size());
     std::transform(sentences.begin(), sentences.end(), all.begin(),
                    [&](const std::string& sentence) { return target_->words(sentence); });
     return all;
   };
-  const double bleu = data::corpus_bleu(words_of(translate(held_out_.sources, progress)), words_of(held_out_.targets));
+  const double bleu = data::corpus_bleu(words_of(translations), words_of(held_out_.targets));
   return {{"samples", validation->size()}, {"loss", total / tokens}, {"bleu", bleu}};
 }
 

@@ -21,6 +21,7 @@ class TextTask : public Task {
   data::Batch example(int64_t size) const override;
   data::Batch largest_example(int64_t size) const override;
   Variable loss(const data::Batch& batch) override;
+  int64_t terms(const data::Batch& batch) const override;
   Json evaluate() override;
 
  private:
@@ -32,6 +33,7 @@ class TextTask : public Task {
   std::string head() const override { return "output"; }
 
   nn::Seq2seq& translator() const { return static_cast<nn::Seq2seq&>(network()); }
+  Json evaluate_share();
   void follow_weights();
   void follow_flags();
   data::SentencePairs synthetic_pairs(uint64_t seed, int64_t count) const;

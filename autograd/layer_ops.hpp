@@ -178,7 +178,7 @@ inline Variable dropout(const Variable& x, float probability) {
                   probability, ".");
   if (probability == 0) return x;
   const auto thin = [probability,
-                     key = generator().next_key()](const Tensor& values) {  // the mask follows from the key
+                     key = detail::next_worker_key()](const Tensor& values) {  // the mask follows from the key
     Tensor stays =
         detail::map(detail::Function::at_least, uniform(values.shape(), 0, 1, key, values.device()), probability);
     return (std::move(stays) * (probability < 1 ? 1 / (1 - probability) : 0) * values).to(values.dtype());

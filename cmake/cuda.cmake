@@ -1,5 +1,5 @@
 # Adds the CUDA back end if the toolkit and cuDNN's headers are found, and sets SPOOL_HAS_CUDA. Only the CUDA runtime
-# is linked, statically; cuDNN and cuBLAS are loaded at first use.
+# is linked, statically; cuDNN, cuBLAS and NCCL are loaded at first use.
 
 # The local GPUs that nvcc knows, else sm_80 and sm_90. The PTX of 90 serves later GPUs, whose driver compiles it.
 function(spool_choose_architectures)
@@ -25,9 +25,11 @@ endif()
 if(SPOOL_CUDA AND CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
   # On many machines, only PyTorch's wheels supply cuDNN.
   string(REPLACE ":" ";" wheels "$ENV{PATH}:$ENV{HOME}/.local/bin")
-  list(TRANSFORM wheels APPEND "/../lib/python3*/*-packages/nvidia/cudnn")
+  list(TRANSFORM wheels APPEND "/../lib/python3*/*-packages/nvidia/*")
   file(GLOB wheels ${wheels})
   find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDNN_ROOT} ENV CUDNN_ROOT ${CUDAToolkit_INCLUDE_DIRS}
+            PATHS ${wheels} PATH_SUFFIXES include)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${NCCL_ROOT} ENV NCCL_ROOT ${CUDAToolkit_INCLUDE_DIRS}
             PATHS ${wheels} PATH_SUFFIXES include)
   if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
     spool_choose_architectures()
@@ -53,10 +55,12 @@ enable_language(CUDA)
 
 add_library(spool_cuda_headers INTERFACE)
 target_include_directories(spool_cuda_headers INTERFACE ${SPOOL_INCLUDE_DIR})
-target_include_directories(spool_cuda_headers SYSTEM INTERFACE ${CUDNN_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
+target_include_directories(spool_cuda_headers SYSTEM INTERFACE ${CUDNN_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS}
+                           $<$<BOOL:${NCCL_INCLUDE_DIR}>:${NCCL_INCLUDE_DIR}>)
 
 # The host code and the kernels are apart, so that the tests can put the same host code on their emulator.
-add_library(spool_cuda_host OBJECT core/cuda/memory.cpp core/cuda/products.cpp core/cuda/runtime.cpp core/cuda/transfer.cpp)
+add_library(spool_cuda_host OBJECT core/cuda/memory.cpp core/cuda/nccl.cpp core/cuda/products.cpp core/cuda/runtime.cpp
+                                   core/cuda/transfer.cpp)
 add_library(spool_cuda_plans OBJECT core/cuda/libraries.cpp core/cuda/plan.cpp)
 add_library(spool_cuda_kernels OBJECT core/cuda/kernels.cu)
 target_compile_definitions(spool_cuda_plans PRIVATE SPOOL_CUDNN_ROOT="${CUDNN_INCLUDE_DIR}/.."

@@ -34,6 +34,14 @@ class Random {
 Random& generator();
 void set_seed(uint64_t seed);
 
+namespace detail {
+inline int worker_rank = 0;
+/// The generator's next key, but another on each worker. Their generators stay equal, so one checkpoint serves all.
+inline RandomKey next_worker_key() {
+  return RandomKey{static_cast<uint64_t>(generator().next_key()) ^ 0xd1b54a32d192ed03 * worker_rank};
+}
+}  // namespace detail
+
 Tensor uniform(const Shape& shape, float low = 0, float high = 1, RandomKey key = generator().next_key(),
                Device device = Device::current());
 Tensor normal(const Shape& shape, float mean = 0, float deviation = 1, RandomKey key = generator().next_key(),

@@ -13,6 +13,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <numeric>
 #include <optional>
 #include <spool/core/device.hpp>
 #include <thread>
@@ -50,12 +51,22 @@ std::vector<fs::path> control_groups() {
 
 }  // namespace
 
-int detail::usable_cores() {
-  int64_t cores = std::thread::hardware_concurrency();
+std::vector<int> detail::allowed_cores() {
+  std::vector<int> cores;
 #ifdef __linux__
   cpu_set_t mask;
-  if (sched_getaffinity(0, sizeof mask, &mask) == 0) cores = CPU_COUNT(&mask);
+  for (int core = sched_getaffinity(0, sizeof mask, &mask) == 0 ? 0 : CPU_SETSIZE; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &mask)) cores.push_back(core);
+  }
+  if (!cores.empty()) return cores;
 #endif
+  cores.resize(std::thread::hardware_concurrency());
+  std::iota(cores.begin(), cores.end(), 0);
+  return cores;
+}
+
+int detail::usable_cores() {
+  int64_t cores = std::ssize(allowed_cores());
   const auto limit = [&](std::optional<int64_t> quota, std::optional<int64_t> period) {
     if (quota > 0 && period > 0) cores = std::min(cores, (*quota + *period - 1) / *period);
   };

@@ -4,9 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace spool::detail {
 
+/// The numbers of the cores in this process's affinity mask.
+std::vector<int> allowed_cores();
 /// Cores that this process may use, by its affinity mask and its container's quota.
 int usable_cores();
 

@@ -56,8 +56,8 @@ std::vector<int64_t> shuffle(const Dataset& dataset, int64_t batch_size, Random 
 
 }  // namespace
 
-/// Batches are numbered through all epochs. Each worker takes the next number, unless that is too far ahead.
-class Loader::Workers {
+/// Batches are numbered through all epochs. Each thread takes the next number, unless that is too far ahead.
+class Loader::Crew {
  public:
   struct Result {
     Batch batch;  // undefined if every sample was skipped
@@ -65,7 +65,7 @@ class Loader::Workers {
     std::exception_ptr failure;
   };
 
-  Workers(const Loader& loader, int64_t first)
+  Crew(const Loader& loader, int64_t first)
       : dataset_(*loader.dataset_),
         options_(loader.options_),
         per_epoch_(loader.batches_per_epoch()),
@@ -78,9 +78,9 @@ class Loader::Workers {
       throw;
     }
   }
-  ~Workers() { stop(); }
-  Workers(const Workers&) = delete;
-  Workers& operator=(const Workers&) = delete;
+  ~Crew() { stop(); }
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
 
   Result take() {
     std::unique_lock lock(mutex_);
@@ -126,11 +126,14 @@ class Loader::Workers {
   Random stream(int64_t epoch, int64_t number) const { return Random(options_.seed).fork(epoch).fork(number); }
 
   std::vector<int64_t> indices_of(int64_t number) {
-    const int64_t epoch = number / per_epoch_, first = number % per_epoch_ * options_.batch_size;
-    std::vector<int64_t> indices(std::min(options_.batch_size, dataset_.size() - first));
-    std::iota(indices.begin(), indices.end(), first);
+    const int64_t joint = options_.batch_size * options_.workers, epoch = number / per_epoch_;
+    const int64_t start = number % per_epoch_ * joint, size = std::min(joint, dataset_.size() - start);
+    const int64_t first = size * options_.worker / options_.workers,
+                  end = size * (options_.worker + 1) / options_.workers;
+    std::vector<int64_t> indices(std::max<int64_t>(end - first, 1));
+    std::iota(indices.begin(), indices.end(), start + first);
     if (!options_.shuffle) return indices;
-    if (ordered_epoch_ != epoch) order_ = shuffle(dataset_, options_.batch_size, stream(epoch, 0));
+    if (ordered_epoch_ != epoch) order_ = shuffle(dataset_, joint, stream(epoch, 0));
     ordered_epoch_ = epoch;
     for (int64_t& index : indices) index = order_[index];
     return indices;
@@ -175,28 +178,31 @@ Loader::Loader(DatasetPointer dataset, LoaderOptions options)
   require(dataset_ != nullptr && dataset_->size() > 0, "Loader", "the data set is empty.");
   require(options_.batch_size > 0 && options_.prefetch > 0 && 0 <= options_.threads && options_.threads <= 1024,
           "Loader", "the batch size and prefetch must be positive, and threads from 0 to 1,024.");
+  require(0 <= options_.worker && options_.worker < options_.workers, "Loader", "there is no worker ", options_.worker,
+          " among ", options_.workers, ".");
   require(batches_per_epoch() > 0, "Loader", "with drop_last, ", dataset_->size(), " samples make no batch of ",
-          options_.batch_size, ".");
+          joint_size(), ".");
   if (options_.threads == 0) options_.threads = default_loader_threads();
 }
 
 Loader::~Loader() = default;
 
 int64_t Loader::batches_per_epoch() const {
-  return options_.drop_last ? dataset_->size() / options_.batch_size : (dataset_->size() - 1) / options_.batch_size + 1;
+  return options_.drop_last ? dataset_->size() / joint_size() : (dataset_->size() - 1) / joint_size() + 1;
 }
 
 int64_t Loader::epoch() const { return epoch_; }
 
 std::optional<Batch> Loader::next() {
   while (position_ < batches_per_epoch()) {
-    if (!workers_) workers_ = std::make_unique<Workers>(*this, epoch_ * batches_per_epoch() + position_);
+    if (!crew_) crew_ = std::make_unique<Crew>(*this, epoch_ * batches_per_epoch() + position_);
     const auto asked = std::chrono::steady_clock::now();
-    const Workers::Result result = workers_->take();
+    const Crew::Result result = crew_->take();
     waited_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - asked).count();
     ++position_;
     if (result.failure) std::rethrow_exception(result.failure);
     for (const BadSample& bad : result.skipped) options_.on_bad_sample(bad);
+    if (!result.batch.inputs.defined() && options_.workers > 1) return Batch();
     if (!result.batch.inputs.defined()) continue;
     return dataset_->finish({result.batch.inputs.to(options_.device), result.batch.targets.to(options_.device)});
   }
@@ -206,16 +212,23 @@ std::optional<Batch> Loader::next() {
 }
 
 NamedTensors Loader::state() const {
-  return {{"epoch", Tensor::from<int64_t>({}, {epoch_})}, {"batch", Tensor::from<int64_t>({}, {position_})}};
+  return {{"epoch", Tensor::from<int64_t>({}, {epoch_})},
+          {"batch", Tensor::from<int64_t>({}, {position_})},
+          {"batch_size", Tensor::from<int64_t>({}, {joint_size()})}};
 }
 
 void Loader::load_state(const NamedTensors& state) {
   const int64_t epoch = *detail::state_entry("Loader", state, "epoch", {}).data<int64_t>();
-  const int64_t position = *detail::state_entry("Loader", state, "batch", {}).data<int64_t>();
+  int64_t position = *detail::state_entry("Loader", state, "batch", {}).data<int64_t>();
+  if (const int64_t size = *detail::state_entry("Loader", state, "batch_size", {}).data<int64_t>();
+      size != joint_size()) {
+    const double samples = static_cast<double>(position) * static_cast<double>(size);
+    position = samples >= static_cast<double>(dataset_->size()) ? batches_per_epoch() : position * size / joint_size();
+  }
   require(0 <= epoch && epoch < INT64_MAX / 2 / batches_per_epoch() && 0 <= position && position <= batches_per_epoch(),
           "Loader", "the state is at batch ", position, " of epoch ", epoch, ", but an epoch has ", batches_per_epoch(),
           " batches.");
-  workers_.reset();
+  crew_.reset();
   epoch_ = epoch;
   position_ = position;
 }

@@ -20,11 +20,15 @@ struct LoaderOptions {
   Device device = Device::cpu();
   /// If set, a BadSample is left out of its batch, and reported here by the thread that takes the batch.
   std::function<void(const BadSample&)> on_bad_sample = {};
+  /// Takes this one's share of batches that are `workers` times as large. An epoch's last batch is shared out evenly,
+  /// and a worker that would get nothing repeats another's sample, so all take the same number of steps. For the same
+  /// reason, a share whose samples were all skipped arrives as undefined tensors.
+  int worker = 0, workers = 1;
 };
 
 /// `for (auto [inputs, targets] : loader)` runs to the end of the epoch; the next such loop takes the next epoch.
 /// A loop that was left early is continued. The order follows from (seed, epoch), and a sample's augmentation from
-/// (seed, epoch, index), so the number of threads changes nothing. A worker's exception reaches the caller at the
+/// (seed, epoch, index), so the number of threads changes nothing. A thread's exception reaches the caller at the
 /// batch that it belongs to.
 class Loader {
  public:
@@ -37,13 +41,13 @@ class Loader {
   /// Epochs that have ended.
   int64_t epoch() const;
 
-  /// The time that `next` has spent waiting for the workers.
+  /// The time that `next` has spent waiting for the threads.
   double waited_seconds() const { return waited_seconds_; }
 
   /// The next batch, or nothing, once, at the end of each epoch.
   std::optional<Batch> next();
 
-  /// The position in the data.
+  /// The position in the data. After another batch size or number of workers, the batch that holds it comes next.
   NamedTensors state() const;
   void load_state(const NamedTensors& state);
 
@@ -62,13 +66,15 @@ class Loader {
   static std::nullopt_t end() { return std::nullopt; }
 
  private:
-  class Workers;
+  class Crew;
+
+  int64_t joint_size() const { return options_.batch_size * options_.workers; }
 
   DatasetPointer dataset_;
   LoaderOptions options_;
   int64_t epoch_ = 0, position_ = 0;
   double waited_seconds_ = 0;
-  std::unique_ptr<Workers> workers_;
+  std::unique_ptr<Crew> crew_;
 };
 
 }  // namespace spool::data

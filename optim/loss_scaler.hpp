@@ -34,6 +34,7 @@ class LossScaler {
 
   /// Divides the gradients by the scale, and sets the next step's. Returns a scalar: 1 if all are finite, else 0.
   Tensor unscale(const Parameters& parameters) {
+    if (!parameters.empty()) move_to(parameters[0].value().device());
     Tensor finite = Tensor::full({}, 1, scale_.device());
     for (const Parameter& parameter : parameters) {
       Tensor gradient = parameter.gradient();

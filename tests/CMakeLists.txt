@@ -52,6 +52,9 @@ if(TARGET spool_program)
   target_compile_definitions(apps_tests PRIVATE SPOOL_NO_LOCKS="$<TARGET_FILE:no_locks>")
   add_dependencies(apps_tests spool_program no_locks)
   set_tests_properties(apps PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1) # they are about the CPU
+  if(SPOOL_MPI AND MPI_FOUND AND NOT SPOOL_SANITIZE) # Open MPI leaks
+    target_sources(apps_tests PRIVATE apps/workers.cpp)
+  endif()
 endif()
 
 # What the comparisons with PyTorch in peers/ call.

@@ -11,6 +11,8 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <spool/core/io/safetensors.hpp>
+#include <spool/core/math.hpp>
 
 #define STB_IMAGE_WRITE_STATIC
 #define STB_IMAGE_WRITE_IMPLEMENTATION
@@ -104,6 +106,18 @@ double largest_difference(const Tensor& a, const Tensor& b) {
   for (size_t i = 0; i < x.size(); ++i)
     largest = std::isnan(x[i] - y[i]) ? INFINITY : std::max(largest, std::abs(x[i] - y[i]));
   return largest;
+}
+
+double step_error(const std::string& start, const std::string& found, const std::string& expected) {
+  const NamedTensors before = load_safetensors(start).tensors, ours = load_safetensors(found).tensors;
+  double worst = 0;
+  for (const auto& [name, exact] : load_safetensors(expected).tensors) {
+    if (name.find("running_") != std::string::npos || exact.dtype() != DType::float32) continue;
+    const double error =
+        std::sqrt(sum(square(ours.at(name) - exact)).item() / (sum(square(exact - before.at(name))).item() + 1e-30));
+    worst = std::isnan(error) ? INFINITY : std::max(worst, error);
+  }
+  return worst;
 }
 
 std::string error_of(const std::function<void()>& action) {

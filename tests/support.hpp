@@ -44,6 +44,9 @@ bool same_bits(const NamedTensors& a, const NamedTensors& b);
 /// Infinite if the shapes differ or a value is NaN.
 double largest_difference(const Tensor& a, const Tensor& b);
 
+/// How far the step from `start` to `found` is from the one to `expected`: the worst relative L2 error of any tensor.
+double step_error(const std::string& start, const std::string& found, const std::string& expected);
+
 /// The message of the spool::Error that `action` throws, or "no error".
 std::string error_of(const std::function<void()>& action);
 

@@ -31,5 +31,9 @@ std::shared_ptr<void> cuda::park(Device /*device*/, const void* /*from*/, int64_
 std::function<void()> cuda::unpark(Device /*device*/, const void* /*parked*/, void* /*to*/, int64_t /*bytes*/) {
   refuse();
 }
+std::function<void()> cuda::sum_over(const Workers& /*workers*/, Device /*device*/, void* /*numbers*/, int64_t /*size*/,
+                                     DType /*dtype*/) {
+  refuse();
+}
 
 }  // namespace spool

@@ -7,6 +7,10 @@
 #include <spool/core/device.hpp>
 #include <spool/core/seam.hpp>
 
+namespace spool {
+class Workers;
+}
+
 namespace spool::cuda {
 
 /// Each GPU has one stream of work, which all threads share. While a Turn lives, this thread alone adds to it.
@@ -44,5 +48,8 @@ void synchronize(Device device);
 std::shared_ptr<void> park(Device device, const void* from, int64_t bytes);
 /// Starts the copy back, beside the GPU's work. Work that is queued after a call of the result waits for it.
 std::function<void()> unpark(Device device, const void* parked, void* to, int64_t bytes);
+
+/// Starts to sum in place over the workers' GPUs. Work that is queued after a call of the result waits for it.
+std::function<void()> sum_over(const Workers& workers, Device device, void* numbers, int64_t size, DType dtype);
 
 }  // namespace spool::cuda

@@ -21,7 +21,7 @@ std::vector<std::string> folders() {
       if (root.starts_with('/')) all.push_back(root + rest);
     }
   };
-  below("CUDNN_ROOT", "/lib*/");
+  for (const char* variable : {"CUDNN_ROOT", "NCCL_ROOT"}) below(variable, "/lib*/");
   all.emplace_back();
   for (const char* variable : {"CUDA_HOME", "CONDA_PREFIX"}) below(variable, "/lib*/");
   for (const char* root : {SPOOL_CUDNN_ROOT, SPOOL_CUDA_ROOT, "/usr/local/cuda"})
@@ -70,11 +70,18 @@ void* cudnn() {
   return library;
 }
 
+void* nccl() {
+  static void* const library = open_or_explain("libnccl.so.2", "Install NCCL, and set NCCL_ROOT to its folder.");
+  return library;
+}
+
 }  // namespace
 
 void* library_function(const char* name) {
   void* function = dlsym(RTLD_DEFAULT, name);  // the program may have linked its own copy
-  if (function == nullptr) function = dlsym(std::string_view(name).starts_with("cudnn") ? cudnn() : cublas(), name);
+  const std::string_view word = name;
+  if (function == nullptr)
+    function = dlsym(word.starts_with("cudnn") ? cudnn() : word.starts_with("nccl") ? nccl() : cublas(), name);
   if (function == nullptr) throw Error(detail::text("cannot use the GPU: its library lacks ", name, ". Update it."));
   return function;
 }

@@ -1,4 +1,4 @@
-// cuDNN and cuBLAS, loaded at first use. Linking them would cost every start 140 ms and 150 MB, and would tie the
+// cuDNN, cuBLAS and NCCL, loaded at first use. Linking them would cost every start 140 ms and 150 MB, and would tie the
 // program to machines that have them.
 #pragma once
 
@@ -10,7 +10,7 @@
 
 namespace spool::cuda {
 
-/// A function of either library. Throws an Error that says what to install.
+/// A function of one of them. Throws an Error that says what to install.
 void* library_function(const char* name);
 
 std::map<std::string, std::string> library_versions();

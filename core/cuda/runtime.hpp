@@ -50,6 +50,10 @@ class Scratch : public detail::Memory {
   }
 };
 
+/// Lets `queue` add work to the stream `side`, which begins once the main stream's work so far is done. The main stream
+/// waits for it from a call of the result on.
+std::function<void()> beside(cudaStream_t side, const std::function<void()>& queue);
+
 /// Memory from CUDA itself, after giving back what the cache has spare if need be. Throws OutOfMemory.
 std::byte* reserve(int64_t bytes);
 

@@ -153,13 +153,17 @@ std::shared_ptr<void> park(Device device, const void* from, int64_t bytes) {
 std::function<void()> unpark(Device device, const void* parked, void* to, int64_t bytes) {
   const Turn turn(device);
   cudaStream_t side = per_gpu<Parking>().side;
+  return beside(side, [&] { check(cudaMemcpyAsync(to, parked, bytes, cudaMemcpyHostToDevice, side), "an upload"); });
+}
+
+std::function<void()> beside(cudaStream_t side, const std::function<void()>& queue) {
   const std::shared_ptr<CUevent_st> event(new_event(), cudaEventDestroy);
-  check(cudaEventRecord(event.get(), stream()), "cudaEventRecord");  // the copy out, and the last use of `to`
+  check(cudaEventRecord(event.get(), stream()), "cudaEventRecord");
   check(cudaStreamWaitEvent(side, event.get(), 0), "cudaStreamWaitEvent");
-  check(cudaMemcpyAsync(to, parked, bytes, cudaMemcpyHostToDevice, side), "an upload");
+  queue();
   check(cudaEventRecord(event.get(), side), "cudaEventRecord");
-  return [event, device] {
-    const Turn later(device);
+  return [event, gpu = device()] {
+    const Turn later(gpu);
     check(cudaStreamWaitEvent(stream(), event.get(), 0), "cudaStreamWaitEvent");
   };
 }

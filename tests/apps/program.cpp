@@ -16,10 +16,10 @@ nlohmann::json Outcome::json() const {
   return nlohmann::json::parse(out);
 }
 
-Process::Process(const std::string& line, const Words& more) {
-  Words words{SPOOL_PROGRAM};
-  std::istringstream stream(line);
-  for (std::string word; stream >> word;) words.push_back(word);
+Process::Process(const std::string& line, const Words& more, const std::string& launcher) {
+  Words words;
+  std::istringstream stream(launcher + " PROGRAM " + line);
+  for (std::string word; stream >> word;) words.push_back(word == "PROGRAM" ? SPOOL_PROGRAM : word);
   words.insert(words.end(), more.begin(), more.end());
   std::vector<char*> arguments;
   for (std::string& word : words) arguments.push_back(word.data());
@@ -31,7 +31,7 @@ Process::Process(const std::string& line, const Words& more) {
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, out.c_str(), O_WRONLY, 0);
   posix_spawn_file_actions_addopen(&files, STDERR_FILENO, err.c_str(), O_WRONLY, 0);
-  REQUIRE(posix_spawn(&id_, arguments[0], &files, nullptr, arguments.data(), environ) == 0);
+  REQUIRE(posix_spawnp(&id_, arguments[0], &files, nullptr, arguments.data(), environ) == 0);
   posix_spawn_file_actions_destroy(&files);
 }
 

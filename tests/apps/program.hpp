@@ -26,7 +26,8 @@ struct Outcome {
 /// `spool` with the words of `line`, then `more`, while it runs.
 class Process {
  public:
-  Process(const std::string& line, const Words& more = {});
+  /// `launcher`, such as "mpirun -np 2", comes before the program.
+  Process(const std::string& line, const Words& more = {}, const std::string& launcher = "");
   ~Process();
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
@@ -35,6 +36,7 @@ class Process {
   bool wait_until(const std::function<bool()>& holds);
   bool wait_for_message(const std::string& part);
   void send(int signal) const;
+  int id() const { return id_; }
   /// The status is -1 after a signal that was not caught.
   Outcome finish();
 

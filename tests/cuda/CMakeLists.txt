@@ -1,6 +1,6 @@
 # The emulator's symbols come before the library's, so the linker takes neither the real kernels nor the real runtime.
 add_library(spool_emulator OBJECT emulator/cublas.cpp emulator/cudnn.cpp emulator/kernels.cpp emulator/memory.cpp
-                                  emulator/streams.cpp emulator/threads.cpp)
+                                  emulator/streams.cpp emulator/threads.cpp $<$<BOOL:${NCCL_INCLUDE_DIR}>:emulator/nccl.cpp>)
 target_link_libraries(spool_emulator PUBLIC spool_cuda_headers)
 target_compile_options(spool_emulator PRIVATE -O2 -fno-strict-aliasing)
 set_source_files_properties(emulator/cublas.cpp emulator/cudnn.cpp PROPERTIES COMPILE_OPTIONS
@@ -47,5 +47,8 @@ if(TARGET spool_apps)
   set_target_properties(nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1)
   target_link_libraries(spool_emulated PRIVATE -Wl,--no-as-needed nvml)
   add_dependencies(emulated_program_tests spool_emulated)
+  if(SPOOL_MPI AND MPI_FOUND AND NCCL_INCLUDE_DIR AND NOT SPOOL_SANITIZE)
+    target_sources(emulated_program_tests PRIVATE workers.cpp)
+  endif()
   add_test(NAME cuda_emulated_program COMMAND emulated_program_tests --test-suite-exclude=slow)
 endif()

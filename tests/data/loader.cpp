@@ -1,4 +1,5 @@
 #include <atomic>
+#include <deque>
 #include <numeric>
 #include <spool/data/loader.hpp>
 #include <spool/tests/support.hpp>
@@ -80,6 +81,30 @@ TEST_CASE("workers stay a bounded way ahead, and stop when the loop is left") {
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }
   CHECK(made <= (1 + 3) * 2);
+}
+
+TEST_CASE("the workers' shares make up the batches of one worker, and all take the same number of steps") {
+  Random random;
+  for (int trial = 0; trial < 30; ++trial) {
+    const int64_t size = 1 + random.below(40), batch = 1 + random.below(5);
+    const int workers = 2 + static_cast<int>(random.below(3));
+    const Tensor numbers = Tensor::from({size}, random.permutation(size));
+    const data::DatasetPointer dataset = data::from_tensors(numbers, numbers);
+    data::Loader whole(dataset, {.batch_size = batch * workers, .shuffle = true});
+    std::deque<data::Loader> shares;
+    for (int worker = 0; worker < workers; ++worker)
+      shares.emplace_back(
+          dataset, data::LoaderOptions{.batch_size = batch, .shuffle = true, .worker = worker, .workers = workers});
+    for (const data::Batch& expected : whole) {
+      std::vector<int64_t> found;
+      for (data::Loader& share : shares) {
+        for (const int64_t number : share.next().value().inputs.to_vector<int64_t>()) found.push_back(number);
+      }
+      if (expected.inputs.size() < workers) found.erase(std::unique(found.begin(), found.end()), found.end());
+      CHECK(found == expected.inputs.to_vector<int64_t>());
+    }
+    for (data::Loader& share : shares) CHECK(!share.next());
+  }
 }
 
 TEST_CASE("a loader continues from its state") {

@@ -12,6 +12,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "plm", "isolated"]
 
 
 def relative_error(found, exact):
@@ -27,11 +28,11 @@ def seed():
 def probe(tmp_path):
     """Runs a job of probe.cpp on tensors and settings, and returns its tensors."""
 
-    def run(job, tensors, **settings):
+    def run(job, tensors, launcher=(), **settings):
         source, result = tmp_path / "in.safetensors", tmp_path / "out.safetensors"
         save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, source,
                   {name: str(value) for name, value in settings.items()})
-        subprocess.run([BUILD / "tests" / "peer_probe", job, source, result], check=True)
+        subprocess.run([*launcher, BUILD / "tests" / "peer_probe", job, source, result], check=True)
         found = {name: tensor.clone() for name, tensor in load_file(result).items()}
         source.unlink()
         result.unlink()

@@ -35,6 +35,25 @@ NamedTensors image_step(TensorFile& in) {
   return gradients(*model, [&] { return cross_entropy((*model)(batch.at("inputs")), batch.at("targets")); });
 }
 
+/// Under mpirun. Worker 0 alone has the weights. Also gives each worker's dropout mask.
+NamedTensors workers_step(TensorFile& in) {
+  const Workers workers;
+  NamedTensors batch = take(in.tensors, "batch.");
+  for (auto& [name, all] : batch) {
+    const int64_t each = all.shape()[0] / workers.count();
+    all = slice(all, 0, each * workers.rank(), each * (workers.rank() + 1));
+  }
+  const auto model = nn::image_model(in.metadata.at("model"));
+  if (workers.rank() == 0) model->load_state(in.tensors);
+  optim::Averager averager(workers, *model);
+  Tape tape;
+  averager.backward(tape, cross_entropy((*model)(batch.at("inputs")), batch.at("targets")));
+  for (const Parameter& parameter : model->parameters()) parameter.set_value(parameter.gradient());
+  NamedTensors result = model->state();
+  result["masks"] = workers.sum(dropout(Tensor::full({1000}, 0.5), 0.5).value());
+  return result;
+}
+
 NamedTensors text_step(TensorFile& in) {
   using Cell = nn::Seq2seqOptions::Cell;
   const NamedTensors batch = take(in.tensors, "batch.");
@@ -106,12 +125,13 @@ NamedTensors augment(TensorFile& in) {
 
 int main(int argc, char** argv) {
   const std::map<std::string, NamedTensors (*)(TensorFile&)> jobs{
-      {"image_step", image_step}, {"text_step", text_step},   {"bleu", bleu},
-      {"optimize", optimize},     {"preprocess", preprocess}, {"augment", augment}};
+      {"image_step", image_step}, {"workers_step", workers_step}, {"text_step", text_step}, {"bleu", bleu},
+      {"optimize", optimize},     {"preprocess", preprocess},     {"augment", augment}};
   try {
     if (argc != 4) throw Error("usage: peer_probe JOB INPUT OUTPUT");
     TensorFile in = load_safetensors(argv[2]);
-    save_safetensors(argv[3], {jobs.at(argv[1])(in)});
+    const NamedTensors result = jobs.at(argv[1])(in);
+    if (detail::worker_rank == 0) save_safetensors(argv[3], {result});
   } catch (const std::exception& error) {
     std::cerr << error.what() << "\n";
     return 1;

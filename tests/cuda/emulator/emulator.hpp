@@ -1,4 +1,4 @@
-// A GPU in software, strict where a real one may forgive. It stands in for the CUDA runtime, cuDNN and cuBLAS, so the
+// A GPU in software, strict where a real one may forgive. It stands in for the CUDA runtime and libraries, so the
 // back end's own kernels and host code run on it unchanged. It says nothing about speed, or about the real libraries.
 //
 // - A stream runs as late as it may: only when the host, or a stream that runs, waits for it.

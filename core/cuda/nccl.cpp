@@ -1,0 +1,57 @@
+// Sums over the workers' GPUs. NCCL has a stream of its own, so that backward goes on meanwhile.
+#include <cstring>
+#include <spool/core/cuda/libraries.hpp>
+#include <spool/core/cuda/runtime.hpp>
+#include <spool/core/workers.hpp>
+
+#if __has_include(<nccl.h>)
+#include <nccl.h>
+
+namespace spool::cuda {
+namespace {
+
+void check_nccl(ncclResult_t status, const char* call) {
+  if (status == ncclSuccess) return;
+  throw std::runtime_error(detail::text(call, " failed: ", SPOOL_FUNCTION(ncclGetErrorString)(status),
+                                        ". Each worker needs a GPU of its own; NCCL_DEBUG=WARN tells more."));
+}
+
+struct Ring {
+  ncclComm_t communicator = nullptr;
+  cudaStream_t side = nullptr;
+
+  void join(const Workers& workers) {
+    ncclUniqueId id{};
+    if (workers.rank() == 0) check_nccl(SPOOL_FUNCTION(ncclGetUniqueId)(&id), "ncclGetUniqueId");
+    workers.gather({id.internal, sizeof id.internal})[0].copy(id.internal, sizeof id.internal);
+    int least = 0;
+    int greatest = 0;  // NCCL's few blocks must not queue behind a whole convolution, since other GPUs wait for them
+    check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "cudaDeviceGetStreamPriorityRange");
+    check(cudaStreamCreateWithPriority(&side, cudaStreamNonBlocking, greatest), "cudaStreamCreate");
+    check_nccl(SPOOL_FUNCTION(ncclCommInitRank)(&communicator, workers.count(), id, workers.rank()),
+               "ncclCommInitRank");
+  }
+};
+
+}  // namespace
+
+std::function<void()> sum_over(const Workers& workers, Device device, void* numbers, int64_t size, DType dtype) {
+  const Turn turn(device);
+  Ring& ring = per_gpu<Ring>();
+  if (ring.communicator == nullptr) ring.join(workers);
+  return beside(ring.side, [&] {
+    check_nccl(
+        SPOOL_FUNCTION(ncclAllReduce)(numbers, numbers, size, dtype == DType::float32 ? ncclFloat32 : ncclBfloat16,
+                                      ncclSum, ring.communicator, ring.side),
+        "ncclAllReduce");
+  });
+}
+
+}  // namespace spool::cuda
+#else
+std::function<void()> spool::cuda::sum_over(const Workers&, Device, void*, int64_t, DType) {
+  throw Error(
+      "this spool was built without NCCL. Install it, or set NCCL_ROOT; then delete the build folder, and build "
+      "again.");
+}
+#endif

@@ -1,0 +1,75 @@
+// NCCL between emulated processes. A sum runs when its stream gets to it, and the numbers travel through files.
+#include <nccl.h>
+
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <spool/tests/cuda/emulator/numbers.hpp>
+#include <thread>
+
+namespace fs = std::filesystem;
+using namespace spool::emulator;
+
+// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+struct ncclComm {
+  fs::path folder;
+  int count, rank;
+  int64_t calls = 0;
+
+  fs::path letter(int64_t call, int from, int to) const {
+    return folder / (std::to_string(call) + "-" + std::to_string(from) + "-" + std::to_string(to));
+  }
+
+  std::vector<float> sum(int64_t call, std::vector<float> numbers) const {
+    const auto bytes = static_cast<std::streamsize>(numbers.size() * sizeof(float));
+    for (int to = 0; to < count; ++to) {
+      const fs::path draft = letter(-1, rank, to);
+      std::ofstream(draft).write(reinterpret_cast<const char*>(numbers.data()), bytes);
+      fs::rename(draft, letter(call, rank, to));
+    }
+    std::vector<float> totals(numbers.size());
+    for (int from = 0; from < count; ++from) {
+      const fs::path file = letter(call, from, rank);
+      for (int waited = 0; !fs::exists(file); ++waited, std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+        if (waited == 120'000) catch_mistake("a worker never reached its ncclAllReduce");
+      }
+      if (fs::file_size(file) != static_cast<size_t>(bytes))
+        catch_mistake("the workers' ncclAllReduce calls differ in size");
+      std::ifstream(file).read(reinterpret_cast<char*>(numbers.data()), bytes);
+      fs::remove(file);
+      for (size_t i = 0; i < totals.size(); ++i) totals[i] += numbers[i];
+    }
+    return totals;
+  }
+};
+
+/// The test names an empty folder.
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  const char* folder = std::getenv("SPOOL_EMULATOR_FOLDER");
+  if (folder == nullptr) return ncclSystemError;
+  std::strncpy(id->internal, folder, sizeof id->internal - 1);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t* communicator, int count, ncclUniqueId id, int rank) {
+  *communicator = new ncclComm{id.internal, count, rank};
+  return fs::is_directory(id.internal) ? ncclSuccess : ncclInvalidArgument;
+}
+
+ncclResult_t ncclAllReduce(const void* from, void* to, size_t size, ncclDataType_t type, ncclRedOp_t op,
+                           ncclComm_t communicator, cudaStream_t stream) {
+  if (op != ncclSum || !is_device_memory(from) || !is_device_memory(to) ||
+      (type != ncclFloat32 && type != ncclBfloat16))
+    return ncclInvalidArgument;
+  const cudaDataType_t stored = type == ncclFloat32 ? CUDA_R_32F : CUDA_R_16BF;
+  enqueue(stream, [=, call = communicator->calls++] {
+    std::vector<float> numbers(size);
+    for (size_t i = 0; i < size; ++i) numbers[i] = Numbers{from, stored}.get(static_cast<int64_t>(i));
+    numbers = communicator->sum(call, std::move(numbers));
+    for (size_t i = 0; i < size; ++i) Numbers{to, stored}.blend(static_cast<int64_t>(i), 1, numbers[i], 0);
+  });
+  return ncclSuccess;
+}
+
+const char* ncclGetErrorString(ncclResult_t /*result*/) { return "the emulator refuses"; }
+// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
