@@ -2,8 +2,8 @@
 #include <chrono>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 #include <spool/tests/apps/colours.hpp>
-#include <sstream>
 #include <thread>
 
 using namespace spool;
@@ -16,8 +16,14 @@ const std::string tiny_steps =
     "train --model resnet20 --image-size 8 --batch-size 2 --dropout 0.2 --report-every 1 --resume --json ";
 
 std::vector<int> children_of(int process) {
-  std::istringstream list(read_file(detail::text("/proc/", process, "/task/", process, "/children")));
-  return {std::istream_iterator<int>(list), {}};
+  std::vector<int> children;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+    std::ifstream status(entry.path() / "status");
+    for (std::string line; std::getline(status, line);) {
+      if (line == detail::text("PPid:\t", process)) children.push_back(std::stoi(entry.path().filename()));
+    }
+  }
+  return children;
 }
 
 /// The launcher's child is mpirun.
