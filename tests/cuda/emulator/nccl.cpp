@@ -1,4 +1,5 @@
-// NCCL between emulated processes. A sum runs when its stream gets to it, and the numbers travel through files.
+// NCCL between emulated processes. The numbers travel through files. Sums run in turn as early and as late as their
+// stream allows, so that a missing wait shows, before them or after.
 #include <nccl.h>
 
 #include <cstring>
@@ -68,6 +69,7 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t size, ncclDataType
     numbers = communicator->sum(call, std::move(numbers));
     for (size_t i = 0; i < size; ++i) Numbers{to, stored}.blend(static_cast<int64_t>(i), 1, numbers[i], 0);
   });
+  if (communicator->calls % 2 == 0) cudaStreamSynchronize(stream);
   return ncclSuccess;
 }
 
