@@ -48,8 +48,8 @@ bool is_outdated(const std::string& key, const std::multimap<std::string, std::s
   return (key == "milestones" && is("schedule", {"constant", "cosine"})) ||
          (key == "epsilon" && is("optimizer", {"sgd"})) ||
          (among(key, {"momentum", "nesterov"}) && is("optimizer", {"adam", "adamw"})) ||
-         (key == "workers" && given.contains("hosts")) || (key == "steps" && given.contains("epochs")) ||
-         (key == "epochs" && given.contains("steps"));
+         (key == "workers" && given.contains("hosts")) || (key == "hosts" && given.contains("workers")) ||
+         (key == "steps" && given.contains("epochs")) || (key == "epochs" && given.contains("steps"));
 }
 
 /// The settings of --config that no flag overrules. `--resume --out DIR` with no model takes the run's own file.
@@ -86,7 +86,7 @@ std::vector<Setting> settings_to_repeat(const CLI::App& command) {
   std::vector<Setting> settings;
   for (const CLI::Option* option : command.get_options()) {
     Setting setting{option->get_single_name(), option->results()};
-    if (among(setting.name, {"config", "out", "overwrite", "resume", "time-limit", "json", "hosts"})) continue;
+    if (among(setting.name, {"config", "out", "overwrite", "resume", "time-limit", "json"})) continue;
     const auto rivals = option->get_excludes();
     if (setting.values.empty() && option->get_group() == "Options" && !option->get_default_str().empty() &&
         std::none_of(rivals.begin(), rivals.end(), [](const CLI::Option* rival) { return rival->count() > 0; }))

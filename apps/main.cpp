@@ -28,8 +28,9 @@ void require_usable_device(const Settings& settings, Precision precision) {
 int run(const std::vector<std::string>& words) {
   std::optional<Settings> settings = parse_command_line({words.begin() + 1, words.end()});
   if (!settings) return 0;
-  if (Workers::launched() == 0 && (settings->workers > 1 || !settings->hosts.empty()))
-    return launch_workers(*settings, words);
+  const bool launched =
+      Workers::launched() > 1 || std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr;  // one task of srun may launch
+  if (!launched && (settings->workers > 1 || !settings->hosts.empty())) return launch_workers(*settings, words);
   join_team(*settings);
   const Precision precision = settings->precision.value_or(Precision::fp32);
   together([&] {

@@ -76,20 +76,21 @@ struct Overhead {
 
 std::string in_mebibytes(int64_t bytes) { return with_commas(mebibytes(bytes)) + " MiB"; }
 
-/// What this process has or can still take, as a budget counts it.
-int64_t obtainable(Device device) {
-  return available_memory(device) + (device == Device::cpu() ? resident_memory() : 512 * mebibyte);  // CUDA's context
+/// The workers on one machine share the CPU's memory evenly.
+int64_t free_share(Device device) {
+  return available_memory(device) / (device == Device::cpu() ? team().local_count() : 1);
 }
 
-int64_t automatic_budget(Device device) {
-  const int64_t sharers = device == Device::cpu() ? team().local_count() : 1;
-  return (obtainable(device) + (sharers - 1) * resident_memory()) / 20 * 19 / sharers;
+/// What this process has or can still take, as a budget counts it.
+int64_t obtainable(Device device) {
+  return free_share(device) + (device == Device::cpu() ? resident_memory() : 512 * mebibyte);  // CUDA's context
 }
+
+int64_t automatic_budget(Device device) { return obtainable(device) / 20 * 19; }
 
 void refuse_unless_free(Task& task, int64_t batch_size, bool training) {
   const Device device = task.settings().device;
-  const int64_t needed = tensors_of(task, batch_size, training),
-                available = available_memory(device) / (device == Device::cpu() ? team().local_count() : 1);
+  const int64_t needed = tensors_of(task, batch_size, training), available = free_share(device);
   if (needed <= available) return;
   int64_t fitting = batch_size / 2;
   while (fitting > 0 && tensors_of(task, fitting, training) > available / 10 * 9) fitting /= 2;
@@ -171,15 +172,21 @@ ReadyTask ready_task(const Settings& settings) {
     if (!settings.input_only)
       ready.options =
           build_if_it_fits(task, (samples - 1) / team().count() + 1, settings.command != "eval" && !settings.inference);
-    return team().count() == 1 ? Json()
-                               : Json{settings.command == "eval" ? Metadata() : task.facts(),
-                                      task.validation ? task.validation->size() : 0};
+    Json own{settings.device.is_cuda(), task.validation ? task.validation->size() : 0};
+    if (team().count() > 1 && settings.command != "eval") own.push_back(task.facts());
+    for (const Setting& setting : settings.to_repeat) {  // each may have read its own config file
+      if (setting.name != "device" && !setting.name.ends_with("threads")) own.push_back(setting.values);
+    }
+    return own;
   });
   const auto other = std::find_if(found.begin(), found.end(), [&](const Json& facts) { return facts != found[0]; });
   on_first_worker([&] {
     if (other != found.end()) {
-      throw Error(fmt::format("{} and {} have other data or weights under the same paths. Copy them again.",
-                              team().host(0), team().host(static_cast<int>(other - found.begin()))));
+      throw Error(fmt::format(
+          fmt::runtime(other->at(0) != found[0][0]
+                           ? "{} and {} do not both have a GPU. Pass --device."
+                           : "{} and {} have other data, weights or settings under the same paths. Copy them again."),
+          team().host(0), team().host(static_cast<int>(other - found.begin()))));
     }
   });
   return ready;

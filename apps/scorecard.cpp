@@ -67,11 +67,10 @@ Json Scorecard::grade(const Tensor& log_probabilities, const std::vector<int64_t
 }
 
 int64_t Scorecard::add(const Json& grades) {
-  const double before = samples_;
   for (const Json& grade : grades) {
     const auto [index, loss, ahead, guess, probability] =
         grade.get<std::tuple<int64_t, float, int64_t, int64_t, float>>();
-    if (std::exchange(last_index_, index) == index) continue;
+
     ++samples_;
     loss_ += loss;
     first_ += ahead == 0 ? 1 : 0;
@@ -82,7 +81,7 @@ int64_t Scorecard::add(const Json& grades) {
   std::stable_sort(mistakes_.begin(), mistakes_.end(),
                    [](const Mistake& a, const Mistake& b) { return a.loss > b.loss; });
   mistakes_.resize(std::min(mistakes_.size(), listed_mistakes));
-  return static_cast<int64_t>(samples_ - before);
+  return std::ssize(grades);
 }
 
 Json Scorecard::scores() const {

@@ -12,7 +12,7 @@ class Scorecard {
 
   /// What `add` needs to know of the results, (N, classes) on the CPU, for the images with these indices.
   Json grade(const Tensor& log_probabilities, const std::vector<int64_t>& indices) const;
-  /// Images must come in order. One that comes again is left out. Returns how many count.
+  /// Returns how many images they are of.
   int64_t add(const Json& grades);
   /// "samples", "loss", "accuracy" and "top5"; on request "classes" and "confusion", and "mistakes".
   Json scores() const;
@@ -26,7 +26,6 @@ class Scorecard {
 
   const data::Images& images_;
   const Settings& settings_;
-  int64_t last_index_ = -1;
   double samples_ = 0, loss_ = 0, first_ = 0, among_five_ = 0;
   std::vector<std::vector<int64_t>> confusion_;  // by label, then by guess
   std::vector<Mistake> mistakes_;                // the worst first

@@ -35,6 +35,12 @@ std::unique_ptr<optim::Optimizer> make_optimizer(const Settings& s, const Parame
   return std::make_unique<optim::Adam>(parameters, options);
 }
 
+data::Batch piece_of(const data::Batch& batch, int64_t piece, int64_t pieces) {
+  if (pieces == 1) return batch;
+  const int64_t size = batch.inputs.shape()[0], first = size * piece / pieces, end = size * (piece + 1) / pieces;
+  return {slice(batch.inputs, 0, first, end), slice(batch.targets, 0, first, end)};
+}
+
 }  // namespace
 
 Stepper::Stepper(Task& task, TapeOptions options)
@@ -48,16 +54,16 @@ Stepper::Stepper(Task& task, TapeOptions options)
   if (current_precision() == Precision::fp16) scaler_.emplace();
 }
 
+int64_t Stepper::pieces_in(const data::Batch& batch) const {
+  return batch.inputs.defined() ? (batch.inputs.shape()[0] - 1) / task_.batch_size() + 1 : 0;
+}
+
 Tensor Stepper::step(const data::Batch& batch, double learning_rate, int64_t terms) {
   const int workers = alone_ ? 1 : team().count();
-  const int64_t size = batch.inputs.defined() ? batch.inputs.shape()[0] : 0,
-                pieces = (size + task_.batch_size() - 1) / task_.batch_size();
+  const int64_t pieces = pieces_in(batch);
   Tensor total = Tensor::zeros({}, DType::float32, parameters_[0].value().device());
   for (int64_t piece = 0; piece < pieces; ++piece) {
-    const auto part = [&](const Tensor& all) {
-      return pieces == 1 ? all : slice(all, 0, size * piece / pieces, size * (piece + 1) / pieces);
-    };
-    const data::Batch some{part(batch.inputs), part(batch.targets)};
+    const data::Batch some = piece_of(batch, piece, pieces);
     Tape tape(options_);
     // Weighted so that the mean over the workers is the mean over all terms.
     Variable loss = task_.loss(some) *
@@ -78,14 +84,13 @@ Tensor Stepper::step(const data::Batch& batch, double learning_rate, int64_t ter
 }
 
 bool Stepper::is_sound(const data::Batch& batch) {
-  if (!batch.inputs.defined()) return true;
   NamedTensors state = task_.network().state();
   for (auto& [name, tensor] : state) {  // batch norm's statistics will move
     if (tensor.rank() <= 1) tensor = tensor.clone();
   }
-  const Random random = generator();
-  const float loss = task_.loss(batch).item();
-  generator() = random;
+  double loss = 0;
+  for (int64_t piece = 0; piece < pieces_in(batch); ++piece)
+    loss += task_.loss(piece_of(batch, piece, pieces_in(batch))).item();
   task_.network().load_state(state);
   return std::isfinite(loss);
 }

@@ -19,7 +19,7 @@ class Stepper {
   /// From now on, the workers' steps are their own.
   void go_alone() { alone_ = true; }
 
-  /// Whether the next step's loss will be finite. It changes nothing.
+  /// Whether the next step's loss will be finite. It changes nothing but the random generator.
   bool is_sound(const data::Batch& batch);
 
   optim::Optimizer& optimizer() { return *optimizer_; }
@@ -29,6 +29,8 @@ class Stepper {
   const TapeStatistics& statistics() const { return statistics_; }
 
  private:
+  int64_t pieces_in(const data::Batch& batch) const;
+
   Task& task_;
   TapeOptions options_;
   TapeStatistics statistics_;

@@ -194,6 +194,7 @@ data::Loader Task::training_loader(bool drop_last) {
 
 data::Loader Task::loader(const data::DatasetPointer& dataset, data::LoaderOptions options) {
   options.seed = settings_.seed;
+  options.fill_shares = false;
   options.threads = settings_.loader_threads;
   options.prefetch = settings_.prefetch;
   options.device = batch_device();

@@ -50,7 +50,9 @@ void join_team(Settings& settings) {
     note(fmt::format("the launcher has started {} workers, so --workers {} is passed over", workers->count(),
                      *settings.workers));
   std::erase_if(settings.to_repeat, [](const Setting& setting) { return setting.name == "workers"; });
-  if (workers->count() > 1) settings.to_repeat.push_back({"workers", {std::to_string(workers->count())}});
+  const bool repeatable =
+      !settings.hosts.empty() || workers->local_count() == workers->count();  // without the launcher
+  if (workers->count() > 1 && repeatable) settings.to_repeat.push_back({"workers", {std::to_string(workers->count())}});
   const std::vector<Json> cramped = together([&] {
     settings.device = workers->device(settings.device);
     return workers->cramped();

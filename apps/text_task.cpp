@@ -63,8 +63,11 @@ TextTask::TextTask(const Settings& settings, Start start) : Task(settings, std::
   }
   if (!source_) {
     const data::VocabularyOptions vocabulary{settings.num_words.value_or(8000), settings.subwords};
-    source_.emplace(pairs->sources, vocabulary);
-    target_.emplace(pairs->targets, vocabulary);
+    // The number of synthetic pairs follows the workers, which may change on resuming. The vocabularies must not.
+    const bool fixed = settings.synthetic() && settings.source.empty() && settings.command == "train";
+    const data::SentencePairs words = fixed ? synthetic_pairs(0, 20'000) : data::SentencePairs();
+    source_.emplace((fixed ? words : *pairs).sources, vocabulary);
+    target_.emplace((fixed ? words : *pairs).targets, vocabulary);
   }
   if (!scoring) training = encode(*pairs, settings.max_length);
   for (size_t i = 0; i < pairs->sources.size(); ++i) digest_.add(pairs->sources[i] + "\t" + pairs->targets[i]);

@@ -62,8 +62,10 @@ class Run {
     if (stepper_.scaler()) parts.emplace_back("loss_scale", *stepper_.scaler());
     resumed_ = together([&] { return folder != nullptr && saver_.emplace(*folder, task, parts).resumed(); })[0];
     parts.insert(parts.end(), {{"model", task.network()}, {"random", generator()}});
-    for (const Checkpoint::Part& part : resumed_&& team().count() > 1 ? parts : std::vector<Checkpoint::Part>())
-      part.load_state(team().broadcast(part.state()));
+    for (const Checkpoint::Part& part : resumed_&& team().count() > 1 ? parts : std::vector<Checkpoint::Part>()) {
+      NamedTensors state = team().broadcast(part.state());
+      if (team().rank() > 0) part.load_state(std::move(state));
+    }
     if (workers_ != team().count() || accumulate_ != settings_.accumulate) regroup();
     plan();
   }

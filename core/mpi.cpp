@@ -66,6 +66,10 @@ class Courier {
     }
   }
 
+  void watch(std::function<bool()> finished) {
+    change([&] { std::tie(watched_, watched_since_) = std::pair(std::move(finished), Clock::now()); });
+  }
+
   /// Ends the thread, whatever it waits for. With a status, it ends the job.
   void stop(int abort_status = 0) {
     change([&] {
@@ -100,6 +104,8 @@ class Courier {
     while (!stopping_) {
       rest(100ms, [&] { return !jobs_.empty(); });
       std::unique_lock lock(mutex_);
+      if (jobs_.empty() && watched_ && Clock::now() - watched_since_ > timeout_ && !std::exchange(watched_, {})())
+        end_job("NCCL on " + hosts.at(rank) + "; NCCL_DEBUG=INFO and nvidia-smi tell more");
       if (jobs_.empty()) continue;
       std::packaged_task<void()> job = std::move(jobs_.front());
       jobs_.pop_front();
@@ -137,9 +143,12 @@ class Courier {
       if (reached[other] <= finished_)
         late += detail::text(late.empty() ? "" : ", ", "worker ", other, " on ", hosts[other]);
     }
-    const std::string message =
-        detail::text("spool: worker ", rank, " has waited ", timeout_.count(), " s for ",
-                     late.empty() ? "the network" : late, ". If that is no fault, raise --worker-timeout.\n");
+    end_job(late.empty() ? "the network" : late);
+  }
+
+  [[noreturn]] void end_job(const std::string& awaited) const {
+    const std::string message = detail::text("spool: worker ", rank, " has waited ", timeout_.count(), " s for ",
+                                             awaited, ". If that is no fault, raise --worker-timeout.\n");
     static_cast<void>(std::fputs(message.c_str(), stderr));
     MPI_Abort(MPI_COMM_WORLD, 1);
     std::_Exit(1);
@@ -153,6 +162,8 @@ class Courier {
   int64_t finished_ = 0;
   std::deque<int64_t> answers_;  // MPI reads them later
   std::atomic<bool> awaited_ = false, stopping_ = false;
+  std::function<bool()> watched_;
+  Clock::time_point watched_since_;
   int abort_status_ = 0;
   std::thread thread_;
 };
@@ -287,5 +298,6 @@ std::function<void()> sum(const Tensor& x) {
 }
 
 void expect_others() { courier->post(barrier); }
+void watch(std::function<bool()> finished) { courier->watch(std::move(finished)); }
 
 }  // namespace spool::mpi

@@ -21,5 +21,8 @@ void broadcast(void* data, int64_t bytes);
 std::function<void()> sum(const Tensor& x);
 /// Returns at once. The timeout runs until every worker has called this.
 void expect_others();
+/// For what MPI does not see. If the timeout passes with no newer call, the job ends unless `finished`, which another
+/// thread calls.
+void watch(std::function<bool()> finished);
 
 }  // namespace spool::mpi

@@ -122,12 +122,8 @@ std::function<Tensor()> Workers::sum_later(Tensor x) const {
   if (count() > 1 && x.device() != Device::meta()) {
     if (!x.unique()) x = x.clone();
     KernelAccess::mark_changed(x);
-    if (x.device().is_cuda()) {
-      wait = cuda::sum_over(*this, x.device(), KernelAccess::address(x), x.size(), x.dtype());
-      mpi::expect_others();  // NCCL would wait for ever
-    } else {
-      wait = mpi::sum(x);
-    }
+    wait = x.device().is_cuda() ? cuda::sum_over(*this, x.device(), KernelAccess::address(x), x.size(), x.dtype())
+                                : mpi::sum(x);
   }
   return [wait, x]() mutable {
     wait();

@@ -130,7 +130,7 @@ class Loader::Crew {
     const int64_t start = number % per_epoch_ * joint, size = std::min(joint, dataset_.size() - start);
     const int64_t first = size * options_.worker / options_.workers,
                   end = size * (options_.worker + 1) / options_.workers;
-    std::vector<int64_t> indices(std::max<int64_t>(end - first, 1));
+    std::vector<int64_t> indices(std::max<int64_t>(end - first, options_.fill_shares ? 1 : 0));
     std::iota(indices.begin(), indices.end(), start + first);
     if (!options_.shuffle) return indices;
     if (ordered_epoch_ != epoch) order_ = shuffle(dataset_, joint, stream(epoch, 0));
@@ -214,7 +214,8 @@ std::optional<Batch> Loader::next() {
 NamedTensors Loader::state() const {
   return {{"epoch", Tensor::from<int64_t>({}, {epoch_})},
           {"batch", Tensor::from<int64_t>({}, {position_})},
-          {"batch_size", Tensor::from<int64_t>({}, {joint_size()})}};
+          {"batch_size", Tensor::from<int64_t>({}, {joint_size()})},
+          {"samples", Tensor::from<int64_t>({}, {dataset_->size()})}};
 }
 
 void Loader::load_state(const NamedTensors& state) {
@@ -222,8 +223,12 @@ void Loader::load_state(const NamedTensors& state) {
   int64_t position = *detail::state_entry("Loader", state, "batch", {}).data<int64_t>();
   if (const int64_t size = *detail::state_entry("Loader", state, "batch_size", {}).data<int64_t>();
       size != joint_size()) {
-    const double samples = static_cast<double>(position) * static_cast<double>(size);
-    position = samples >= static_cast<double>(dataset_->size()) ? batches_per_epoch() : position * size / joint_size();
+    const double passed = static_cast<double>(position) * static_cast<double>(size) /
+                          detail::state_entry("Loader", state, "samples", {}).to_vector<double>()[0];
+    position =
+        !(passed < 1)
+            ? batches_per_epoch()
+            : static_cast<int64_t>(std::max(passed, 0.0) * static_cast<double>(dataset_->size()) + 1e-6) / joint_size();
   }
   require(0 <= epoch && epoch < INT64_MAX / 2 / batches_per_epoch() && 0 <= position && position <= batches_per_epoch(),
           "Loader", "the state is at batch ", position, " of epoch ", epoch, ", but an epoch has ", batches_per_epoch(),

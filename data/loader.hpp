@@ -20,10 +20,10 @@ struct LoaderOptions {
   Device device = Device::cpu();
   /// If set, a BadSample is left out of its batch, and reported here by the thread that takes the batch.
   std::function<void(const BadSample&)> on_bad_sample = {};
-  /// Takes this one's share of batches that are `workers` times as large. An epoch's last batch is shared out evenly,
-  /// and a worker that would get nothing repeats another's sample, so all take the same number of steps. For the same
-  /// reason, a share whose samples were all skipped arrives as undefined tensors.
+  /// Takes this one's share of batches that are `workers` times as large; an epoch's last is shared out evenly. All
+  /// workers must take the same number of steps, so an empty share is not passed over: it arrives as undefined tensors.
   int worker = 0, workers = 1;
+  bool fill_shares = true;  // a last batch that is too small to go round repeats some samples
 };
 
 /// `for (auto [inputs, targets] : loader)` runs to the end of the epoch; the next such loop takes the next epoch.

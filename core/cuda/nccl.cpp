@@ -2,6 +2,7 @@
 #include <cstring>
 #include <spool/core/cuda/libraries.hpp>
 #include <spool/core/cuda/runtime.hpp>
+#include <spool/core/mpi.hpp>
 #include <spool/core/workers.hpp>
 
 #if __has_include(<nccl.h>)
@@ -19,6 +20,7 @@ void check_nccl(ncclResult_t status, const char* call) {
 struct Ring {
   ncclComm_t communicator = nullptr;
   cudaStream_t side = nullptr;
+  cudaEvent_t last_sum = nullptr;
 
   void join(const Workers& workers) {
     ncclUniqueId id{};
@@ -28,6 +30,8 @@ struct Ring {
     int greatest = 0;  // NCCL's few blocks must not queue behind a whole convolution, since other GPUs wait for them
     check(cudaDeviceGetStreamPriorityRange(&least, &greatest), "cudaDeviceGetStreamPriorityRange");
     check(cudaStreamCreateWithPriority(&side, cudaStreamNonBlocking, greatest), "cudaStreamCreate");
+    check(cudaEventCreateWithFlags(&last_sum, cudaEventDisableTiming), "cudaEventCreate");
+    mpi::watch([] { return false; });  // until the first sum is queued
     check_nccl(SPOOL_FUNCTION(ncclCommInitRank)(&communicator, workers.count(), id, workers.rank()),
                "ncclCommInitRank");
   }
@@ -44,6 +48,11 @@ std::function<void()> sum_over(const Workers& workers, Device device, void* numb
         SPOOL_FUNCTION(ncclAllReduce)(numbers, numbers, size, dtype == DType::float32 ? ncclFloat32 : ncclBfloat16,
                                       ncclSum, ring.communicator, ring.side),
         "ncclAllReduce");
+    check(cudaEventRecord(ring.last_sum, ring.side), "cudaEventRecord");
+    mpi::watch([event = ring.last_sum, device] {
+      return cudaSetDevice(device.index()) == cudaSuccess && cudaEventQuery(event) == cudaSuccess;
+    });
+    mpi::expect_others();  // this names a worker that never comes
   });
 }
 

@@ -44,7 +44,7 @@ bool all_end(const std::vector<int>& processes) {
 TEST_CASE("workers, and accumulated batches, take the steps of one worker with the combined batch") {
   const Folder folder;
   std::string pairs;  // of very different lengths, so that a mean over sentences would not pass
-  for (int i = 0; i < 20; ++i) {
+  for (int i = 0; i < 14; ++i) {
     pairs += detail::text("w", i % 7, " x", i % 5, "\tv", i % 11);
     for (int word = 0; word < i * i % 13; ++word) pairs += detail::text(" u", word);
     pairs += "\n";
@@ -126,6 +126,11 @@ TEST_CASE("with another number of workers, the epochs and their schedule go on w
   const Outcome rest = run(line, colours.places());
   CHECK(rest.json()["steps"] == 1 + 14 + 17);
   CHECK_CONTAINS(rest.err, "epoch 2: ");
+  const std::string synthetic =
+      "train --model seq2seq --hidden 8 --batch-size 2 --val-data none --resume --json --out " + colours / "text";
+  run(synthetic + " --steps 1").json();
+  const Setting interactive_srun("SLURM_STEP_NUM_TASKS", "1");
+  CHECK(run(synthetic + " --steps 2 --workers 2").json()["workers"] == 2);
 }
 
 TEST_CASE("a bad file in one worker's share ends the job with its name and a checkpoint") {

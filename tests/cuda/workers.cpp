@@ -24,6 +24,14 @@ TEST_CASE("two GPUs take the steps of two CPUs, and skip an overflowing step tog
   CHECK((half["skipped_steps"] > 0 && half["workers_agree"]));
 }
 
+TEST_CASE("a sum that never ends on the GPUs ends the job") {
+  const Folder letters;
+  const Setting nccl("SPOOL_EMULATOR_FOLDER", letters.path().c_str()), cut("SPOOL_EMULATOR_NO_LINK", "1");
+  CHECK_CONTAINS(
+      complaint("train --model resnet20 --image-size 8 --batch-size 2 --workers 2 --worker-timeout 3s", {}, 1),
+      "has waited 3 s for NCCL on ");
+}
+
 TEST_CASE("check covers every worker's GPU, and NCCL") {
   const Folder letters;
   const std::string line = "check --model resnet20 --precision fp32 --workers 2";

@@ -1,5 +1,5 @@
-// NCCL between emulated processes. The numbers travel through files. Sums run in turn as early and as late as their
-// stream allows, so that a missing wait shows, before them or after.
+// NCCL between emulated processes. The numbers travel through files. The first sums run as early as their stream
+// allows, and the others as late, so that a missing wait shows, before them or after.
 #include <nccl.h>
 
 #include <cstring>
@@ -23,7 +23,8 @@ struct ncclComm {
 
   std::vector<float> sum(int64_t call, std::vector<float> numbers) const {
     const auto bytes = static_cast<std::streamsize>(numbers.size() * sizeof(float));
-    for (int to = 0; to < count; ++to) {
+    const bool cut = call > 3 && std::getenv("SPOOL_EMULATOR_NO_LINK") != nullptr;
+    for (int to = 0; to < count && !cut; ++to) {
       const fs::path draft = letter(-1, rank, to);
       std::ofstream(draft).write(reinterpret_cast<const char*>(numbers.data()), bytes);
       fs::rename(draft, letter(call, rank, to));
@@ -69,7 +70,7 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t size, ncclDataType
     numbers = communicator->sum(call, std::move(numbers));
     for (size_t i = 0; i < size; ++i) Numbers{to, stored}.blend(static_cast<int64_t>(i), 1, numbers[i], 0);
   });
-  if (communicator->calls % 2 == 0) cudaStreamSynchronize(stream);
+  if (communicator->calls <= 3) cudaStreamSynchronize(stream);
   return ncclSuccess;
 }
 

@@ -1,4 +1,5 @@
 // Streams, events, copies, and the answers about the device.
+#include <atomic>
 #include <cstring>
 #include <deque>
 #include <spool/tests/cuda/emulator/emulator.hpp>
@@ -6,7 +7,7 @@
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 struct CUstream_st {
   std::deque<std::function<void()>> pending;
-  int64_t queued = 0, done = 0;
+  std::atomic<int64_t> queued = 0, done = 0;  // a watchdog asks from its own thread
 };
 
 /// A point in a stream.
