@@ -2,6 +2,7 @@
 // lines and is easy to vectorise: for the pass along the rows, a strip of them is turned on its side.
 #include <spool/data/resample.hpp>
 
+#include <array>
 #include <cmath>
 #include <cstring>
 
@@ -101,10 +102,16 @@ SPOOL_INLINE_HERE Tensor resample_with(const Tensor& pixels, const Filter& down,
                 columns = std::ssize(across.spans);
   const int64_t given = (across.last - across.first) * channels, wide = in_blocks(given),
                 pitch = (columns * channels + run - 1) / run * run;
-  std::vector<uint8_t> strip(run * wide);
-  std::vector<uint8_t> turned(wide * run);
-  std::vector<uint8_t> mixed(pitch * run);
-  std::vector<uint8_t> narrow((down.last - down.first + run) * pitch);
+  // These last from picture to picture, so they are in cache and need no clearing: what lies beyond an edge is unused.
+  thread_local std::array<std::vector<uint8_t>, 4> buffers;
+  std::vector<uint8_t>&strip = buffers[0], &turned = buffers[1], &mixed = buffers[2], &narrow = buffers[3];
+  const auto fit = [](std::vector<uint8_t>& bytes, int64_t size) {
+    if (std::ssize(bytes) < size) bytes.resize(size);
+  };
+  fit(strip, run * wide);
+  fit(turned, wide * run);
+  fit(mixed, pitch * std::max(run, rows));
+  fit(narrow, (down.last - down.first + run) * pitch);
   for (int64_t top = down.first; top < down.last; top += run) {
     for (int64_t y = top; y < std::min(top + run, down.last); ++y) {
       std::memcpy(&strip[(y - top) * wide], pixels.data<uint8_t>() + (y * width + across.first) * channels, given);
@@ -113,11 +120,11 @@ SPOOL_INLINE_HERE Tensor resample_with(const Tensor& pixels, const Filter& down,
     mix(across, turned.data(), channels * run, mixed.data());
     transpose(mixed.data(), pitch, run, &narrow[(top - down.first) * pitch]);
   }
-  mixed.resize(rows * pitch);
-  mix(down, narrow.data(), pitch, mixed.data());
   Tensor result = Tensor::empty({rows, columns, channels}, DType::uint8, Device::cpu());
   auto* to = result.mutable_data<uint8_t>();
-  for (int64_t y = 0; y < rows; ++y) to = std::copy_n(&mixed[y * pitch], columns * channels, to);
+  const bool packed = pitch == columns * channels;
+  mix(down, narrow.data(), pitch, packed ? to : mixed.data());
+  for (int64_t y = 0; y < rows && !packed; ++y) to = std::copy_n(&mixed[y * pitch], columns * channels, to);
   return result;
 }
 
