@@ -352,9 +352,9 @@ class Run {
 
 }  // namespace
 
-int train(const Settings& given) {
+int train(const Settings& settings) {
   const Stopwatch clock;
-  Settings settings = given;
+  Settings adjusted = settings;
   std::optional<RunFolder> folder;
   on_first_worker([&] {  // before the data, which may take minutes to open
     if (!settings.out.empty()) folder.emplace(settings);
@@ -363,8 +363,8 @@ int train(const Settings& given) {
   const std::string own = join_path(settings.out, RunFolder::model);
   if (settings.resume && !settings.weights.empty() && file_system(own).size(own) &&
       !file_system(settings.weights).size(settings.weights))
-    settings.weights = own;
-  const auto [task, options] = ready_task(settings);
+    adjusted.weights = own;
+  const auto [task, options] = ready_task(adjusted);
   return Run(*task, options, folder ? &*folder : nullptr, clock).finish();
 }
 

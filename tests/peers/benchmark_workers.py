@@ -47,7 +47,7 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     if args.links:
-        print("| model | link | compute, s | all-reduce, s | step, s | hidden | modelled step, s |\n" + "|---" * 7 + "|")
+        print("| model | link | compute, s | all-reduce, s | step, s | hidden | modelled, s |\n" + "|---" * 7 + "|")
         for model in args.models:
             for rate in args.links:
                 overlap(model, rate)
