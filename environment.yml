@@ -1,6 +1,5 @@
 # The tools and libraries for a build without apt or root:
 #   conda env create --file environment.yml && conda activate spool
-# stb is not among them. Put stb_image.h and stb_image_write.h, from github.com/nothings/stb, in $CONDA_PREFIX/include.
 name: spool
 channels:
   - conda-forge
@@ -21,3 +20,4 @@ dependencies:
   - libjpeg-turbo
   - libcurl
   - openmpi
+  - mlpack >=4.6 # only for its copy of stb_image, which conda-forge does not offer alone

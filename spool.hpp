@@ -2,6 +2,7 @@
 #pragma once
 
 #include <spool/autograd/gradient_check.hpp>
+#include <spool/autograd/inspect.hpp>
 #include <spool/autograd/layer_ops.hpp>
 #include <spool/autograd/ops.hpp>
 #include <spool/core/io/checkpoint.hpp>
@@ -14,12 +15,17 @@
 #include <spool/data/loader.hpp>
 #include <spool/data/text.hpp>
 #include <spool/data/vocabulary.hpp>
+#include <spool/inference/classifier.hpp>
+#include <spool/inference/translator.hpp>
 #include <spool/nn/batch_norm.hpp>
 #include <spool/nn/conv.hpp>
 #include <spool/nn/dense.hpp>
+#include <spool/nn/layer_norm.hpp>
 #include <spool/nn/loss.hpp>
 #include <spool/nn/models/image_models.hpp>
+#include <spool/nn/models/resnet.hpp>
 #include <spool/nn/models/seq2seq.hpp>
+#include <spool/nn/models/vgg.hpp>
 #include <spool/optim/adam.hpp>
 #include <spool/optim/averager.hpp>
 #include <spool/optim/clip.hpp>

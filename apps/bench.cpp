@@ -1,10 +1,11 @@
 // spool bench: the speed of training steps, of inference, or of the loader alone.
 #include <fmt/format.h>
 
+#include <cmath>
 #include <spool/apps/commands.hpp>
 #include <spool/apps/memory_plan.hpp>
+#include <spool/apps/profile_table.hpp>
 #include <spool/apps/stepper.hpp>
-#include <spool/core/profile.hpp>
 
 namespace spool::app {
 namespace {
@@ -29,59 +30,33 @@ Share next_batch(Task& task, data::Loader& loader) {
   throw Error("none of the samples could be read.");
 }
 
-double median(std::vector<double> values) {
-  std::sort(values.begin(), values.end());
-  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
-}
-
-/// Adds each kernel's time per step, largest first.
-void add_profile(const Profile& profile, int64_t steps, Json& result, std::string& text) {
-  struct Total {
-    std::string kernel;
-    double calls = 0, seconds = 0, flops = 0;
-  };
-  std::vector<Total> totals;
-  double all = 0;
-  for (const Profile::Entry& entry : profile.entries) {
-    auto total =
-        std::find_if(totals.begin(), totals.end(), [&](const Total& other) { return other.kernel == entry.kernel; });
-    if (total == totals.end()) total = totals.insert(total, {entry.kernel});
-    ++total->calls;
-    total->seconds += entry.seconds;
-    total->flops += entry.flops;
-    all += entry.seconds;
-  }
-  std::sort(totals.begin(), totals.end(), [](const Total& a, const Total& b) { return a.seconds > b.seconds; });
-  text += fmt::format("\n\n{:<26}{:>7}{:>11}{:>8}{:>10}", "op", "calls", "ms/step", "share", "GFLOP/s");
-  for (const Total& total : totals) {
-    const double calls = total.calls / static_cast<double>(steps), seconds = total.seconds / static_cast<double>(steps);
-    const double gflops = total.flops / total.seconds / 1e9;
-    result["profile"].push_back({{"op", total.kernel}, {"calls", calls}, {"seconds", seconds}, {"gflops", gflops}});
-    text += fmt::format("\n{:<26}{:>7.0f}{:>11.2f}{:>7.1f}%{:>10}", total.kernel, calls, 1000 * seconds,
-                        100 * total.seconds / all, total.flops > 0 ? fmt::format("{:.0f}", gflops) : "");
-  }
-}
-
-void time_input(Task& task) {
+/// Batches come in waves, one from each thread, so whole waves are timed. They start from an empty queue: the rate
+/// cannot be that of draining one.
+void time_input(Task& task, Reporter& reporter) {
   const Settings& settings = task.settings();
   data::Loader loader = task.training_loader();
-  // Batches come in waves, one from each thread, so the clock starts at the end of one.
-  for (int64_t step = 0;
-       step < (settings.warmup + settings.loader_threads - 1) / settings.loader_threads * settings.loader_threads;
-       ++step)
-    next_batch(task, loader);
-  const int64_t steps = settings.steps.value_or(100);
-  Progress progress(steps);
+  const int64_t threads = settings.loader_threads,
+                steps = (settings.steps.value_or(100) + threads - 1) / threads * threads;
+  reporter.begin(settings, {settings.warmup + steps, 0, settings.warmup});
+  Progress progress(settings.warmup + steps);
+  int64_t taken = 0;
+  const auto take = [&](int64_t batches) {
+    double samples = 0;
+    for (; batches > 0; --batches) {
+      const Stopwatch lap;
+      const int64_t size = next_batch(task, loader).samples;
+      samples += static_cast<double>(size);
+      reporter.step({++taken, size, lap.seconds(), NAN});
+      progress.advance(size, "loading");
+    }
+    return samples;
+  };
+  take(settings.warmup);
+  loader.load_state(loader.state());
   const Stopwatch stopwatch;
-  double samples = 0;
-  for (int64_t step = 0; step < steps; ++step) {
-    const int64_t size = next_batch(task, loader).samples;
-    samples += static_cast<double>(size);
-    progress.advance(size, "loading");
-  }
-  const double seconds = stopwatch.seconds(), batch_rate = static_cast<double>(steps) / seconds;
+  const double samples = take(steps), seconds = stopwatch.seconds(), batch_rate = static_cast<double>(steps) / seconds;
   const int64_t memory = mebibytes(peak_resident_memory());
-  print_result(settings,
+  reporter.end(settings,
                {{"model", task.model()},
                 {"batch_size", task.batch_size()},
                 {"step_seconds", 1 / batch_rate},
@@ -111,8 +86,7 @@ void add_workers(Task& task, double compute, Json& result, std::string& text) {
   int64_t size = 0;
   for (const Parameter& parameter : task.network().parameters())
     size += parameter.trainable() ? parameter.shape().elements() : 0;
-  Tensor gradients =
-      Tensor::zeros({size}, settings.gradient_precision == "bf16" ? DType::bfloat16 : DType::float32, settings.device);
+  Tensor gradients = Tensor::zeros({size}, settings.gradient_dtype(), settings.device);
   const double seconds = time_of(5, [&] {
     gradients = team().sum(std::move(gradients));
     synchronize(settings.device);
@@ -139,7 +113,7 @@ void add_workers(Task& task, double compute, Json& result, std::string& text) {
   }
 }
 
-void time_steps(Task& task, const TapeOptions& options) {
+void time_steps(Task& task, const TapeOptions& options, Reporter& reporter) {
   const Settings& settings = task.settings();
   Stepper stepper(task, options);
   data::Loader loader = task.training_loader(true);
@@ -149,17 +123,20 @@ void time_steps(Task& task, const TapeOptions& options) {
   std::optional<Profile> profile;
   std::vector<double> seconds;
   Share next = next_batch(task, loader);
+  reporter.begin(settings, {settings.warmup + steps, 0, settings.warmup});
+  double last_loss = NAN;
   const auto take_step = [&] {
     const Tensor loss = !settings.inference           ? stepper.step(next.batch, settings.learning_rate, next.terms)
                         : next.batch.inputs.defined() ? task.loss(next.batch).value()
                                                       : Tensor::zeros({});
     // Synthetic data times the machine, not the loader. Real data is loaded while a GPU takes the step.
     if (!settings.synthetic() || !settings.source.empty()) next = next_batch(task, loader);
-    loss.item();
+    last_loss = loss.item();
   };
   for (int64_t step = 0; step < settings.warmup + steps; ++step) {
     if (settings.profile && step == settings.warmup) profile.emplace();
     seconds.push_back(time_of(1, take_step));
+    reporter.step({step + 1, joint_size, seconds.back(), last_loss});
     progress.advance(joint_size, "timing");
   }
   const double step = median({seconds.begin() + settings.warmup, seconds.end()}),
@@ -176,20 +153,24 @@ void time_steps(Task& task, const TapeOptions& options) {
   std::string text =
       fmt::format("{} at batch {} on {}: {:.2f} samples/s, {:.4f} s a step (the first took {:.2f} s), {}", task.model(),
                   batch_size, machine_text(settings), rate, step, seconds[0], add_machine(settings, result));
-  if (profile) add_profile(*profile, steps, result, text);
+  if (profile) {
+    const std::vector<Profile::Entry> entries = std::move(profile->entries);
+    profile.reset();
+    add_profile(entries, steps, measure_limits(settings.device), result, text);
+  }
   if (team().count() > 1 && !settings.inference) {
     stepper.go_alone();
     add_workers(task, time_of(steps, [&] { stepper.step(next.batch, settings.learning_rate, next.terms).item(); }),
                 result, text);
   }
-  print_result(settings, result, text);
+  reporter.end(settings, result, text);
 }
 
 }  // namespace
 
-int bench(const Settings& settings) {
+int bench(const Settings& settings, Reporter& reporter) {
   const auto [task, options] = ready_task(settings);
-  settings.input_only ? time_input(*task) : time_steps(*task, options);
+  settings.input_only ? time_input(*task, reporter) : time_steps(*task, options, reporter);
   return 0;
 }
 

@@ -92,6 +92,10 @@ std::vector<CheckCase> kernel_cases() {
       op("conv2d 7x7, stride 2", {{2, 33, 31, 3}, {7, 7, 3, 20}}, [](const Variables& in) {
         return conv2d(in[0], in[1], {}, {.stride = 2, .padding = 3});
       }),
+      op("conv_transpose2d", {{3, 7, 6, 32}, {4, 4, 16, 32}, {16}}, [](const Variables& in) {
+        return conv_transpose2d(in[0], in[1], in[2], {.stride = 2, .padding = 1});
+      }),
+      op("gelu and its kin", {{37, 64}}, [](const Variables& in) { return gelu(in[0]) + softplus(in[0]) + leaky_relu(in[0]); }),
       op("batch_norm", {{16, 20, 20, 24}, {24}, {24}}, [](const Variables& in) {
         return batch_norm(in[0], in[1], in[2], {.activation = Activation::relu});
       }),

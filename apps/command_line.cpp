@@ -1,4 +1,5 @@
-// From a command line and a config file to Settings, and back to the config file that repeats a run.
+#include <spool/apps/command_line.hpp>
+
 #include <filesystem>
 #include <spool/apps/config.hpp>
 #include <spool/apps/flags.hpp>
@@ -8,7 +9,7 @@
 namespace spool::app {
 namespace {
 
-using Words = std::vector<std::string>;
+using Given = std::multimap<std::string, std::string>;
 
 bool among(const std::string& word, std::initializer_list<const char*> words) {
   return std::find(words.begin(), words.end(), word) != words.end();
@@ -23,8 +24,8 @@ Words flag_names(const CLI::App& command) {
 }
 
 /// The flags among a command's words, each with the word that may be its value.
-std::multimap<std::string, std::string> given_flags(const CLI::App& command, const Words& words) {
-  std::multimap<std::string, std::string> given;
+Given given_flags(const CLI::App& command, const Words& words) {
+  Given given;
   for (size_t i = 1; i < words.size() && words[i] != "--"; ++i) {
     if (!words[i].starts_with("--")) continue;
     const size_t equals = words[i].find('=');
@@ -41,34 +42,36 @@ std::multimap<std::string, std::string> given_flags(const CLI::App& command, con
 }
 
 /// Whether a key of a config file belongs to a choice that a flag has overruled.
-bool is_outdated(const std::string& key, const std::multimap<std::string, std::string>& given) {
+bool is_outdated(const std::string& key, const Given& given) {
   const auto is = [&](const char* flag, std::initializer_list<const char*> values) {
     return given.contains(flag) && among(given.find(flag)->second, values);
   };
   return (key == "milestones" && is("schedule", {"constant", "cosine"})) ||
-         (key == "epsilon" && is("optimizer", {"sgd"})) ||
+         (key == "synthetic-batches" && given.contains("data")) || (key == "epsilon" && is("optimizer", {"sgd"})) ||
          (among(key, {"momentum", "nesterov"}) && is("optimizer", {"adam", "adamw"})) ||
          (key == "workers" && given.contains("hosts")) || (key == "hosts" && given.contains("workers")) ||
          (key == "steps" && given.contains("epochs")) || (key == "epochs" && given.contains("steps"));
 }
 
-/// The settings of --config that no flag overrules. `--resume --out DIR` with no model takes the run's own file.
-std::vector<Setting> settings_from_file(const CLI::App& command, const Words& words) {
-  const std::multimap<std::string, std::string> given = given_flags(command, words);
+/// The settings of --config. `--resume --out DIR` with no model takes the run's own file.
+std::vector<Setting> settings_from_file(const Given& given, bool has_model) {
   const auto value = [&](const char* name) { return given.contains(name) ? given.find(name)->second : ""; };
   for (auto [plugin, end] = given.equal_range("filesystem-plugin"); plugin != end; ++plugin)
     load_file_system_plugin(plugin->second);  // the file may be on its file system
   std::string path = value("config");
-  if (path.empty() && given.contains("resume") && !value("out").empty() && !given.contains("model") &&
-      !given.contains("weights")) {
+  if (path.empty() && given.contains("resume") && !value("out").empty() && !has_model) {
     const std::string own = join_path(value("out"), RunFolder::config);
     if (file_system(own).size(own)) path = own;
   }
-  std::vector<Setting> settings = path.empty() ? std::vector<Setting>() : read_config(path);
+  return path.empty() ? std::vector<Setting>() : read_config(path);
+}
+
+/// Those that nothing `given` overrules.
+std::vector<Setting> still_valid(std::vector<Setting> settings, const CLI::App& command, const Given& given) {
   std::erase_if(settings, [&](const Setting& setting) {
     const CLI::Option* option = command.get_option_no_throw("--" + setting.name);
     if (option == nullptr || among(setting.name, {"config", "help"})) {
-      throw Error(detail::text(setting.place, ": ", words[0], " has no setting '", setting.name, "'.",
+      throw Error(detail::text(setting.place, ": ", command.get_name(), " has no setting '", setting.name, "'.",
                                option == nullptr ? suggestion(setting.name, flag_names(command)) : ""));
     }
     const auto is_given = [&](const CLI::Option* other) { return given.contains(other->get_single_name()); };
@@ -79,6 +82,20 @@ std::vector<Setting> settings_from_file(const CLI::App& command, const Words& wo
            std::any_of(rivals.begin(), rivals.end(), is_given);
   });
   return settings;
+}
+
+/// As a person would type them.
+Words as_flags(const std::vector<Setting>& settings, const CLI::App& command) {
+  Words words;
+  for (const Setting& setting : settings) {
+    const bool bare = command.get_option("--" + setting.name)->get_expected_max() == 0;
+    for (const std::string& value : setting.values) {
+      const bool apart = !bare && !value.starts_with('-');
+      words.push_back("--" + setting.name + (apart || (bare && value == "true") ? "" : "=" + value));
+      if (apart) words.push_back(value);
+    }
+  }
+  return words;
 }
 
 /// What was given, and the defaults that every model has. Paths become absolute, and lose their secrets.
@@ -105,23 +122,44 @@ std::vector<Setting> settings_to_repeat(const CLI::App& command) {
 
 }  // namespace
 
-std::optional<Settings> parse_command_line(Words words) {
+Words flags_of(const std::string& command) {
+  Settings unused;
+  CLI::App program;
+  add_commands(program, unused);
+  return flag_names(*program.get_subcommand(command));
+}
+
+std::optional<Settings> parse_command_line(Words words, std::vector<Setting> defaults) {
   Settings s;
   CLI::App program("spool trains, evaluates and times neural networks.", "spool");
   add_commands(program, s);
-  std::vector<Setting> from_file;
+  std::vector<Setting> unspoken;  // what is not among the words
   if (!words.empty() && !words[0].starts_with('-')) {
     Words commands;
     for (const CLI::App* command : program.get_subcommands({})) commands.push_back(command->get_name());
     if (std::find(commands.begin(), commands.end(), words[0]) == commands.end())
       throw Error("there is no command '" + words[0] + "'." + suggestion(words[0], commands) + "\nSee `spool --help`.");
-    from_file = settings_from_file(*program.get_subcommand(words[0]), words);
+    const CLI::App& command = *program.get_subcommand(words[0]);
+    Given given = given_flags(command, words);
+    unspoken = still_valid(
+        settings_from_file(given, given.contains("model") || given.contains("weights") || !defaults.empty()), command,
+        given);
+    for (const Setting& setting : unspoken)
+      given.emplace(setting.name, setting.values.empty() ? "" : setting.values[0]);
+    defaults = still_valid(std::move(defaults), command, given);
+  }
+  s.words = words;
+  if (!defaults.empty()) {
+    const Words flags = as_flags(defaults, *program.get_subcommand(words[0]));
+    s.words.insert(s.words.begin() + 1, flags.begin(), flags.end());
   }
   // After the flags, since a list would take the words that follow it.
+  words = s.words;
   auto end = std::find(words.begin(), words.end(), "--");
-  for (const Setting& setting : from_file) {
+  for (const Setting& setting : unspoken) {
     for (const std::string& value : setting.values) end = words.insert(end, "--" + setting.name + "=" + value) + 1;
   }
+  unspoken.insert(unspoken.end(), defaults.begin(), defaults.end());
 
   try {
     program.parse(Words(words.rbegin(), words.rend()));
@@ -130,7 +168,7 @@ std::optional<Settings> parse_command_line(Words words) {
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
     std::string message = error.what();
-    for (const Setting& setting : from_file) {
+    for (const Setting& setting : unspoken) {
       if (message.starts_with("--" + setting.name + ":") ||
           message.find("--" + setting.name + " ") != std::string::npos)
         throw Error(setting.place + ": " + message);

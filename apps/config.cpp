@@ -6,6 +6,8 @@
 #include <numeric>
 #include <set>
 #include <spool/core/io/file_system.hpp>
+#include <spool/data/text.hpp>
+#include <utility>
 
 namespace spool::app {
 namespace {
@@ -14,11 +16,21 @@ constexpr const char *config_version_key = "format", *config_version = "1";
 constexpr int64_t largest_config = 1 << 20;
 
 YAML::Node parse_yaml(const std::string& path) {
-  const std::string text = file_system(path).read(path, 0, largest_config + 1);
-  if (std::ssize(text) > largest_config) throw Error(path + ": a config file may have up to 1 MiB.");
+  const std::string bytes = file_system(path).read(path, 0, largest_config + 1);
+  if (std::ssize(bytes) > largest_config) throw Error(path + ": a config file may have up to 1 MiB.");
+  std::string text;
+  int64_t number = 0;
+  for (const std::string& line : data::split_lines(bytes, path)) {
+    ++number;
+    const size_t start = line.find_first_not_of(" \t");
+    const bool empty = start == std::string::npos || line[start] == '#';
+    if (!empty && line.find('\t') < start)
+      throw Error(fmt::format("{}, line {}: YAML is indented with spaces. Replace the tab.", path, number));
+    text += (empty ? "" : line) + "\n";
+  }
   try {
     const YAML::Node root = YAML::Load(text);
-    const size_t next = root.IsMap() ? text.find("\n---", root.Mark().pos + 3) : std::string::npos;  // after a BOM
+    const size_t next = root.IsMap() ? text.find("\n---", root.Mark().pos) : std::string::npos;
     if (next != std::string::npos && text.find(':', next) != std::string::npos)
       throw Error(path + ": a config file is one YAML document. Remove the second `---`.");
     return root;
@@ -39,15 +51,21 @@ size_t edit_distance(const std::string& a, const std::string& b) {
   return row.back();
 }
 
-}  // namespace
+std::string place_of(const std::string& path, const YAML::Node& node) {
+  return fmt::format("{}, line {}", path, node.Mark().line + 1);
+}
 
-std::vector<Setting> read_config(const std::string& path) {
-  const YAML::Node root = parse_yaml(path);
-  if (!root.IsNull() && !root.IsMap()) throw Error(path + ": a config file has lines such as `batch-size: 32`.");
+/// `<<: *anchor` adds the keys of another map that this one lacks, up to `merges` deep.
+std::vector<Setting> settings_in(const std::string& path, const YAML::Node& map, int merges) {
   std::vector<Setting> settings;
+  std::vector<Setting> inherited;
   std::set<std::string> seen;
-  for (const auto& entry : root) {
-    Setting setting{entry.first.Scalar(), {}, fmt::format("{}, line {}", path, entry.first.Mark().line + 1)};
+  for (const auto& entry : map) {
+    if (merges > 0 && entry.first.Scalar() == "<<" && entry.second.IsMap() && inherited.empty()) {
+      inherited = settings_in(path, entry.second, merges - 1);
+      continue;
+    }
+    Setting setting{entry.first.Scalar(), {}, place_of(path, entry.first)};
     std::replace(setting.name.begin(), setting.name.end(), '_', '-');
     const auto refuse = [&](const char* why) {
       throw Error(fmt::format("{}: '{}' {}", setting.place, setting.name, why));
@@ -67,7 +85,33 @@ std::vector<Setting> read_config(const std::string& path) {
       refuse("is not 1, the only version that this spool reads. Use a newer spool.");
     }
   }
+  for (Setting& setting : inherited) {
+    if (!seen.contains(setting.name)) settings.push_back(std::move(setting));
+  }
   return settings;
+}
+
+}  // namespace
+
+std::vector<Setting> read_config(const std::string& path) {
+  const YAML::Node root = parse_yaml(path);
+  if (!root.IsNull() && !root.IsMap()) throw Error(path + ": a config file has lines such as `batch-size: 32`.");
+  return settings_in(path, root, 0);
+}
+
+Section read_section(const std::string& path, const std::string& name) {
+  const YAML::Node root = parse_yaml(path);
+  std::optional<Section> section;
+  for (const auto& entry : root.IsMap() ? root : YAML::Node()) {
+    if (entry.first.Scalar() != name) continue;
+    const std::string place = place_of(path, entry.first);
+    if (section) throw Error(fmt::format("{}: there is a second section `{}:`. Remove one.", place, name));
+    if (!entry.second.IsMap())
+      throw Error(fmt::format("{}: `{}:` needs its keys on the lines below it, indented.", place, name));
+    section = {place, settings_in(path, entry.second, 4)};
+  }
+  if (!section) throw Error(fmt::format("{}, line 1: there is no section `{}:`. Add one.", path, name));
+  return *section;
 }
 
 std::string config_text(const std::vector<Setting>& settings) {

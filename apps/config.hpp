@@ -7,6 +7,13 @@ namespace spool::app {
 
 /// The file's settings, each with its line. A key may have underscores for its dashes.
 std::vector<Setting> read_config(const std::string& path);
+struct Section {
+  std::string place;
+  std::vector<Setting> settings;
+};
+/// The same for those that are indented under `name:`.
+Section read_section(const std::string& path, const std::string& name);
+
 constexpr const char* config_heading = "# To repeat this run: spool train --config config.yaml --out FOLDER\n";
 std::string config_text(const std::vector<Setting>& settings);
 

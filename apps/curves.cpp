@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <spool/apps/metrics.hpp>
+#include <utility>
 
 namespace spool::app {
 namespace {

@@ -20,11 +20,18 @@ CLI::Validator within(double low, double high) {
   return {check, ""};
 }
 
-/// Whole numbers are decimal: CLI11 would read 010 as octal.
+/// Whole numbers are decimal, where CLI11 would read 010 as octal. They may be written as 2e4 or 64.0.
 CLI::Validator whole(int64_t low, int64_t high) {
   const auto check = [=](std::string& word) {
-    const bool digits = !word.empty() && word.size() <= 18 && word.find_first_not_of("0123456789") == std::string::npos;
-    const int64_t value = digits ? std::stoll(word) : -1;
+    const auto only = [&](const char* letters) {
+      return !word.empty() && word.find_first_not_of(letters) == std::string::npos;
+    };
+    double real = -1;
+    const bool exact =
+        only("0123456789.eE+") && CLI::detail::lexical_cast(word, real) && real <= 0x1p53 && real == std::floor(real);
+    const int64_t value = only("0123456789") && word.size() <= 18 ? std::stoll(word)
+                          : exact                                 ? static_cast<int64_t>(real)
+                                                                  : -1;
     if (value < low || value > high)
       return detail::text("'", word, "' is not a whole number from ", low, " to ", high, ".");
     word = std::to_string(value);
@@ -201,6 +208,10 @@ void add_image_training_flags(Group& group, Settings& s) {
       ->capture_default_str();
   choice(group, "--augment", s.augment, {"standard", "none"},
          "A random crop and flip, or the preprocessing of evaluation");
+  group
+      .add_option("--synthetic-batches", s.synthetic_batches,
+                  "In an epoch of synthetic data [10; 50 for resnet20 and resnet56]")
+      ->transform(whole(1, billion));
 }
 
 void add_training_flags(Group& group, Settings& s) {
@@ -327,7 +338,8 @@ void add_commands(CLI::App& program, Settings& s) {
   bench.add_flag("--inference", s.inference, "Time the forward pass in evaluation mode")
       ->excludes(input_only)
       ->excludes("--memory-budget");
-  bench.add_flag("--profile", s.profile, "Add the time and GFLOP/s of each op")->excludes(input_only);
+  bench.add_flag("--profile", s.profile, "Add each op's time, and its share of the machine's arithmetic or bandwidth")
+      ->excludes(input_only);
 
   command("info", "Describe this build and machine, or a model", {}, {add_size_flag}, {add_translator_flags});
 
@@ -336,6 +348,9 @@ void add_commands(CLI::App& program, Settings& s) {
   add_worker_flags(check, s);
   add_machine_flags(check, s);
   check.get_option("--precision")->description("[each in turn]");
+
+  program.add_subcommand("compat",
+                         "Run a replaced TensorFlow script, with its flags and log lines");  // compat/ parses it
 }
 
 }  // namespace spool::app

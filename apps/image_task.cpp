@@ -6,16 +6,12 @@
 #include <spool/apps/stopping.hpp>
 #include <spool/core/io/file_system.hpp>
 #include <spool/nn/loss.hpp>
+#include <utility>
 
 namespace spool::app {
 namespace {
 
-/// A word that a shell takes as it is.
-std::string shell_word(const std::string& text) {
-  std::string word = text.starts_with('-') ? "'./" : "'";
-  for (const char letter : text) word += letter == '\'' ? std::string("'\\''") : std::string{letter};
-  return word + "'";
-}
+constexpr int64_t most_synthetic_images = 100'000'000;
 
 /// Images whose targets are their own indices, so that a result can be traced to its file.
 class Traced : public data::Dataset {
@@ -54,6 +50,7 @@ ImageTask::ImageTask(const Settings& settings, Start start)
   const bool scoring = settings.command == "eval";
   std::shared_ptr<data::Images> images;
   if (!settings.synthetic()) {
+    if (settings.synthetic_batches) throw Error("--synthetic-batches is for synthetic data. Leave it out, or --data.");
     images = open(settings.data, scoring && !settings.val_split ? data::Split::validation : data::Split::training);
     if (images->has_own_size()) preprocessing_ = images->preprocessing;
   }
@@ -61,14 +58,18 @@ ImageTask::ImageTask(const Settings& settings, Start start)
   follow_flags();
   if (images) choose_first_label(*images, scoring);
   if (!images) {
-    const int64_t batches = kind_.cifar ? 50 : 10;  // short, and the same samples at any batch size that eval is given
+    // An epoch is short, and eval has the same samples at any batch size.
+    const int64_t batches = settings.synthetic_batches.value_or(kind_.cifar ? 50 : 10);
+    if (settings.synthetic_batches && batches > most_synthetic_images / joint_size())
+      throw Error(
+          fmt::format("--synthetic-batches: an epoch may have up to {} images.", with_commas(most_synthetic_images)));
     images = data::synthetic_images({.count = batches * (scoring ? ImageTask::default_batch_size() : joint_size()),
                                      .classes = std::ssize(classes_),
                                      .channels = preprocessing_.channels(),
                                      .size = preprocessing_.size});
   } else if (!scoring) {
     take_classes(*images);
-  } else if (this->start().description.is_null() && !images->stored_labels()) {
+  } else if (!this->start().described && !images->stored_labels()) {
     if (images->classes().size() != classes_.size()) {
       throw Error(fmt::format(
           "{} has {} class folders, but {} has {} classes and no names for them, so they cannot be matched.",
@@ -86,7 +87,7 @@ void ImageTask::take_classes(const data::Images& images) {
   if (new_head) {
     note(fmt::format("{} has {} classes and the data {}, so the last layer ({}) is replaced by a new one",
                      settings().weights, with_commas(std::ssize(before)), with_commas(std::ssize(classes_)), head()));
-  } else if (!start().description.is_null()) {
+  } else if (start().described) {
     note(fmt::format("{} has as many classes as the data, under other names; its last layer is kept",
                      settings().weights));
   }
@@ -103,7 +104,8 @@ std::shared_ptr<data::Images> ImageTask::open(const std::string& path, data::Spl
       "{{}} +",
       images->path(), foreign.size() == 1 ? "1 file is" : with_commas(std::ssize(foreign)) + " files are",
       fmt::join(foreign.begin(), foreign.begin() + std::min<int64_t>(std::ssize(foreign), 5), ", "),
-      foreign.size() > 5 ? ", ..." : "", is_local(path) ? shell_word(images->path()) : "FOLDER");
+      foreign.size() > 5 ? ", ..." : "",
+      is_local(path) ? shell_word((path.starts_with('-') ? "./" : "") + images->path()) : "FOLDER");
   if (settings().bad_files != "skip") throw Error(message + "\nOr pass --bad-files skip.");
   note(message);
   return images;
@@ -130,8 +132,7 @@ void ImageTask::choose_first_label(data::Images& images, bool scoring) {
 
 void ImageTask::follow_weights() {
   if (!start().file) return;
-  const Json& stored = start().description;
-  if (stored.is_null()) {
+  if (!start().described) {
     const NamedTensors& tensors = start().file->tensors;
     classes_ =
         data::numbered_classes(0, stored_size(tensors, {"fc.weight", "classifier.6.weight"}, 0, kind_.classes) - 1);
@@ -140,27 +141,14 @@ void ImageTask::follow_weights() {
     preprocessing_.deviation = grey ? std::vector{0.5F} : data::Preprocessing().deviation;
     return;
   }
-  try {
-    stored.at("classes").get_to(classes_);
-    preprocessing_ = {
-        {stored.at("height"), stored.at("width")}, stored.at("crop_fraction"), stored.at("mean"), stored.at("std")};
-    preprocessing_.check();
-    if (stored.contains("first_label")) first_label_ = stored.at("first_label") == 1 ? 1 : 0;
-    if (classes_.empty()) throw Error("it has no classes.");
-  } catch (const std::exception& error) {
-    throw Error(fmt::format("{}: its description of the model is damaged: {}", settings().weights, error.what()));
-  }
+  ClassifierInfo info = detail::read_classifier_info(settings().weights, start().file->metadata);
+  classes_ = std::move(info.classes);
+  preprocessing_ = std::move(info.preprocessing);
+  if (info.first_label == 1) first_label_ = 1;
 }
 
-Json ImageTask::describe() const {
-  Json description{{"classes", classes_},
-                   {"height", preprocessing_.size.height},
-                   {"width", preprocessing_.size.width},
-                   {"crop_fraction", preprocessing_.crop_fraction},
-                   {"mean", preprocessing_.mean},
-                   {"std", preprocessing_.deviation}};
-  if (first_label_ == 1) description["first_label"] = 1;
-  return description;
+Metadata ImageTask::describe() const {
+  return detail::describe(ClassifierInfo{model(), classes_, preprocessing_, first_label_.value_or(0)});
 }
 
 // The labels, and for class folders the files' names. Pixels would differ between builds.

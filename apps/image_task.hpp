@@ -23,7 +23,7 @@ class ImageTask : public Task {
  private:
   int64_t default_batch_size() const override { return kind_.cifar ? 128 : 32; }
   std::unique_ptr<nn::Module> make_network() const override;
-  Json describe() const override;
+  Metadata describe() const override;
   Digest digest_data() const override;
   std::string head() const override { return model() == "vgg16" ? "classifier.6" : "fc"; }
 

@@ -13,6 +13,7 @@
 #include <spool/apps/stopping.hpp>
 #include <spool/apps/team.hpp>
 #include <thread>
+#include <utility>
 
 namespace spool::app {
 namespace {

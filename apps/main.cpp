@@ -1,6 +1,8 @@
 // The spool program: picks the command, and turns exceptions into messages and exit statuses.
 #include <map>
+#include <spool/apps/command_line.hpp>
 #include <spool/apps/commands.hpp>
+#include <spool/apps/compat/compat.hpp>
 #include <spool/apps/team.hpp>
 #include <spool/core/io/file_system.hpp>
 #include <spool/data/loader.hpp>
@@ -26,25 +28,28 @@ void require_usable_device(const Settings& settings, Precision precision) {
 }
 
 int run(const std::vector<std::string>& words) {
-  std::optional<Settings> settings = parse_command_line({words.begin() + 1, words.end()});
+  compat::Invocation call{.words = {words.begin() + 1, words.end()}};
+  if (words.size() > 1 && words[1] == "compat") call = compat::translate({words.begin() + 2, words.end()});
+  std::optional<Settings> settings = call.finished ? std::nullopt : parse_command_line(call.words, call.defaults);
   if (!settings) return 0;
   const bool launched =
       Workers::launched() > 1 || std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr;  // one task of srun may launch
-  if (!launched && (settings->workers > 1 || !settings->hosts.empty())) return launch_workers(*settings, words);
-  join_team(*settings);
+  const bool launches = !launched && (settings->workers > 1 || !settings->hosts.empty());
+  if (!launches) join_team(*settings);
+  if (!call.defaults.empty() && std::getenv("SPOOL_LAUNCHED") == nullptr) compat::explain(call, words[0], *settings);
+  if (launches) return launch_workers(*settings, words);
+
   const Precision precision = settings->precision.value_or(Precision::fp32);
-  together([&] {
-    if (settings->command != "info") require_usable_device(*settings, precision);  // info only describes
-    return nullptr;
-  });
+  if (settings->command != "info") on_every_worker([&] { require_usable_device(*settings, precision); });
   const PrecisionScope scope(precision);
   set_autotune(settings->autotune);
   if (settings->threads) set_thread_count(*settings->threads);
   if (settings->loader_threads == 0) settings->loader_threads = usual_loader_threads(*settings);
   for (const std::string& plugin : settings->plugins) load_file_system_plugin(plugin);
+  if (settings->command == "train") return train(*settings, *call.reporter);
+  if (settings->command == "bench") return bench(*settings, *call.reporter);
   const std::map<std::string, int (*)(const Settings&)> commands{
-      {"train", train}, {"eval", eval}, {"predict", predict}, {"translate", translate},
-      {"bench", bench}, {"info", info}, {"check", check}};
+      {"eval", eval}, {"predict", predict}, {"translate", translate}, {"info", info}, {"check", check}};
   return commands.at(settings->command)(*settings);
 }
 

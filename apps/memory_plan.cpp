@@ -129,6 +129,7 @@ TapeOptions share_out_budget(Task& task, int64_t batch_size) {
         budget == settings.memory_budget ? "--memory-budget " + smallest + " or more, or " : ""));
   }
   const int64_t needed = rehearse(task, task.largest_example(batch_size), true).peak;
+  if (automatic && needed <= tensors / 4 * 3) return {};
   const TapeStatistics expected = rehearse(task, task.example(batch_size), true, tensors).statistics;
   note(fmt::format("memory budget: {}{}, of which {} for tensors; {}", in_mebibytes(budget),
                    budget == settings.memory_budget ? "" : " (what is free)", in_mebibytes(tensors),

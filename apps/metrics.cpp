@@ -6,6 +6,7 @@
 #include <ctime>
 #include <spool/core/io/file_system.hpp>
 #include <sstream>
+#include <utility>
 
 namespace spool::app {
 namespace {

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <cmath>
+#include <cstring>
 #include <spool/apps/team.hpp>
 #include <system_error>
 #include <utility>
@@ -73,6 +74,16 @@ std::string add_machine(const Settings& settings, Json& result) {
 
 std::string with_commas(int64_t number) { return fmt::format("{}", fmt::group_digits(number)); }
 
+std::string shell_word(const std::string& text) {
+  const auto plain = [](unsigned char letter) {
+    return letter < 128 && (std::isalnum(letter) != 0 || std::strchr("-_./:,+@", letter) != nullptr);
+  };
+  if (!text.empty() && std::all_of(text.begin(), text.end(), plain)) return text;
+  std::string word = "'";
+  for (const char letter : text) word += letter == '\'' ? std::string("'\\''") : std::string{letter};
+  return word + "'";
+}
+
 std::string clock_text(double seconds) {
   const int64_t whole = std::llround(seconds);
   return whole < 3600 ? fmt::format("{}:{:02}", whole / 60, whole % 60)
@@ -80,6 +91,11 @@ std::string clock_text(double seconds) {
 }
 
 int64_t mebibytes(int64_t bytes) { return (bytes + (1 << 20) - 1) >> 20; }
+
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
 
 Progress::~Progress() { erase_bar(); }
 

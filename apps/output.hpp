@@ -23,9 +23,12 @@ std::string add_machine(const Settings& settings, Json& result);
 
 /// 1234567 -> "1,234,567".
 std::string with_commas(int64_t number);
+/// Quoted, if need be, so that a shell takes it as it is.
+std::string shell_word(const std::string& text);
 /// 75 -> "1:15".
 std::string clock_text(double seconds);
 int64_t mebibytes(int64_t bytes);
+double median(std::vector<double> values);
 
 class Stopwatch {
  public:

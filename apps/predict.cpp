@@ -1,11 +1,11 @@
 // spool predict: the likeliest classes of some images.
 #include <fmt/format.h>
 
-#include <numeric>
 #include <spool/apps/commands.hpp>
 #include <spool/apps/image_task.hpp>
 #include <spool/apps/memory_plan.hpp>
 #include <spool/data/text.hpp>
+#include <spool/inference/classifier.hpp>
 
 namespace spool::app {
 namespace {
@@ -20,15 +20,11 @@ std::vector<std::string> read_labels(const std::string& path, size_t classes) {
 
 void print_top(const Settings& settings, const std::string& file, const float* probabilities,
                const std::vector<std::string>& names) {
-  std::vector<size_t> order(names.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return probabilities[a] > probabilities[b]; });
-  order.resize(std::min<size_t>(order.size(), 5));
   Json top = Json::array();
   std::string text = file;
-  for (const size_t index : order) {
-    top.push_back({{"index", index}, {"label", names[index]}, {"probability", probabilities[index]}});
-    text += fmt::format("\n  {:6.2f}%  {}", 100 * probabilities[index], names[index]);
+  for (const auto& [index, label, probability] : detail::likeliest(probabilities, names, 5)) {
+    top.push_back({{"index", index}, {"label", label}, {"probability", probability}});
+    text += fmt::format("\n  {:6.2f}%  {}", 100 * probability, label);
   }
   print_result(settings, {{"file", file}, {"top", top}}, text);
 }

@@ -6,7 +6,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <spool/apps/output.hpp>
+#include <spool/apps/team.hpp>
 #include <spool/core/io/file_system.hpp>
 #include <spool/data/events.hpp>
 
@@ -50,9 +50,8 @@ void RunFolder::lock() {
 }
 
 void RunFolder::claim(bool resumed) {
-  char host[256] = {};
-  gethostname(host, sizeof host - 1);
-  write(owner_file, owner_ = fmt::format("process {} on {}\nsince {:.6f}\n", getpid(), host, data::EventFile::now()));
+  write(owner_file, owner_ = fmt::format("process {} on {}\nsince {:.6f}\n", getpid(), team().host(team().rank()),
+                                         data::EventFile::now()));
   FileSystem& files = file_system(path_);
   // The checkpoint goes last, so that a kill leaves no weights without one.
   for (const char* name : {model, best, curves, metrics, checkpoint}) {

@@ -6,6 +6,7 @@
 
 #include <spool/apps/config.hpp>
 #include <spool/core/io/file_system.hpp>
+#include <utility>
 
 namespace spool::app {
 namespace {

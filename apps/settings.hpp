@@ -9,17 +9,20 @@
 
 namespace spool::app {
 
+using Words = std::vector<std::string>;
+
 /// A flag without its dashes, or a key of a config file.
 struct Setting {
   std::string name;
   std::vector<std::string> values;
-  std::string place = {};  // in the file
+  std::string place = {};  // where it was said, for errors
 };
 
 struct Settings {
   std::string command;
   bool json = false;
   std::string config;
+  Words words;                     // the command line, with the defaults that it was given
   std::vector<Setting> to_repeat;  // what a run's config.yaml says
 
   std::string model, weights;
@@ -36,7 +39,7 @@ struct Settings {
   std::optional<double> crop_fraction;
   std::vector<float> mean, deviation;
   std::string augment = "standard", image_key, label_key;
-  std::optional<int64_t> first_label;
+  std::optional<int64_t> first_label, synthetic_batches;
 
   std::string source, target, val_source, val_target;
   std::optional<int64_t> num_words, embedding, hidden;
@@ -94,10 +97,8 @@ struct Settings {
   std::string labels;
   std::string text_file = "-";  // translate
 
+  DType gradient_dtype() const { return gradient_precision == "bf16" ? DType::bfloat16 : DType::float32; }
   bool synthetic() const { return data == "synthetic"; }
 };
-
-/// Nothing if the command line only asked for help or the version, which has then been printed.
-std::optional<Settings> parse_command_line(std::vector<std::string> words);
 
 }  // namespace spool::app

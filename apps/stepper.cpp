@@ -11,7 +11,7 @@ namespace {
 optim::Group undecayed(const Task& task, const Parameters& parameters) {
   const std::vector<std::string>& kinds = task.settings().no_decay;
   const auto listed = [&](const char* kind) { return std::find(kinds.begin(), kinds.end(), kind) != kinds.end(); };
-  const NamedTensors state = listed("norm") ? task.network().state() : NamedTensors();
+  const NamedTensors state = listed("norm") ? task.network().buffers() : NamedTensors();
   optim::Group group{.parameters = {}, .weight_decay = 0};
   for (const Parameter& parameter : parameters) {
     const std::string owner = parameter.name().substr(0, parameter.name().rfind('.') + 1);
@@ -48,8 +48,7 @@ Stepper::Stepper(Task& task, TapeOptions options)
       options_(std::move(options)),
       parameters_(task.network().parameters()),
       optimizer_(make_optimizer(task.settings(), parameters_)),
-      averager_(team(), task.network(),
-                {task.settings().gradient_precision == "bf16" ? DType::bfloat16 : DType::float32}) {
+      averager_(team(), task.network(), {task.settings().gradient_dtype()}) {
   optimizer_->add_group(undecayed(task, parameters_));
   if (current_precision() == Precision::fp16) scaler_.emplace();
 }
@@ -84,14 +83,12 @@ Tensor Stepper::step(const data::Batch& batch, double learning_rate, int64_t ter
 }
 
 bool Stepper::is_sound(const data::Batch& batch) {
-  NamedTensors state = task_.network().state();
-  for (auto& [name, tensor] : state) {  // batch norm's statistics will move
-    if (tensor.rank() <= 1) tensor = tensor.clone();
-  }
+  NamedTensors buffers = task_.network().buffers();
+  for (auto& [name, tensor] : buffers) tensor = tensor.clone();  // batch norm's statistics will move
   double loss = 0;
   for (int64_t piece = 0; piece < pieces_in(batch); ++piece)
     loss += task_.loss(piece_of(batch, piece, pieces_in(batch))).item();
-  task_.network().load_state(state);
+  task_.network().load_buffers(buffers);
   return std::isfinite(loss);
 }
 

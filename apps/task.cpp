@@ -6,52 +6,20 @@
 #include <spool/apps/text_task.hpp>
 
 namespace spool::app {
-namespace {
 
-// The metadata of a weights file: the format's version, and a JSON object that describes the model.
-constexpr const char* version_key = "spool.format";
-constexpr const char* description_key = "spool.model";
-constexpr const char* format_version = "1";
-
-Json read_description(const std::string& path, const Metadata& metadata) {
-  if (metadata.contains("spool.checkpoint"))
-    throw Error(path + " is a checkpoint, for --resume. Its weights are beside it, in model.safetensors.");
-  if (!metadata.contains(version_key)) return nullptr;
-  if (metadata.at(version_key) != format_version) {
-    throw Error(fmt::format("{}: the file has format version {}, but this spool reads version {}. Use a newer spool.",
-                            path, metadata.at(version_key), format_version));
-  }
-  const auto shallow = [](int depth, Json::parse_event_t, const Json&) { return depth <= 8; };
-  Json description =
-      metadata.contains(description_key) ? Json::parse(metadata.at(description_key), shallow, false) : Json();
-  if (!description.is_object() || !description["name"].is_string())
-    throw Error(path + ": its description of the model is damaged.");
-  return description;
-}
-
-/// The name of a tensor that holds NaN or infinity, if one does.
-std::optional<std::string> find_non_finite(const NamedTensors& tensors) {
-  for (const auto& [name, tensor] : tensors) {
-    if (!std::isfinite(sum(tensor.to(DType::float32)).item())) return name;
-  }
-  return std::nullopt;
-}
-
-}  // namespace
+using detail::find_non_finite;
 
 Start::Start(const Settings& settings) : model(settings.model) {
   if (!settings.weights.empty()) {
     file = load_safetensors(settings.weights);
-    description = read_description(settings.weights, file->metadata);
-  }
-  if (!description.is_null()) {
-    const std::string stored = description["name"];
-    if (!model.empty() && model != stored)
+    const std::string stored = detail::stored_model(settings.weights, file->metadata);
+    described = !stored.empty();
+    if (described && !model.empty() && model != stored)
       throw Error(fmt::format("{} holds a {}, not a {}. Leave out --model.", settings.weights, stored, model));
-    model = stored;
+    if (described) model = stored;
   }
   if (model.empty() && settings.input_only)
-    model = settings.text_flag.empty() && data::may_hold_images(settings.data) ? "resnet50" : TextTask::model_name;
+    model = settings.text_flag.empty() && data::may_hold_images(settings.data) ? "resnet50" : detail::translator_name;
   if (model.empty()) {
     throw Error(file ? settings.weights +
                            " was not written by spool, so say which network it is for, such as --model resnet50."
@@ -123,41 +91,30 @@ int64_t Task::start_bytes() const {
   return bytes;
 }
 
-std::string Task::description_text() const {
-  Json description = describe();
-  description["name"] = model();
-  try {
-    return description.dump();
-  } catch (const Json::exception&) {
-    throw Error("a class name is not UTF-8, so it cannot be saved. Rename its folder; `convmv` converts names.");
-  }
-}
-
 void Task::require_finite_weights() const {
   if (const auto name = find_non_finite(network_->state()))
     throw Diverged(
         fmt::format("'{}' has become NaN or infinite, so the weights were not saved. Lower --learning-rate.", *name));
 }
 
-void Task::save(const std::string& path) const {
-  save_safetensors(path, {network_->state(),
-                          {{"format", "pt"}, {version_key, format_version}, {description_key, description_text()}}});
-}
+void Task::save(const std::string& path) const { save_safetensors(path, {network_->state(), describe()}); }
 
 Metadata Task::facts() const {
   std::vector<std::string> frozen = settings_.freeze;
   std::sort(frozen.begin(), frozen.end());
-  Metadata facts{{"--batch-size", std::to_string(batch_size())},
-                 {"--seed", std::to_string(settings_.seed)},
-                 {"--optimizer", settings_.optimizer},
-                 {"--freeze", fmt::format("{}", fmt::join(frozen, ","))},
-                 {"--val-split", settings_.val_split ? fmt::format("{}", *settings_.val_split) : ""},
-                 {"loss scaling (--precision fp16)", current_precision() == Precision::fp16 ? "on" : "off"},
-                 {"the training data",
-                  settings_.synthetic() && settings_.source.empty()
-                      ? "synthetic"
-                      : fmt::format("{} samples (digest {})", with_commas(training->size()), digest_data().text())}};
-  const Json description = Json::parse(description_text());
+  Metadata facts{
+      {"--batch-size", std::to_string(batch_size())},
+      {"--seed", std::to_string(settings_.seed)},
+      {"--optimizer", settings_.optimizer},
+      {"--freeze", fmt::format("{}", fmt::join(frozen, ","))},
+      {"--val-split", settings_.val_split ? fmt::format("{}", *settings_.val_split) : ""},
+      {"loss scaling (--precision fp16)", current_precision() == Precision::fp16 ? "on" : "off"},
+      {"the training data",
+       settings_.synthetic() && settings_.source.empty()
+           ? "synthetic" +
+                 (settings_.synthetic_batches ? fmt::format(", {} batches", *settings_.synthetic_batches) : "")
+           : fmt::format("{} samples (digest {})", with_commas(training->size()), digest_data().text())}};
+  const Json description = Json::parse(describe().at(detail::description_key));
   for (const auto& [key, value] : description.items()) {
     const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
     Digest digest;
@@ -218,14 +175,14 @@ int64_t Task::skipped() const {
 
 std::unique_ptr<Task> make_task(const Settings& settings) {
   Start start(settings);
-  const bool text = start.model == TextTask::model_name;
+  const bool text = start.model == detail::translator_name;
   const std::vector<std::string> names = model_names();
   if (std::find(names.begin(), names.end(), start.model) == names.end()) {
     throw Error(fmt::format("there is no model '{}'. The choices are {}.", start.model, fmt::join(names, ", ")));
   }
   if (const std::string& flag = text ? settings.image_flag : settings.text_flag; !flag.empty()) {
-    throw Error(
-        fmt::format("{} is for {}, not for {}.", flag, text ? "the image models" : TextTask::model_name, start.model));
+    throw Error(fmt::format("{} is for {}, not for {}.", flag, text ? "the image models" : detail::translator_name,
+                            start.model));
   }
   if (text) return std::make_unique<TextTask>(settings, std::move(start));
   return std::make_unique<ImageTask>(settings, std::move(start));
@@ -234,7 +191,7 @@ std::unique_ptr<Task> make_task(const Settings& settings) {
 std::vector<std::string> model_names() {
   std::vector<std::string> names;
   for (const nn::ImageModelKind& kind : nn::image_model_kinds()) names.push_back(kind.name);
-  names.emplace_back(TextTask::model_name);
+  names.emplace_back(detail::translator_name);
   return names;
 }
 

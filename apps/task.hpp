@@ -3,13 +3,13 @@
 
 #include <set>
 #include <spool/apps/team.hpp>
-#include <spool/core/io/safetensors.hpp>
 #include <spool/data/loader.hpp>
+#include <spool/inference/model_file.hpp>
 #include <spool/nn/module.hpp>
 
 namespace spool::app {
 
-using Metadata = std::map<std::string, std::string>;
+using detail::Metadata;
 
 /// The weights, or what the network computes, are NaN or infinite.
 struct Diverged : std::runtime_error {
@@ -30,7 +30,7 @@ class Digest {
 struct Start {
   std::string model;
   std::optional<TensorFile> file;
-  Json description;  // what spool stored about the model; null for another program's file
+  bool described = false;  // spool wrote the file
 
   explicit Start(const Settings& settings);
 };
@@ -94,8 +94,8 @@ class Task {
   /// Where `loss` wants its batches.
   virtual Device batch_device() const { return settings_.device; }
   virtual std::unique_ptr<nn::Module> make_network() const = 0;
-  /// What `Start::description` will be when the saved file is read.
-  virtual Json describe() const = 0;
+  /// What a weights file says about the model.
+  virtual Metadata describe() const = 0;
   /// Of the training data, wherever it lies.
   virtual Digest digest_data() const = 0;
   /// The last layer's name.
@@ -106,7 +106,6 @@ class Task {
  private:
   void load_start();
   void freeze(bool announce);
-  std::string description_text() const;
   const Settings& settings_;
   Start start_;
   std::unique_ptr<nn::Module> network_;

@@ -98,10 +98,16 @@ std::vector<Json> together(const std::function<Json()>& action) {
   return results;
 }
 
-void on_first_worker(const std::function<void()>& action) {
+void on_every_worker(const std::function<void()>& action) {
   together([&] {
-    if (team().rank() == 0) action();
+    action();
     return nullptr;
+  });
+}
+
+void on_first_worker(const std::function<void()>& action) {
+  on_every_worker([&] {
+    if (team().rank() == 0) action();
   });
 }
 

@@ -18,6 +18,8 @@ int leave_team(int status, const std::string& problem = "");
 
 /// Runs `action` on every worker, and returns its results by rank. If it throws on any, the same is thrown on all.
 std::vector<Json> together(const std::function<Json()>& action);
+/// The same for work that has no result.
+void on_every_worker(const std::function<void()>& action);
 /// The same for work that worker 0 does alone.
 void on_first_worker(const std::function<void()>& action);
 

@@ -11,7 +11,8 @@ namespace {
 
 using Cell = nn::Seq2seqOptions::Cell;
 
-constexpr int64_t most_translated_tokens = 1000;
+using detail::most_translated_tokens;
+using detail::shorten;
 
 /// The pairs in a tab-separated file or in two aligned ones, if either is given.
 std::optional<data::SentencePairs> read_given(const std::string& table, const std::string& source,
@@ -31,13 +32,6 @@ data::SentencePairs pick(const data::SentencePairs& pairs, const std::vector<int
     some.targets.push_back(pairs.targets[index]);
   }
   return some;
-}
-
-/// Cuts a sentence to `most` tokens between its <start> and its <end>. Returns whether it had more.
-bool shorten(Tokens& tokens, int64_t most) {
-  const bool longer = std::ssize(tokens) > most + 2;
-  if (longer) tokens.erase(tokens.begin() + most + 1, tokens.end() - 1);
-  return longer;
 }
 
 }  // namespace
@@ -91,35 +85,18 @@ void TextTask::follow_flags() {
 void TextTask::follow_weights() {
   if (!start().file) return;
   const Settings& flags = settings();
-  const Json& stored = start().description;
-  if (stored.is_null()) throw Error(flags.weights + " was not written by spool, so it has no vocabularies.");
+  detail::TranslatorInfo info = detail::read_translator_info(flags.weights, start().file->metadata);
   if (flags.embedding || flags.hidden || flags.layers || flags.num_words || !flags.cell.empty() ||
       flags.bidirectional || flags.subwords) {
     throw Error(flags.weights + " decides the network's sizes and vocabularies. Leave out the flags that set them.");
   }
-  try {
-    stored.at("embedding").get_to(options_.embedding);
-    stored.at("hidden").get_to(options_.hidden);
-    stored.at("layers").get_to(options_.layers);
-    stored.at("bidirectional").get_to(options_.bidirectional);
-    options_.cell = stored.at("cell") == "gru" ? Cell::gru : Cell::lstm;
-    if (options_.layers > 100 || options_.hidden > 1'000'000) throw Error("its sizes are impossible.");
-    source_ = data::Vocabulary::load(stored.at("source_vocabulary"));
-    target_ = data::Vocabulary::load(stored.at("target_vocabulary"));
-  } catch (const std::exception& error) {
-    throw Error(fmt::format("{}: cannot use its description of the model: {}", flags.weights, error.what()));
-  }
+  info.options.dropout = options_.dropout;
+  options_ = info.options;
+  source_ = std::move(info.source);
+  target_ = std::move(info.target);
 }
 
-Json TextTask::describe() const {
-  return {{"embedding", options_.embedding},
-          {"hidden", options_.hidden},
-          {"layers", options_.layers},
-          {"bidirectional", options_.bidirectional},
-          {"cell", options_.cell == Cell::gru ? "gru" : "lstm"},
-          {"source_vocabulary", source_->save()},
-          {"target_vocabulary", target_->save()}};
-}
+Metadata TextTask::describe() const { return detail::describe(options_, *source_, *target_); }
 
 /// Sentences of numbers, to be reversed. To learn: 3 to 10 numbers below 100. To time: the benchmark's shapes, which
 /// are full vocabularies, and 20 steps on each side.
@@ -203,25 +180,16 @@ Variable TextTask::loss(const data::Batch& batch) {
 std::vector<std::string> TextTask::translate(const std::vector<std::string>& sentences, Progress& progress,
                                              int64_t first_line) {
   std::vector<Tokens> tokens;
-  std::vector<size_t> order;  // of the sentences that are not empty, shortest first
   for (const std::string& sentence : sentences) {
-    if (!sentence.empty()) order.push_back(tokens.size());
     if (shorten(tokens.emplace_back(source_->encode(sentence)), most_translated_tokens)) {
       note(fmt::format("sentence {} is too long: only its first {} tokens are translated",
                        first_line + std::ssize(tokens) - 1, most_translated_tokens));
     }
   }
-  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return tokens[a].size() < tokens[b].size(); });
-  std::vector<std::string> lines(sentences.size());
-  for (size_t first = 0; first < order.size(); first += batch_size()) {
-    std::vector<Tokens> batch(std::min<size_t>(batch_size(), order.size() - first));
-    for (size_t i = 0; i < batch.size(); ++i) batch[i] = tokens[order[first + i]];
-    batch = translator().translate(batch, settings().beam);
-    for (size_t i = 0; i < batch.size(); ++i) lines[order[first + i]] = target_->decode(batch[i]);
-    progress.advance(std::ssize(batch), "translating");
+  return detail::translate_tokens(translator(), tokens, *target_, {settings().beam, batch_size()}, [&](int64_t size) {
+    progress.advance(size, "translating");
     throw_if_stopped();
-  }
-  return lines;
+  });
 }
 
 int64_t TextTask::terms(const data::Batch& batch) const {

@@ -3,15 +3,12 @@
 
 #include <spool/apps/task.hpp>
 #include <spool/data/text.hpp>
-#include <spool/data/vocabulary.hpp>
-#include <spool/nn/models/seq2seq.hpp>
+#include <spool/inference/translator.hpp>
 
 namespace spool::app {
 
 class TextTask : public Task {
  public:
-  static constexpr const char* model_name = "seq2seq";
-
   TextTask(const Settings& settings, Start start);
 
   /// One line for each normalised sentence. `first_line` numbers them in warnings.
@@ -28,7 +25,7 @@ class TextTask : public Task {
   int64_t default_batch_size() const override { return 64; }
   Device batch_device() const override { return Device::cpu(); }
   std::unique_ptr<nn::Module> make_network() const override;
-  Json describe() const override;
+  Metadata describe() const override;
   Digest digest_data() const override { return digest_; }
   std::string head() const override { return "output"; }
 

@@ -1,4 +1,4 @@
-// The memory budget: which of a tape's values stay on their device, which are dropped, and which are spilled.
+// Private: the memory budget. Which of a tape's values stay on their device, which are dropped, and which are spilled.
 //
 // Nothing happens until a new tensor would not fit. Then the value goes that is cheapest to bring back for the bytes
 // that it frees and the time that they stay free (after Kirisame et al., 2021, Dynamic Tensor Rematerialization). Costs
@@ -9,18 +9,7 @@
 #include <optional>
 #include <spool/autograd/replay.hpp>
 
-namespace spool {
-
-struct TapeOptions {
-  /// The most bytes that all tensors may take, weights and gradients included, on the device of the recorded ops. The
-  /// results do not change. An op that cannot fit throws OutOfMemory. With 0, the tape holds as little as it can and
-  /// never throws: the peak of such a step on `meta` is the least budget that works.
-  std::optional<int64_t> memory_budget = {};
-  /// A folder on a disk, where the CPU's values may wait instead of being computed again. A GPU's wait on the host.
-  std::string spill_dir = {};
-};
-
-namespace detail {
+namespace spool::detail {
 
 /// An op's time, counted in bytes of memory traffic. Tensor cores make arithmetic in 16 bits far cheaper.
 inline double work_of(double flops, const Tensors& inputs, const Tensors& outputs) {
@@ -31,7 +20,7 @@ inline double work_of(double flops, const Tensors& inputs, const Tensors& output
   return work;
 }
 
-class Budget : public Keeper, MemoryGuard {
+class Budget : MemoryGuard {
  public:
   Budget(const Nodes& nodes, const Tape* tape, const TapeOptions& options)
       : nodes_(nodes), tape_(tape), limit_(options.memory_budget), space_(options.spill_dir) {
@@ -42,24 +31,55 @@ class Budget : public Keeper, MemoryGuard {
   TapeStatistics statistics;
 
   bool active() const { return limit_.has_value(); }
-  void end() {
+  /// The tape has recorded this op.
+  void admit(const Node& node) {
+    statistics.recorded_work += node.work;
+    reach(node);
+  }
+
+  /// The tape is about to run this op's backward rule. What that reads stays at hand as long as the result lives.
+  Tensors prepare(const Node& node) {
+    if (!active()) return {};
+    reach(node);
+    std::vector<Slot*> kept;
+    for_kept(node, [&](const Link& link) { kept.push_back(link.slot.get()); });
+    Tensors held = restore(kept);
+    look_ahead();
+    return held;
+  }
+
+  void drop(Slot& slot) {
+    slot.replace({}, 0);
+    dropping_ = true;
+  }
+
+  /// Brings back the dropped values that a Variable outside the tape can still ask for. An optimizer may next change
+  /// what a replay of them would read, so they stay, unless another backward pass goes through their ops.
+  void refill() {
+    if (!dropping_) return;
+    std::unordered_map<const Slot*, int64_t> holds;
+    for (const auto& node : nodes_) for_kept(*node, [&](const Link& link) { ++holds[link.slot.get()]; });
+    std::vector<Slot*> wanted;
+    for (const auto& node : nodes_) {
+      for (const Link& link : node->outputs) {
+        if (link.holders.use_count() > holds[link.slot.get()]) wanted.push_back(link.slot.get());
+      }
+    }
+    restore(wanted);
+    for (Slot* slot : wanted) nodes_[node_of(*slot).position]->outputs[slot->output].settled = true;
+  }
+
+  /// The tape ends.
+  void end() noexcept {
     limit_.reset();
     watch(false);
+    try {
+      refill();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): such a variable's value is undefined, which its reader is told
+    }
   }
 
-  /// The tape has recorded this op, or is about to run its backward rule.
-  void reach(const Node& node) {
-    now_ = node.position;
-    if (!device_ && !node.outputs.empty()) device_ = node.outputs[0].slot->value.device();
-  }
-
-  /// A backward pass is over. An optimizer may now change what a replay of these values would read, so they stay,
-  /// unless another pass goes through their ops.
-  void settle(const std::vector<Slot*>& held) {
-    for (Slot* slot : held) nodes_[node_of(*slot).position]->outputs[slot->output].settled = true;
-  }
-
-  Tensors restore(const std::vector<Slot*>& wanted) override {
+  Tensors restore(const std::vector<Slot*>& wanted) {
     if (limit_ != 0) {
       try {
         return Replay(nodes_, tape_, true).run(wanted, statistics);
@@ -70,6 +90,23 @@ class Budget : public Keeper, MemoryGuard {
     // What a replay starts from may be in its own way. From nothing, it fits in the least budget.
     for (const Group& group : groups()) drop(group);
     return Replay(nodes_, tape_, false).run(wanted, statistics);
+  }
+
+ private:
+  static constexpr size_t reach_ahead = 16;  // ops
+
+  void reach(const Node& node) {
+    now_ = node.position;
+    if (!device_ && !node.outputs.empty()) device_ = node.outputs[0].slot->value.device();
+  }
+
+  template <class Visit>
+  static void for_kept(const Node& node, const Visit& visit) {
+    for (const auto* links : {&node.inputs, &node.outputs}) {
+      for (const Link& link : *links) {
+        if (link.hold) visit(link);
+      }
+    }
   }
 
   /// Starts to fetch the spilled value that backward reaches next, if there is room.
@@ -84,9 +121,6 @@ class Budget : public Keeper, MemoryGuard {
       }
     }
   }
-
- private:
-  static constexpr size_t reach_ahead = 16;  // ops
 
   /// Values that share their numbers, as a reshape's do, and so must go together.
   using Group = std::vector<Link*>;
@@ -210,7 +244,15 @@ class Budget : public Keeper, MemoryGuard {
   SpillSpace space_;
   std::optional<Device> device_;
   size_t now_ = 0;  // a position on the tape
+  bool dropping_ = active();
 };
 
-}  // namespace detail
-}  // namespace spool
+/// The values of an op's inputs. Under a budget they come back together, so that none pushes another out.
+inline Tensors read_together(const std::vector<Slot*>& slots, Budget* budget) {
+  if (budget != nullptr && budget->active()) return budget->restore(slots);
+  Tensors values(slots.size());
+  for (size_t i = 0; i < slots.size(); ++i) values[i] = slots[i] != nullptr ? slots[i]->read() : Tensor();
+  return values;
+}
+
+}  // namespace spool::detail

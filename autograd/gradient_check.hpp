@@ -1,9 +1,7 @@
 // Checks backward rules against finite differences.
 #pragma once
 
-#include <cmath>
-#include <spool/autograd/ops.hpp>
-#include <spool/core/random.hpp>
+#include <spool/autograd/variable.hpp>
 
 namespace spool {
 
@@ -24,59 +22,7 @@ struct GradientCheck {
 /// Compares the tape's gradients of `function()`, which may have any shape, with central differences in the
 /// parameters. Each call of the function sees the same random numbers. The parameters must be on the CPU, and are left
 /// as they were. Within `step` of a kink, such as ReLU's at 0, the two rightly disagree.
-inline GradientCheck check_gradients(const std::function<Variable()>& function, const Parameters& parameters,
-                                     GradientCheckOptions options = {}) {
-  const auto evaluate = [&, start = generator()] {
-    generator() = start;
-    return function();
-  };
-  Random random;
-  Tensor direction;  // the output's projection on it is the scalar that is differentiated
-  Tensors gradients;
-  {
-    Tape tape;
-    const Variable output = evaluate();
-    direction = normal(output.shape(), 0, 1, random.next_key());
-    for (const Parameter& parameter : parameters) {
-      gradients.push_back(parameter.gradient());
-      parameter.zero_grad();
-    }
-    tape.backward(sum(output * direction), {.only = parameters});
-    for (size_t i = 0; i < parameters.size(); ++i) {
-      const Parameter& parameter = parameters[i];
-      const Tensor& found = parameter.gradient();
-      const Tensor before = std::exchange(gradients[i], found.defined() ? found : Tensor::zeros(parameter.shape()));
-      before.defined() ? parameter.set_gradient(before) : parameter.zero_grad();
-    }
-  }
-
-  const NoRecord no_record;
-  GradientCheck result;
-  double largest = 0;
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    Tensor values = parameters[i].value();
-    for (int64_t sample = 0; sample < std::min(options.samples, values.size()); ++sample) {
-      const int64_t at = values.size() <= options.samples ? sample : random.below(values.size());
-      const float original = values.data()[at], above = original + options.step, below = original - options.step;
-      const auto output_at = [&](float value) {
-        values.mutable_data()[at] = value;
-        Tensor output = evaluate().value().clone();
-        values.mutable_data()[at] = original;
-        return output;
-      };
-      const Tensor upper = output_at(above);
-      const double expected = sum((upper - output_at(below)) * direction).item() / (above - below);
-      const double found = gradients[i].data()[at], error = std::abs(found - expected);
-      largest = std::max({largest, std::abs(found), std::abs(expected)});
-      if (error <= result.error || std::isnan(result.error)) continue;
-      result.error = error;
-      result.worst = detail::text("element ", at, " of parameter ", i, " '", parameters[i].name(), "': the tape gives ",
-                                  found, ", finite differences ", expected);
-    }
-  }
-  if (largest > 0) result.error /= largest;
-  result.passed = result.error <= options.tolerance;
-  return result;
-}
+GradientCheck check_gradients(const std::function<Variable()>& function, const Parameters& parameters,
+                              GradientCheckOptions options = {});
 
 }  // namespace spool

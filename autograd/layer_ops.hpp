@@ -50,7 +50,7 @@ inline std::vector<Variable> convolution(const Variable& x, const Variable& weig
                                          ConvolutionOptions options, bool measure) {
   const Sliding sliding{options.stride, options.padding};
   const bool relu = options.activation == Activation::relu;
-  return record(
+  return record_outputs(
       "conv2d", {x, weight, bias}, Keep::input(0, Tape::tracks(weight)) | Keep::input(1) | Keep::output(0, relu),
       [=](const Tensors& in) {
         Tensors out(measure ? 2 : 1);
@@ -71,6 +71,40 @@ inline std::vector<Variable> convolution(const Variable& x, const Variable& weig
 inline Variable conv2d(const Variable& x, const Variable& weight, const Variable& bias = {},
                        ConvolutionOptions options = {}) {
   return detail::convolution(x, weight, bias, options, false)[0];
+}
+
+struct TransposedConvolutionOptions {
+  Extent stride = 1, padding = 0;
+  Extent output_padding = 0;  // more rows and columns at the end; fewer than the stride
+};
+
+/// The convolution's input gradient, as a layer that enlarges: (N, H, W, in), (KH, KW, out, in), (out) -> (N, H', W',
+/// out), where H' = (H - 1) * stride - 2 * padding + KH + output_padding.
+inline Variable conv_transpose2d(const Variable& x, const Variable& weight, const Variable& bias = {},
+                                 TransposedConvolutionOptions options = {}) {
+  const detail::Sliding sliding{options.stride, options.padding};
+  const Shape shape = detail::transposed_output(x.shape(), weight.shape(), sliding, options.output_padding);
+  const Variable y = record(
+      "conv_transpose2d", {x, weight}, Keep::inputs,
+      [=](const Tensors& in) {
+        return detail::conv2d_input_gradient(in[0].to(detail::product_dtype(in[0].device())), in[1], shape, sliding,
+                                             {});
+      },
+      [=](Backward& op) {
+        if (op.wanted(0)) op.add(0, detail::conv2d(op.gradient(), op.input(1), {}, sliding, false, nullptr));
+        if (op.wanted(1)) op.add(1, detail::conv2d_weight_gradient(op.gradient(), op.input(0), op.shape(1), sliding));
+      });
+  return bias.defined() ? y + bias : y;
+}
+
+/// Normalises each row of (..., C) by its own mean and variance, then scales and shifts it by `weight` and `bias`, each
+/// (C).
+inline Variable layer_norm(const Variable& x, const Variable& weight, const Variable& bias, float epsilon = 1e-5F) {
+  detail::require(x.shape().rank() > 0 && weight.shape() == Shape{x.shape()[-1]} && bias.shape() == weight.shape(),
+                  "layer_norm", "the input ", x.shape(), " must end in the size of the weights ", weight.shape(),
+                  " and the bias ", bias.shape(), ".");
+  const Variable centred = x - mean(x, -1, {.keep_axis = true});
+  return centred / sqrt(mean(square(centred), -1, {.keep_axis = true}) + epsilon) * weight + bias;
 }
 
 struct NormalizationOptions {
@@ -138,7 +172,7 @@ struct PoolOptions {
 
 inline Variable max_pool(const Variable& x, PoolOptions options = {}) {
   const detail::Sliding sliding{options.stride, options.padding};
-  return record(
+  return record_outputs(
       "max_pool", {x}, Keep::output(1),
       [=, tracked = Tape::tracks(x)](const Tensors& in) {
         Tensors out(tracked ? 2 : 1);

@@ -1,39 +1,12 @@
-// One recorded op: how to compute it again, how to differentiate it, and the tensors that this takes.
+// Private: one recorded op. How to compute it again, how to differentiate it, and the tensors that this takes.
 #pragma once
 
-#include <functional>
-#include <spool/autograd/variable.hpp>
+#include <spool/autograd/record.hpp>
+#include <spool/autograd/slot.hpp>
 #include <spool/core/memory_guard.hpp>
 #include <utility>
 
-namespace spool {
-
-/// The values of an op's inputs, or of its outputs. An input that was left out is an undefined tensor.
-using Tensors = std::vector<Tensor>;
-
-/// Which tensors an op's backward rule reads. The tape keeps those, and lets the others go at their last use.
-struct Keep {
-  uint64_t input_bits = 0, output_bits = 0;  // the last bit also stands for all later positions
-
-  static const Keep nothing, inputs, outputs;
-  static constexpr uint64_t bit(size_t position) { return uint64_t{1} << (position < 63 ? position : 63); }
-  static constexpr Keep input(size_t position, bool needed = true) { return {needed ? bit(position) : 0, 0}; }
-  static constexpr Keep output(size_t position, bool needed = true) { return {0, needed ? bit(position) : 0}; }
-  constexpr Keep operator|(Keep other) const {
-    return {input_bits | other.input_bits, output_bits | other.output_bits};
-  }
-};
-inline constexpr Keep Keep::nothing{}, Keep::inputs{~uint64_t{0}, 0}, Keep::outputs{0, ~uint64_t{0}};
-
-/// What a tape has done so far. Work is an estimate of time, from arithmetic and bytes.
-struct TapeStatistics {
-  int64_t replays = 0, spills = 0, prefetches = 0;
-  double recorded_work = 0, replayed_work = 0;
-};
-
-class Backward;
-
-namespace detail {
+namespace spool::detail {
 
 /// A node's link to one of its inputs or outputs.
 struct Link {
@@ -74,47 +47,4 @@ using Nodes = std::vector<std::unique_ptr<Node>>;
 
 inline const Node& node_of(const Slot& slot) { return *slot.producer; }
 
-}  // namespace detail
-
-/// What a backward rule sees of its op.
-class Backward {
- public:
-  explicit Backward(detail::Node& node) : node_(node) {}
-
-  /// The values that the op asked to keep.
-  Tensor input(size_t i) const { return kept(node_.inputs.at(i), "input", i); }
-  Tensor output(size_t i = 0) const { return kept(node_.outputs.at(i), "output", i); }
-  /// The shape and the dtype of input i, kept or not.
-  const Shape& shape(size_t i) const { return node_.inputs.at(i).slot->shape; }
-  DType dtype(size_t i) const { return node_.inputs.at(i).slot->dtype; }
-
-  /// The gradient of output i. With several outputs, it is undefined for one that the loss does not depend on.
-  const Tensor& gradient(size_t i = 0) const { return node_.outputs.at(i).slot->gradient; }
-  /// The same, handed over, so that a function may reuse its memory.
-  Tensor take_gradient(size_t i = 0) { return std::exchange(node_.outputs.at(i).slot->gradient, {}); }
-
-  /// Whether input i needs a gradient.
-  bool wanted(size_t i) const { return node_.inputs.at(i).wanted; }
-  /// Adds to the gradient of input i, if that is wanted. It takes the input's dtype.
-  void add(size_t i, Tensor gradient) {
-    if (!wanted(i)) return;
-    detail::require(gradient.defined() && gradient.shape() == shape(i), node_.name,
-                    "the backward rule gave a gradient ", gradient.shape(), " for input ", i, ", which is ", shape(i),
-                    ".");
-    node_.inputs[i].slot->add_gradient(std::move(gradient));
-  }
-  /// Hands over the gradient that input i has so far, if any, for a kernel that adds in place. `add` the result.
-  Tensor take_sum(size_t i) { return std::exchange(node_.inputs.at(i).slot->gradient, {}); }
-
- private:
-  Tensor kept(const detail::Link& link, const char* kind, size_t i) const {
-    detail::require(link.kept || !link.slot, node_.name, "the backward rule reads ", kind, " ", i,
-                    ", which the op did not ask to keep. Pass Keep::", kind, "s to record.");
-    node_.require_unchanged(link);
-    return link.slot ? link.slot->read() : Tensor();
-  }
-
-  detail::Node& node_;
-};
-
-}  // namespace spool
+}  // namespace spool::detail

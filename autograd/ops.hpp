@@ -2,7 +2,7 @@
 // the shapes.
 #pragma once
 
-#include <spool/autograd/tape.hpp>
+#include <spool/autograd/record.hpp>
 
 namespace spool {
 namespace detail {
@@ -24,13 +24,20 @@ inline Shape with_one_at(Shape shape, int axis) {
 
 }  // namespace detail
 
-// negate, abs, square, sqrt, exp, log, relu, sigmoid, tanh and silu.
+// relu, tanh, exp and the other lines of the table in core/elementwise.hpp.
 #define SPOOL_ENTRY(name, value, reads, gradient)                                                           \
   inline Variable name(const Variable& x) {                                                                 \
     return detail::unary(#name, x, detail::Function::name, Keep::reads, detail::Function::name##_gradient); \
   }
 SPOOL_UNARY_FUNCTIONS(SPOOL_ENTRY)
 #undef SPOOL_ENTRY
+
+/// x where it is positive, else slope * x.
+inline Variable leaky_relu(const Variable& x, float slope = 0.01F) {
+  return record(
+      "leaky_relu", {x}, Keep::inputs, [=](const Tensors& in) { return map(detail::Function::leaky, in[0], slope); },
+      [=](Backward& op) { op.add(0, op.take_gradient() * map(detail::Function::leaky_slope, op.input(0), slope)); });
+}
 
 inline Variable operator-(const Variable& x) { return negate(x); }
 

@@ -1,9 +1,10 @@
-// Brings back values that a tape has dropped or spilled.
+// Private: brings back values that a tape has dropped or spilled.
 #pragma once
 
 #include <set>
 #include <spool/autograd/node.hpp>
 #include <unordered_map>
+#include <utility>
 
 namespace spool::detail {
 

@@ -67,7 +67,7 @@ inline Variable recurrent(const Variable& x, const std::vector<int64_t>& lengths
   const auto packing = std::make_shared<const Packing>(lengths, steps, reverse, x.value().device());
   const Shape states{batch + packing->sources.size(), hidden};
 
-  const std::vector<Variable> results = record(
+  const std::vector<Variable> results = record_outputs(
       name,
       {x, weights.input, weights.hidden, weights.input_bias, weights.hidden_bias, state.hidden,
        lstm ? state.cell : Variable()},

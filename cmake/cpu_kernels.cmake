@@ -10,10 +10,10 @@ function(spool_add_kernels isa)
   # GCC 12 warns of uninitialised values inside its own AVX-512 headers.
   target_compile_options(${target} PRIVATE -O2 -Wno-ignored-attributes
                          $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized> ${ARGN})
-  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
-  target_sources(spool PRIVATE $<TARGET_OBJECTS:${target}>)
+  set(SPOOL_KERNELS ${SPOOL_KERNELS} $<TARGET_OBJECTS:${target}> PARENT_SCOPE)
 endfunction()
 
+set(SPOOL_KERNELS "")
 spool_add_kernels(baseline)
 set(SPOOL_ISAS baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

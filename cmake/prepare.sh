@@ -2,6 +2,7 @@
 # Shared by ./run, ./run-tests and .ci: installs what is missing, and builds. All messages go to standard error.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+export CCACHE_BASEDIR=$root # so that build folders with the same flags share their objects
 build_packages=(g++ cmake ninja-build libeigen3-dev libstb-dev nlohmann-json3-dev zlib1g-dev libfmt-dev libcli11-dev
   doctest-dev libutf8proc-dev libsentencepiece-dev libjpeg62-turbo-dev libcurl4-openssl-dev ca-certificates
   libyaml-cpp-dev libopenmpi-dev openmpi-bin)

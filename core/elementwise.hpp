@@ -14,6 +14,9 @@
   X(relu,    x < 0.0F ? zero : x, outputs, v > 0.0F ? g : zero)            \
   X(sigmoid, sigmoid(x),          outputs, g * v * (1.0F - v))             \
   X(tanh,    tanh(x),             outputs, g * (1.0F - v * v))             \
+  X(softplus, (x < 0.0F ? zero : x) + log(1.0F + exp(x < 0.0F ? x : -x)), inputs, g * sigmoid(v)) \
+  X(gelu,    0.5F * x * erfc(-0.70710678F * x), inputs,                    \
+             g * (0.5F * erfc(-0.70710678F * v) + 0.39894228F * v * exp(-0.5F * v * v))) \
   X(silu,    x * sigmoid(x),      inputs,  g * sigmoid(v) * (1.0F + v * (1.0F - sigmoid(v))))
 
 /// X(name, value at x and y)
@@ -23,6 +26,9 @@
   X(multiply, x * y)                                  \
   X(divide,   x / y)                                  \
   X(minimum,  y < x ? y : x)                          \
+  X(maximum,  y > x ? y : x)                          \
+  X(leaky,    x > 0.0F ? x : x * y)                   \
+  X(leaky_slope, x > 0.0F ? zero + 1.0F : y)          \
   X(equal,    x == y ? zero + 1.0F : zero)            \
   X(at_least, x >= y ? zero + 1.0F : zero)
 // clang-format on

@@ -9,7 +9,18 @@ namespace {
 thread_local std::string_view current_layer;
 }
 
-std::string number_text(double value) { return fmt::format("{:g}", value); }
+std::string Piece::print_letters(const void* letters) { return static_cast<const char*>(letters); }
+std::string Piece::print_number(double value) { return fmt::format("{:g}", value); }
+
+std::string join(std::initializer_list<Piece> pieces) {
+  std::string joined;
+  for (const Piece& piece : pieces) joined += piece.text();
+  return joined;
+}
+
+void throw_error(std::string_view op, std::initializer_list<Piece> pieces) {
+  throw Error(without_secrets(text(op, current_layer.empty() ? "" : " in ", current_layer, ": ", join(pieces))));
+}
 
 InLayer::InLayer(std::string_view layer) : outer_(std::exchange(current_layer, layer)) {}
 InLayer::~InLayer() { current_layer = outer_; }

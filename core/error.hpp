@@ -1,6 +1,7 @@
 // The exceptions that spool throws, and how their messages are put together.
 #pragma once
 
+#include <initializer_list>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -27,26 +28,41 @@ class OutOfMemory : public Error {
 
 namespace detail {
 
-/// Six significant digits, whatever the locale.
-std::string number_text(double value);
+/// A part of a message, which is turned into text only if it is needed: a string, a number (with six significant
+/// digits, whatever the locale), or anything that has a `to_string`.
+class Piece {
+ public:
+  Piece(const char* letters) : value_(letters), print_(print_letters) {}
+  template <class T>
+  requires(!std::is_convertible_v<T, const char*>) Piece(const T& value) : value_(&value), print_(print<T>) {}
+  std::string text() const { return print_(value_); }
 
-/// Joins strings, numbers and anything that has a `to_string`.
+ private:
+  static std::string print_letters(const void* letters);
+  static std::string print_number(double value);
+  template <class T>
+  static std::string print(const void* address) {
+    const T& value = *static_cast<const T*>(address);
+    if constexpr (std::is_convertible_v<T, std::string_view>) {
+      return std::string(value);
+    } else if constexpr (std::is_integral_v<T>) {
+      return std::to_string(value);
+    } else if constexpr (std::is_floating_point_v<T>) {
+      return print_number(value);
+    } else {
+      return to_string(value);
+    }
+  }
+
+  const void* value_;
+  std::string (*print_)(const void*);
+};
+
+std::string join(std::initializer_list<Piece> pieces);
+
 template <class... Parts>
 std::string text(const Parts&... parts) {
-  std::string joined;
-  const auto append = [&]<class Part>(const Part& part) {
-    if constexpr (std::is_convertible_v<Part, std::string_view>) {
-      joined += part;
-    } else if constexpr (std::is_integral_v<Part>) {
-      joined += std::to_string(part);
-    } else if constexpr (std::is_floating_point_v<Part>) {
-      joined += number_text(part);
-    } else {
-      joined += to_string(part);
-    }
-  };
-  (append(parts), ...);
-  return joined;
+  return join({parts...});
 }
 
 /// While it lives, this thread's errors and profile entries name `layer`, which must outlive it.
@@ -63,17 +79,18 @@ class InLayer {
   std::string_view outer_;
 };
 
+[[noreturn]] void throw_error(std::string_view op, std::initializer_list<Piece> pieces);
+
 /// Throws "op in layer: parts".
 template <class... Parts>
 [[noreturn]] void fail(std::string_view op, const Parts&... parts) {
-  const std::string_view layer = InLayer::current();
-  throw Error(without_secrets(text(op, layer.empty() ? "" : " in ", layer, ": ", parts...)));
+  throw_error(op, {parts...});
 }
 
 template <class... Parts>
 void require(bool holds, std::string_view op, const Parts&... parts) {
   if (!holds) [[unlikely]] {
-    fail(op, parts...);
+    throw_error(op, {parts...});
   }
 }
 

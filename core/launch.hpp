@@ -1,7 +1,6 @@
 // Private: the one way from tensors to a kernel. It checks devices and dtypes, and feeds the profile.
 #pragma once
 
-#include <chrono>
 #include <spool/core/cuda/backend.hpp>
 #include <spool/core/memory_guard.hpp>
 #include <spool/core/profile.hpp>
@@ -15,6 +14,10 @@ struct KernelAccess {
   static void mark_changed(Tensor& tensor) { tensor.mark_changed(); }
 };
 
+inline thread_local Profile* current_profile = nullptr;
+inline thread_local int64_t operand_bytes = 0;  // of the operands whose addresses were taken since the last launch
+void run_profiled(const char* op, const Tensor& result, double flops, const std::function<void()>& run);
+
 /// In place of a type: float32 or, on a GPU, 16 bits. The kernel takes a seam::In or a seam::Out.
 struct AnyFloat;
 
@@ -22,6 +25,10 @@ struct AnyFloat;
 template <class T>
 struct Operand {
   const Tensor* tensor;
+  int64_t traffic = tensor != nullptr ? tensor->bytes() : 0;
+
+  /// For the profile, where a kernel moves more or fewer bytes than the tensor has.
+  Operand moving(int64_t bytes) const { return {tensor, bytes}; }
 
   auto address(const char* op, Device device) const {
     if constexpr (std::is_same_v<const T, const AnyFloat>) {
@@ -41,6 +48,7 @@ struct Operand {
                     ", on ", tensor->device(), ". Move them to one device with to().");
     detail::require(tensor->dtype() == wanted, op, "the tensor ", tensor->shape(), " holds ", tensor->dtype(), ", but ",
                     wanted, " is needed. Convert it with to(DType::", wanted, ").");
+    operand_bytes += traffic;
     return KernelAccess::address(*tensor);
   }
 };
@@ -63,6 +71,12 @@ Operand<T> output(Tensor& tensor) {
   return {&tensor};
 }
 
+/// An output that the kernel reads too.
+template <class T = AnyFloat>
+Operand<T> updated(Tensor& tensor) {
+  return output<T>(tensor).moving(2 * tensor.bytes());
+}
+
 /// Runs a kernel on the device of `result`, with each Operand turned into its address. On `meta` nothing runs.
 template <class Kernel, class... Arguments>
 void launch(const char* op, const Tensor& result, double flops, Kernel seam::Kernels::*kernel,
@@ -82,14 +96,9 @@ void launch(const char* op, const Tensor& result, double flops, Kernel seam::Ker
     const cuda::Turn turn(device);
     (cuda::kernels().*kernel)(resolved...);
   };
-  Profile* profile = Profile::current();
-  if (profile == nullptr) return run(resolve(arguments)...);
-  synchronize(device);
-  const auto start = std::chrono::steady_clock::now();
-  run(resolve(arguments)...);
-  synchronize(device);
-  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-  profile->entries.push_back({op, std::string(detail::InLayer::current()), result.shape(), flops, time.count()});
+  const auto resolve_and_run = [&] { run(resolve(arguments)...); };
+  current_profile == nullptr ? resolve_and_run() : run_profiled(op, result, flops, resolve_and_run);
+  operand_bytes = 0;
 }
 
 }  // namespace spool

@@ -168,7 +168,7 @@ Tensor conv2d_input_gradient(const Tensor& dy, const Tensor& weight, const Shape
   const bool add = sum.defined();
   if (!sum.unique()) sum = add ? sum.clone() : like(dy, x_shape);
   launch("conv2d_input_gradient", sum, flops_of(window), &Kernels::convolve_input_gradient, window, input(dy),
-         input(weight), add, output(sum));
+         input(weight), add, add ? updated(sum) : output(sum));
   return sum;
 }
 
@@ -178,6 +178,22 @@ Tensor conv2d_weight_gradient(const Tensor& x, const Tensor& dy, const Shape& we
   launch("conv2d_weight_gradient", result, flops_of(window), &Kernels::convolve_weight_gradient, window, input(x),
          input(dy), output<float>(result));
   return result;
+}
+
+Shape transposed_output(const Shape& x, const Shape& weight, Sliding sliding, Extent extra) {
+  const char* op = "conv_transpose2d";
+  const auto [stride, padding] = sliding;
+  require_images(op, x);
+  require(weight.rank() == 4, op, "the weights are ", weight, ", but must be (height, width, out, in).");
+  require(x[3] == weight[3], op, "the input ", x, " has ", x[3], " channels, but the weights expect ", weight[3],
+          ". Images are (N, H, W, C).");
+  require(std::min(extra.height, extra.width) >= 0 && extra.height < stride.height && extra.width < stride.width, op,
+          "the output padding ", extra, " must be from 0 to below the stride ", stride, ".");
+  const Shape shape{x[0], (x[1] - 1) * stride.height - 2 * padding.height + weight[0] + extra.height,
+                    (x[2] - 1) * stride.width - 2 * padding.width + weight[1] + extra.width, weight[2]};
+  require(std::min(shape[1], shape[2]) > 0, op, "the padding ", padding, " leaves nothing of the output for the input ",
+          x, ". Use less.");
+  return shape;
 }
 
 Tensor channel_moments(const Tensor& x) {
@@ -324,8 +340,8 @@ void sgd_update(const SgdStep& step, const Tensor& gradient, Tensor& velocity, T
   const seam::Sgd rates{static_cast<float>(step.learning_rate), static_cast<float>(step.momentum),
                         static_cast<float>(step.weight_decay), step.nesterov,
                         optional_input<float>(step.proceed).address("sgd", weights.device())};
-  launch("sgd", weights, 0, &Kernels::sgd, rates, weights.size(), input<float>(gradient), output<float>(velocity),
-         output<float>(weights));
+  launch("sgd", weights, 0, &Kernels::sgd, rates, weights.size(), input<float>(gradient), updated<float>(velocity),
+         updated<float>(weights));
 }
 
 void adam_update(const AdamStep& step, const Tensor& gradient, Tensor& mean, Tensor& square, Tensor& weights) {
@@ -342,8 +358,8 @@ void adam_update(const AdamStep& step, const Tensor& gradient, Tensor& mean, Ten
                          .proceed = optional_input<float>(step.proceed).address("adam", device),
                          .steps_before = input<int64_t>(before).address("adam", device),
                          .steps_after = output<int64_t>(after).address("adam", device)};
-  launch("adam", weights, 0, &Kernels::adam, rates, weights.size(), input<float>(gradient), output<float>(mean),
-         output<float>(square), output<float>(weights));
+  launch("adam", weights, 0, &Kernels::adam, rates, weights.size(), input<float>(gradient), updated<float>(mean),
+         updated<float>(square), updated<float>(weights));
   step.count = std::move(after);
 }
 

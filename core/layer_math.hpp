@@ -20,6 +20,9 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, Sliding
 Tensor conv2d_input_gradient(const Tensor& dy, const Tensor& weight, const Shape& x_shape, Sliding sliding, Tensor sum);
 Tensor conv2d_weight_gradient(const Tensor& x, const Tensor& dy, const Shape& weight, Sliding sliding);
 
+/// The shape from which a convolution with `weight` would give `x`, plus `extra` rows and columns.
+Shape transposed_output(const Shape& x, const Shape& weight, Sliding sliding, Extent extra);
+
 /// (..., C) -> (2, C): each channel's mean and biased variance.
 Tensor channel_moments(const Tensor& x);
 /// Moves running statistics, in place, towards the moments of `count` rows. An overflow leaves them as they are.

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <optional>
 #include <spool/core/launch.hpp>
+#include <utility>
 
 namespace spool {
 
@@ -97,7 +98,8 @@ struct Shifted {
 Tensor gather(const char* op, const Tensor& x, const Shape& shape, const Shape& steps, int64_t offset = 0) {
   Tensor out = Tensor::empty(shape, x.dtype(), x.device());
   launch(op, out, 0, &Kernels::copy, make_walk(shape, steps, steps_of(shape)), size_of(x.dtype()),
-         Shifted<const void>{input<void>(x), out.size() > 0 ? offset : 0}, output<void>(out));
+         Shifted<const void>{input<void>(x).moving(std::min(x.bytes(), out.bytes())), out.size() > 0 ? offset : 0},
+         output<void>(out));
   return out;
 }
 
@@ -151,6 +153,10 @@ Tensor& detail::update(Function function, Tensor& x, const Tensor& y) {
   return x;
 }
 
+Tensor clamp(Tensor x, float low, float high) {
+  return map(Function::minimum, map(Function::maximum, std::move(x), low), high);
+}
+
 Tensor matmul(const Tensor& a, const Tensor& b, MatmulOptions options) {
   return detail::product(a, b, options, detail::product_dtype(a.device()));
 }
@@ -198,6 +204,15 @@ Tensor mean(const Tensor& x, int axis, ReduceOptions options) {
 Tensor max(const Tensor& x, int axis, ReduceOptions options) {
   axis = x.shape().position(axis);
   return reduce(seam::Reduction::max, x, axis, axis + 1, options.keep_axis);
+}
+
+Tensor argmax(const Tensor& x) {
+  require(x.rank() > 0 && x.shape()[-1] > 0, "argmax", "the tensor ", x.shape(), " has no values to compare.");
+  const std::vector<double> values = x.to_vector<double>();
+  std::vector<int64_t> positions;
+  for (auto row = values.begin(); row != values.end(); row += x.shape()[-1])
+    positions.push_back(std::max_element(row, row + x.shape()[-1]) - row);
+  return Tensor::from(x.shape().part(0, x.rank() - 1), positions);
 }
 
 Tensor broadcast_to(const Tensor& x, const Shape& shape) {
@@ -266,7 +281,8 @@ void detail::paste(const Tensor& part, Tensor& whole, int axis, int64_t start, i
   const int64_t offset = start * steps[axis];
   steps[axis] *= std::min(step, whole.shape()[axis]);
   launch("paste", whole, 0, &Kernels::copy, make_walk(part.shape(), steps_of(part.shape()), steps),
-         size_of(whole.dtype()), input<void>(part.to(whole.dtype())), Shifted<void>{output<void>(whole), offset});
+         size_of(whole.dtype()), input<void>(part.to(whole.dtype())),
+         Shifted<void>{output<void>(whole).moving(part.bytes()), offset});
 }
 
 Tensor concatenate(const std::vector<Tensor>& parts, int axis) {

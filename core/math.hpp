@@ -45,6 +45,9 @@ SPOOL_OPERATOR(/, divide)
 #undef SPOOL_OPERATOR
 inline Tensor operator-(Tensor x) { return negate(std::move(x)); }
 
+/// Each element, moved to the nearest value from `low` to `high`. A NaN stays.
+Tensor clamp(Tensor x, float low, float high);
+
 struct MatmulOptions {
   bool transpose_a = false, transpose_b = false;  // swap the operand's last two axes
 };
@@ -69,6 +72,9 @@ Tensor max(const Tensor& x);
 Tensor sum(const Tensor& x, int axis, ReduceOptions options = {});
 Tensor mean(const Tensor& x, int axis, ReduceOptions options = {});
 Tensor max(const Tensor& x, int axis, ReduceOptions options = {});
+
+/// The int64 position of the first maximum along the last axis, on the CPU: (..., C) -> (...).
+Tensor argmax(const Tensor& x);
 
 /// Repeats x to fill `shape`, by the rules of broadcasting.
 Tensor broadcast_to(const Tensor& x, const Shape& shape);

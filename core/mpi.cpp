@@ -13,6 +13,7 @@
 #include <numeric>
 #include <spool/core/launch.hpp>
 #include <thread>
+#include <utility>
 
 namespace spool::mpi {
 namespace {

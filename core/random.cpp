@@ -55,6 +55,12 @@ Random& generator() {
 
 void set_seed(uint64_t seed) { generator() = Random(seed); }
 
+int detail::worker_rank = 0;
+
+RandomKey detail::next_worker_key() {
+  return RandomKey{static_cast<uint64_t>(generator().next_key()) ^ 0xd1b54a32d192ed03 * worker_rank};
+}
+
 Tensor uniform(const Shape& shape, float low, float high, RandomKey key, Device device) {
   return draw(seam::Distribution::uniform, shape, low, high - low, key, device);
 }

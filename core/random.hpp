@@ -35,11 +35,9 @@ Random& generator();
 void set_seed(uint64_t seed);
 
 namespace detail {
-inline int worker_rank = 0;
+extern int worker_rank;
 /// The generator's next key, but another on each worker. Their generators stay equal, so one checkpoint serves all.
-inline RandomKey next_worker_key() {
-  return RandomKey{static_cast<uint64_t>(generator().next_key()) ^ 0xd1b54a32d192ed03 * worker_rank};
-}
+RandomKey next_worker_key();
 }  // namespace detail
 
 Tensor uniform(const Shape& shape, float low = 0, float high = 1, RandomKey key = generator().next_key(),

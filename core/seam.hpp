@@ -184,6 +184,9 @@ struct Kernels {
   /// `velocity` is null without momentum.
   void (*sgd)(const Sgd&, int64_t size, const float* gradient, float* velocity, float* weights);
   void (*adam)(const Adam&, int64_t size, const float* gradient, float* mean, float* square, float* weights);
+
+  /// The CPU alone: every thread takes rounds of multiply-adds in its registers. Returns their FLOPs.
+  double (*spin)(int64_t rounds) = nullptr;
 };
 
 /// The table for the best instruction set that this processor has.

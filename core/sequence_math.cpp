@@ -42,13 +42,14 @@ Tensor take_rows(const Tensor& table, const Tensor& indices) {
   Shape shape = indices.shape();
   shape.push_back(table.shape()[1]);
   Tensor rows = Tensor::empty(shape, DType::float32, table.device());
-  launch("take_rows", rows, 0, &Kernels::take_rows, lookup, input(table), output<float>(rows));
+  launch("take_rows", rows, 0, &Kernels::take_rows, lookup, input(table).moving(rows.bytes()), output<float>(rows));
   return rows;
 }
 
 void add_rows(Tensor& table, const Tensor& indices, const Tensor& rows) {
   if (!table.unique()) table = table.clone();
-  launch("add_rows", table, 0, &Kernels::add_rows, describe(table, indices), input(rows), output(table));
+  launch("add_rows", table, 0, &Kernels::add_rows, describe(table, indices), input(rows),
+         output(table).moving(2 * rows.bytes()));
 }
 
 Packing::Packing(const std::vector<int64_t>& lengths, int64_t steps, bool reverse, Device device) {

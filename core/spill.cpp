@@ -5,6 +5,7 @@
 #include <spool/core/launch.hpp>
 #include <spool/core/memory_guard.hpp>
 #include <spool/core/system.hpp>
+#include <utility>
 
 namespace spool::detail {
 

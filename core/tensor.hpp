@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <iosfwd>
 #include <map>
 #include <memory>
 #include <spool/core/precision.hpp>
@@ -105,6 +106,15 @@ class Tensor {
   DType dtype_ = DType::float32;
   Device device_ = Device::cpu();
 };
+
+/// The numbers in nested brackets, then the dtype, shape and device. Of over 1,000, each axis shows its first and
+/// last 3.
+std::string to_string(const Tensor& tensor);
+std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
+std::ostream& operator<<(std::ostream& stream, const Shape& shape);
+
+/// The values of an op's inputs, or of its outputs.
+using Tensors = std::vector<Tensor>;
 
 /// The state of a module, an optimizer, a loader or a generator.
 using NamedTensors = std::map<std::string, Tensor>;

@@ -9,6 +9,9 @@ namespace spool::data {
 /// Alpha is dropped. A file that is damaged, of another format or over 2^28 pixels is a BadSample.
 Tensor read_image(const std::string& path, int64_t channels = 3);
 
+/// Writes uint8 (H, W, 3) or (H, W, 1) as a PNG file.
+void write_png(const std::string& path, const Tensor& pixels);
+
 /// How pictures become a network's input.
 struct Preprocessing {
   Extent size = 224;

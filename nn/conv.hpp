@@ -1,6 +1,7 @@
 // Convolution and pooling layers. Images are (N, H, W, C).
 #pragma once
 
+#include <spool/autograd/layer_ops.hpp>
 #include <spool/nn/init.hpp>
 #include <spool/nn/module.hpp>
 
@@ -53,6 +54,40 @@ class Conv2d : public Layer {
   }
 
   ConvolutionOptions options_;
+};
+
+struct ConvTranspose2dOptions {
+  Extent kernel = 3, stride = 1, padding = 0, output_padding = 0;
+  bool bias = true;
+};
+
+/// (N, H, W, inputs) -> (N, H', W', outputs), about `stride` times as large.
+class ConvTranspose2d : public Layer {
+ public:
+  const Parameter weight;  // (KH, KW, outputs, inputs), which `state` turns into (inputs, outputs, KH, KW)
+  const Parameter bias;    // (outputs)
+
+  ConvTranspose2d(int64_t inputs, int64_t outputs, ConvTranspose2dOptions options = {})
+      : weight(parameter("weight",
+                         fan_uniform({options.kernel.height, options.kernel.width, outputs, inputs},
+                                     options.kernel.height * options.kernel.width * outputs),
+                         {3, 2, 0, 1})),
+        bias(options.bias ? parameter("bias", fan_uniform({outputs}, weight.shape().part(0, 3).elements()))
+                          : Parameter()),
+        options_{options.stride, options.padding, options.output_padding} {}
+  ConvTranspose2d(Module& parent, const std::string& name, int64_t inputs, int64_t outputs,
+                  ConvTranspose2dOptions options = {})
+      : ConvTranspose2d(inputs, outputs, options) {
+    attach(parent, name);
+  }
+
+  Variable operator()(const Variable& x) override {
+    const detail::InLayer here(path());
+    return conv_transpose2d(x, weight, bias, options_);
+  }
+
+ private:
+  TransposedConvolutionOptions options_;
 };
 
 /// A pooling function as a layer.

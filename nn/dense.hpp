@@ -1,6 +1,7 @@
 // The fully connected layer, and dropout.
 #pragma once
 
+#include <spool/autograd/layer_ops.hpp>
 #include <spool/nn/init.hpp>
 #include <spool/nn/module.hpp>
 

@@ -5,6 +5,13 @@
 
 namespace spool {
 
+namespace detail {
+inline void require_same_shape(const char* loss, const Variable& prediction, const Variable& target) {
+  require(prediction.shape() == target.shape(), loss, "the prediction is ", prediction.shape(), " and the target ",
+          target.shape(), ". Reshape one to match the other.");
+}
+}  // namespace detail
+
 struct CrossEntropyOptions {
   float label_smoothing = 0;    // the share of the target that is spread over all classes
   int64_t ignore_index = -100;  // rows with this label do not count; if none counts, the loss is 0
@@ -22,7 +29,7 @@ inline Variable cross_entropy(const Variable& logits, const Variable& target, Cr
     const Variable smooth = target * (1 - smoothing) + smoothing / static_cast<float>(logits.shape()[-1]);
     return -mean(sum(smooth * log_softmax(logits), -1));
   }
-  return record(
+  return record_outputs(
       "cross_entropy", {logits, target}, Keep::inputs | Keep::output(1),
       [options](const Tensors& in) {
         Tensors out(2);
@@ -36,10 +43,26 @@ inline Variable cross_entropy(const Variable& logits, const Variable& target, Cr
       })[0];
 }
 
-/// The mean of (prediction - target)^2 over all elements. The shapes must be equal.
+/// The mean of -(target * log(p) + (1 - target) * log(1 - p)), where p is the sigmoid of the logits.
+inline Variable binary_cross_entropy_with_logits(const Variable& logits, const Variable& target) {
+  detail::require_same_shape("binary_cross_entropy_with_logits", logits, target);
+  return mean(softplus(logits) - logits * target);
+}
+
+/// The same from the probabilities p. No logarithm counts as less than -100.
+inline Variable binary_cross_entropy(const Variable& probabilities, const Variable& target) {
+  detail::require_same_shape("binary_cross_entropy", probabilities, target);
+  const auto bounded_log = [](const Variable& p) {
+    return record(
+        "log", {p}, Keep::inputs, [](const Tensors& in) { return clamp(log(in[0]), -100, 0); },
+        [](Backward& op) { op.add(0, op.take_gradient() / clamp(op.input(0), 1e-12F, 1)); });
+  };
+  return -mean(target * bounded_log(probabilities) + (1 - target) * bounded_log(1 - probabilities));
+}
+
+/// The mean of (prediction - target)^2.
 inline Variable mean_squared_error(const Variable& prediction, const Variable& target) {
-  detail::require(prediction.shape() == target.shape(), "mean_squared_error", "the prediction is ", prediction.shape(),
-                  " and the target ", target.shape(), ". Reshape one to match the other.");
+  detail::require_same_shape("mean_squared_error", prediction, target);
   return mean(square(prediction - target));
 }
 

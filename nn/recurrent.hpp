@@ -1,6 +1,7 @@
 // Layers for sequences: embeddings, and LSTM and GRU with PyTorch's formulas and parameter names.
 #pragma once
 
+#include <spool/autograd/layer_ops.hpp>
 #include <spool/autograd/sequence_ops.hpp>
 #include <spool/nn/init.hpp>
 #include <spool/nn/module.hpp>

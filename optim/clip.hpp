@@ -17,7 +17,7 @@ inline Tensor clip_norm(const Parameters& parameters, float limit) {
   }
   if (!total.defined()) return Tensor::zeros({});
   Tensor norm = sqrt(total);
-  const Tensor factor = detail::map(detail::Function::minimum, limit / (norm + 1e-6F), 1.0F);
+  const Tensor factor = clamp(limit / (norm + 1e-6F), 0, 1);
   for (const Parameter& parameter : parameters) {
     Tensor gradient = parameter.gradient();
     parameter.zero_grad();  // so that the product can reuse its memory

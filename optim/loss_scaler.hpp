@@ -41,10 +41,9 @@ class LossScaler {
       parameter.zero_grad();  // so that its memory can be reused
       if (gradient.defined()) parameter.set_gradient(detail::unscale(std::move(gradient), scale_, finite));
     }
-    const auto at_most = [](Tensor x, float limit) { return map(detail::Function::minimum, std::move(x), limit); };
     const Tensor streak = (streak_ + 1) * finite, grows = map(detail::Function::at_least, streak, interval_);
     const Tensor factor = (finite + 1) / 2 + grows;  // 0.5, 1 or 2
-    scale_ = -at_most(-at_most(scale_ * factor, 0x1p24F), -0x1p-14F);
+    scale_ = clamp(scale_ * factor, 0x1p-14F, 0x1p24F);
     streak_ = streak - streak * grows;
     skipped_ = skipped_ - (finite - 1);
     return finite;

@@ -1,7 +1,6 @@
 // What all optimizers share: groups of parameters, the learning rate, and state by name.
 #pragma once
 
-#include <cmath>
 #include <optional>
 #include <spool/autograd/variable.hpp>
 
@@ -21,76 +20,26 @@ class Optimizer {
   Optimizer& operator=(const Optimizer&) = delete;
 
   /// A parameter that the optimizer has already moves to this group.
-  void add_group(const Group& group) {
-    const double weight_decay = group.weight_decay.value_or(weight_decay_);
-    require_not_negative("weight decay", weight_decay);
-    require_not_negative("learning rate's scale", group.learning_rate_scale);
-    for (const Parameter& parameter : group.parameters) {
-      Item& item = item_of(parameter);
-      item.scale = group.learning_rate_scale;
-      item.weight_decay = weight_decay;
-    }
-  }
+  void add_group(const Group& group);
 
   /// Updates each parameter that has a gradient, and releases the gradient. If the scalar `proceed` is given and is 0,
   /// as a LossScaler's is after an overflow, neither weights nor state change.
-  void step(const Tensor& proceed = {}) {
-    if (proceed.defined()) {
-      detail::require(proceed.size() == 1, "step", "`proceed` is ", proceed.shape(), ", not a single number.");
-      if (!heeds_proceed() && proceed.item() == 0) return zero_grad();
-    }
-    for (Item& item : items_) {
-      if (!item.parameter.gradient().defined()) continue;
-      Tensor weights = item.parameter.value();
-      update({weights, item.parameter.gradient(), item.state, learning_rate_ * item.scale, item.weight_decay, proceed});
-      item.parameter.zero_grad();
-    }
-  }
+  void step(const Tensor& proceed = {});
 
   /// Releases the gradients unused.
-  void zero_grad() {
-    for (const Item& item : items_) item.parameter.zero_grad();
-  }
+  void zero_grad();
 
   double learning_rate() const { return learning_rate_; }
-  void set_learning_rate(double rate) {
-    require_not_negative("learning rate", rate);
-    learning_rate_ = rate;
-  }
+  void set_learning_rate(double rate);
 
   /// What was gathered for each parameter, as "parameter/what". It shares memory with the optimizer.
-  NamedTensors state() const {
-    NamedTensors all;
-    for (const Item& item : items_) {
-      for (const auto& [what, tensor] : item.state) all[item.parameter.name() + "/" + what] = tensor;
-    }
-    return all;
-  }
+  NamedTensors state() const;
 
   /// Copies a `state`, or takes the tensors that nothing else shares. After an error, nothing has changed.
-  void load_state(NamedTensors all) {  // NOLINT(performance-unnecessary-value-param): a copy shares them
-    std::vector<Item> loaded = items_;
-    for (Item& item : loaded) item.state.clear();
-    for (const auto& [key, tensor] : all) {
-      const size_t slash = key.rfind('/');
-      const auto item = std::find_if(loaded.begin(), loaded.end(), [&, name = key.substr(0, slash)](const Item& other) {
-        return other.parameter.name() == name;
-      });
-      detail::require(slash != std::string::npos && item != loaded.end(), "optimizer", "'", key,
-                      "' belongs to none of its parameters.");
-      const bool counter = tensor.dtype() == DType::int64;
-      detail::state_entry("optimizer", all, key, counter ? Shape() : item->parameter.shape());
-      item->state[key.substr(slash + 1)] =
-          (tensor.unique() ? tensor : tensor.clone()).to(counter ? Device::cpu() : item->parameter.value().device());
-    }
-    items_ = std::move(loaded);
-  }
+  void load_state(NamedTensors all);
 
  protected:
-  Optimizer(const Parameters& parameters, double learning_rate, double weight_decay) : weight_decay_(weight_decay) {
-    set_learning_rate(learning_rate);
-    add_group({parameters});
-  }
+  Optimizer(const Parameters& parameters, double learning_rate, double weight_decay);
 
   /// One parameter's turn.
   struct Update {
@@ -101,28 +50,15 @@ class Optimizer {
     const Tensor& proceed;
 
     /// A tensor of the parameter's shape that lasts from step to step, and starts as zeros.
-    Tensor& buffer(const std::string& name) const {
-      Tensor& tensor = state[name];
-      if (!tensor.defined()) tensor = Tensor::zeros(weights.shape(), DType::float32, weights.device());
-      detail::require(tensor.shape() == weights.shape(), "optimizer", "its state '", name, "' is ", tensor.shape(),
-                      ", not ", weights.shape(), ".");
-      return tensor;
-    }
+    Tensor& buffer(const std::string& name) const;
     /// Counts this update, and returns its number, from 1.
-    int64_t count() const {
-      Tensor& steps = state["step"];
-      if (!steps.defined()) steps = Tensor::zeros({}, DType::int64, Device::cpu());
-      return ++*steps.mutable_data<int64_t>();
-    }
+    int64_t count() const;
   };
   virtual void update(const Update& turn) = 0;
   /// Whether `update` obeys `turn.proceed` by itself. If not, `step` reads it, which waits for a GPU.
   virtual bool heeds_proceed() const { return false; }
 
-  static void require_not_negative(const char* what, double value) {
-    detail::require(value >= 0 && std::isfinite(value), "optimizer", "the ", what, " must be 0 or more, not ", value,
-                    ".");
-  }
+  static void require_not_negative(const char* what, double value);
 
  private:
   struct Item {
@@ -132,15 +68,7 @@ class Optimizer {
   };
 
   /// Adds a parameter that is new. One without a name of its own gets its position.
-  Item& item_of(const Parameter& parameter) {
-    bool named = !parameter.name().empty();
-    for (Item& item : items_) {
-      if (item.parameter.same_as(parameter)) return item;
-      named = named && item.parameter.name() != parameter.name();
-    }
-    return items_.emplace_back(
-        Item{named ? parameter : parameter.named(detail::text(parameter.name(), "#", items_.size())), 1, 0, {}});
-  }
+  Item& item_of(const Parameter& parameter);
 
   std::vector<Item> items_;
   double learning_rate_ = 0, weight_decay_;

@@ -17,9 +17,10 @@ spool_add_tests(core tensor.cpp safetensors.cpp)
 # The checks that the tests of a GPU share.
 add_library(spool_shared_checks OBJECT autograd/budget_checks.cpp autograd/op_cases.cpp autograd/reference.cpp)
 target_link_libraries(spool_shared_checks PRIVATE spool_test_support)
-spool_add_tests(autograd budget.cpp ops.cpp tape.cpp)
+spool_add_tests(autograd budget.cpp inspect.cpp ops.cpp tape.cpp)
 target_link_libraries(autograd_tests PRIVATE spool_shared_checks)
 spool_add_tests(nn modules.cpp sequences.cpp)
+spool_add_tests(inference shipping.cpp)
 spool_add_tests(optim checkpoints.cpp optimizers.cpp)
 spool_add_tests(data images.cpp loader.cpp records.cpp text.cpp ../fuzz/parsers.cpp)
 set_source_files_properties(autograd/reference.cpp PROPERTIES COMPILE_OPTIONS -O2)
@@ -40,26 +41,42 @@ if(TARGET spool_kernels_avx512 AND NOT SPOOL_SANITIZE)
   endforeach()
 endif()
 
-if(SPOOL_HAS_CUDA)
+if(SPOOL_HAS_CUDA AND NOT BUILD_SHARED_LIBS) # the emulator replaces parts of the static library
   add_subdirectory(cuda)
 endif()
 
 if(TARGET spool_program)
-  spool_add_tests(apps program.cpp config.cpp images.cpp memory.cpp runs.cpp text.cpp)
-  target_compile_definitions(apps_tests PRIVATE SPOOL_PROGRAM="$<TARGET_FILE:spool_program>")
+  spool_add_tests(apps program.cpp compat.cpp config.cpp examples.cpp images.cpp memory.cpp runs.cpp text.cpp)
+  target_compile_definitions(apps_tests PRIVATE SPOOL_PROGRAM="$<TARGET_FILE:spool_program>"
+                             SPOOL_EXAMPLES="$<TARGET_FILE_DIR:line_fit>")
   target_link_libraries(apps_tests PRIVATE nlohmann_json::nlohmann_json)
   add_library(no_locks MODULE stand_ins/no_locks.cpp)
   target_compile_definitions(apps_tests PRIVATE SPOOL_NO_LOCKS="$<TARGET_FILE:no_locks>")
   add_dependencies(apps_tests spool_program no_locks)
   set_tests_properties(apps PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1) # they are about the CPU
-  if(SPOOL_MPI AND MPI_FOUND AND NOT SPOOL_SANITIZE) # Open MPI leaks
+  if(SPOOL_HAS_MPI AND NOT SPOOL_SANITIZE) # Open MPI leaks
+    target_compile_definitions(apps_tests PRIVATE SPOOL_WORKERS)
     target_sources(apps_tests PRIVATE apps/workers.cpp)
   endif()
 endif()
 
+# Every C++ block of the manual.
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+add_custom_command(OUTPUT snippets.inc DEPENDS ${pages} docs/snippets.cmake
+                   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/docs/snippets.cmake)
+spool_add_tests(docs snippets.cpp)
+target_sources(docs_tests PRIVATE snippets.inc)
+target_include_directories(docs_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+add_test(NAME quiet_library COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:spool_lite> -P ${CMAKE_CURRENT_SOURCE_DIR}/quiet_library.cmake)
+
 # What the comparisons with PyTorch in peers/ call.
 add_executable(peer_probe EXCLUDE_FROM_ALL peers/probe.cpp)
 target_link_libraries(peer_probe PRIVATE spool)
+
+add_executable(odd_shapes EXCLUDE_FROM_ALL peers/odd_shapes.cpp)
+target_link_libraries(odd_shapes PRIVATE spool)
+target_compile_options(odd_shapes PRIVATE -O2)
 
 # What fuzz/run starts. It needs clang.
 add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp fuzz/parsers.cpp support.cpp)

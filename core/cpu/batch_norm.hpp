@@ -62,7 +62,8 @@ inline void batch_norm_gradient(const BatchNorm& norm, bool batch_moments, const
   };
 
   // First pass: the sums of g and of g * (x - mean).
-  const int64_t chunk = max(64, rows_per_task(channels)), chunks = divide_up(norm.rows, chunk);
+  const int64_t chunk = max(min(64, max(8, norm.rows / 128)), rows_per_task(channels)),
+                chunks = divide_up(norm.rows, chunk);
   const Scratch<> partial(chunks * 2 * channels);
   parallel_for(chunks, [&](int64_t index) {
     float* totals = partial + index * 2 * channels;

@@ -101,6 +101,8 @@ inline void convolve_weight_gradient(const Window& w, const float* x, const floa
         copy_floats(from + offset, to + i * step + done, size);
       });
     }
+    const bool plain = patches.taps() == 1 && w.kernel_width == 1 && w.out_height == w.height && w.out_width == w.width;
+    return plain ? Matrix{x, w.channels, false}.ahead(first + count, row, rows) : Ahead{};
   };
   column_product(patches.taps() * depth, w.filters, w.batch * w.out_height * w.out_width, gather, dy, dweights);
 }

@@ -53,6 +53,7 @@ const Kernels& kernels() {
       .unscale = entry<unscale>,
       .sgd = entry<sgd>,
       .adam = entry<adam>,
+      .spin = spin,
   };
   return table;
 }

@@ -39,7 +39,7 @@ struct Product {
   int64_t out_offset;
   bool add;             // to what is there
   bool resume = false;  // the sums begin with what is there, so a depth that comes in pieces gives the same bits
-  Ahead ahead = {};     // by default, the next panel
+  Ahead ahead[2] = {};  // by default, the next panel
 };
 
 /// One tile: `Rows` rows from `row` on, and `count` columns from `column` on. Each step also prefetches a line of
@@ -83,32 +83,53 @@ SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t co
   }
 }
 
-/// One panel against the rows from `row` on, in the tallest tiles that fit. The first tiles fetch what is ahead.
+/// One panel against the rows from `row` on, in the tallest tiles that fit. Each fetches a column of what is ahead;
+/// `line` counts those.
 template <int Packets, int Rows = (2 * Packets <= tile_packets ? 8 : 6)>
 __attribute__((noinline)) void multiply_panel(const Product& p, int64_t row, int64_t column, int64_t count,
-                                              const float* right) {
+                                              const float* right, int64_t& line) {
   const int64_t fetched = p.taps * p.depth * lanes / 2;
   const float* next = right + p.panel_step;
   for (int64_t tile = 0; row + Rows <= p.rows; row += Rows, ++tile) {
-    const bool own = tile < p.ahead.lines,
-               fetch = p.ahead.lines == 0 && p.right_step == p.width && tile < 2 * tile_packets;
-    const float* ahead = own ? p.ahead.first + tile * cache_line : fetch ? next + tile * fetched : right;
-    multiply_tile<Rows, Packets>(p, row, column, count, right, ahead, own ? p.ahead.step : lanes / 2);
+    const bool second = line >= p.ahead[0].lines;
+    const Ahead& wanted = p.ahead[second];
+    const int64_t at = line++ - (second ? p.ahead[0].lines : 0);
+    const bool own = at < wanted.lines,
+               fetch = p.ahead[0].lines == 0 && p.right_step == p.width && tile < 2 * tile_packets;
+    const float* ahead = own ? wanted.first + at * cache_line : fetch ? next + tile * fetched : right;
+    multiply_tile<Rows, Packets>(p, row, column, count, right, ahead, own ? wanted.step : lanes / 2);
   }
   if constexpr (Rows > 1) {
-    if (row < p.rows) multiply_panel<Packets, (Rows > 4 ? 4 : Rows / 2)>(p, row, column, count, right);
+    if (row < p.rows) multiply_panel<Packets, (Rows > 4 ? 4 : Rows / 2)>(p, row, column, count, right, line);
   }
 }
 
 inline void multiply(const Product& p) {
-  using Panel = void (*)(const Product&, int64_t, int64_t, int64_t, const float*);
+  using Panel = void (*)(const Product&, int64_t, int64_t, int64_t, const float*, int64_t&);
   static constexpr Panel by_width[] = {multiply_panel<1>, multiply_panel<2>, multiply_panel<min(3, tile_packets)>,
                                        multiply_panel<tile_packets>};
   const float* right = p.right;
+  int64_t line = 0;
   for (int64_t column = 0; column < p.columns; column += p.width, right += p.panel_step) {
     const int64_t count = min(p.width, p.columns - column), packets = divide_up(count, lanes);
-    by_width[packets - 1](p, 0, column, count, right);
+    by_width[packets - 1](p, 0, column, count, right, line);
   }
+}
+
+/// The most that a tile could do: as many sums, with nothing to load.
+inline double spin(int64_t rounds) {
+  constexpr int chains = 6 * tile_packets;
+  const int64_t tasks = int64_t{4} * workers();
+  parallel_for(tasks, [=](int64_t task) {
+    const Packet factor = repeat(1 / static_cast<float>(task + 2));
+    Packet sums[chains];
+    _Pragma("GCC unroll 24") for (int i = 0; i < chains; ++i) sums[i] = repeat(static_cast<float>(i));
+    for (int64_t round = 0; round < rounds; ++round) {
+      _Pragma("GCC unroll 24") for (Packet& sum : sums) sum = madd(sum, factor, factor);
+    }
+    _Pragma("GCC unroll 24") for (const Packet sum : sums) { [[maybe_unused]] const volatile Packet kept = sum; }
+  });
+  return 2.0 * static_cast<double>(tasks * rounds * chains * lanes);
 }
 
 /// A matrix in memory: row by row, or if `transposed` column by column, `step` floats apart.
@@ -139,7 +160,9 @@ inline void pack_panel(const Matrix& from, int64_t row, int64_t rows, int64_t co
     for_packets(rows, [&](int64_t r, int64_t count) SPOOL_INLINE {
       Eigen::internal::PacketBlock<Packet, lanes> block;
       for (int64_t i = 0; i < lanes; ++i) {
-        block.packet[i] = c + i < columns ? load(from.data + (column + c + i) * from.step + row + r, count) : zero;
+        const float* source = from.data + (column + c + i) * from.step + row + r;
+        block.packet[i] = c + i < columns ? load(source, count) : zero;
+        __builtin_prefetch(source + rows, 0, 2);  // the panel below
       }
       Eigen::internal::ptranspose(block);
       for (int64_t i = 0; i < count; ++i) store(panel + (r + i) * width + c, block.packet[i]);

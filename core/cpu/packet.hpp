@@ -41,6 +41,14 @@ inline Packet exp(Packet x) { return x < -87.3F ? zero : is_nan(x) ? x : Eigen::
 inline Packet log(Packet x) { return Eigen::internal::plog(x); }
 inline Packet tanh(Packet x) { return is_nan(x) ? x : Eigen::internal::ptanh(x); }
 inline Packet sigmoid(Packet x) { return 1.0F / (1.0F + exp(-x)); }
+/// Within 5e-7 (Abramowitz and Stegun, formula 7.1.26).
+inline Packet erfc(Packet x) {
+  const Packet t = 1.0F / (1.0F + 0.3275911F * (x < 0.0F ? -x : x));
+  const Packet series =
+      0.254829592F + t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F)));
+  const Packet tail = t * series * exp(-x * x);
+  return x < 0.0F ? 2.0F - tail : tail;
+}
 /// These two pass a NaN on.
 inline Packet relu(Packet x) { return x < 0.0F ? zero : x; }
 inline Packet larger(Packet best, Packet x) { return x > best || is_nan(x) ? x : best; }
@@ -126,6 +134,25 @@ void parallel_for(int64_t count, int threads, const Task& task) {
 template <class Task>
 void parallel_for(int64_t count, const Task& task) {
   parallel_for(count, workers(), [&](int64_t index, int) { task(index); });
+}
+
+/// Calls task(i, j) for each i below `rows` and j below `columns`.
+template <class Task>
+void parallel_grid(int64_t rows, int64_t columns, const Task& task) {
+  if (workers() > 1)
+    return parallel_for(rows * columns, [&](int64_t index) { task(index / columns, index % columns); });
+  parallel_for(1, [&](int64_t) {  // without dividing
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < columns; ++j) task(i, j);
+    }
+  });
+}
+
+/// As `even_part`, but small enough to give each thread two tasks, where there are `others` for each part. Only for
+/// cuts that change no bit.
+inline int64_t shared_part(int64_t total, int64_t most, int64_t unit, int64_t others) {
+  const int64_t threads = workers();
+  return even_part(total, threads == 1 ? most : min(most, max(total * others / (2 * threads * unit), 1) * unit), unit);
 }
 
 /// How many rows of `row_size` floats make a task that is worth handing to a thread.

@@ -27,19 +27,20 @@ struct ProductSizes {
 template <class Locate, class Right>
 void row_product(const ProductSizes& size, const Locate& locate, const Right& right, const Epilogue& epilogue) {
   const int64_t taps = size.taps, depth = size.depth, columns = size.columns, width = panel_width(columns);
-  const int64_t block_rows = even_part(size.rows, size.rows <= lone_rows ? lone_rows : 96, 6),
+  // Batch statistics are summed by blocks, so the sizes alone decide those. Lower ones leave work for 64 threads.
+  const int64_t usual_rows = min(96, max(48, size.rows * divide_up(columns, 64) / 64));
+  const int64_t block_rows = even_part(size.rows, size.rows <= lone_rows ? lone_rows : usual_rows, 6),
                 blocks = divide_up(size.rows, block_rows);
-  const int64_t strip_columns = even_part(columns, blocks > 4 ? 256 : 64, width),
+  const int64_t strip_columns = shared_part(columns, blocks > 4 ? 256 : 64, width, blocks),
                 strips = divide_up(columns, strip_columns);
   // Slices begin at fixed places, so that zeros at the end of the depth, as from masked padding, change no bit.
   const int64_t slice_depth = min(128, max(depth, 1)), slice_taps = max(1, 128 / max(depth, 1));
 
-  // Calls visit(tap, taps, k, depth) for each slice; an empty product has one.
-  const auto for_slices = [&](const auto& visit) {
-    for (int64_t tap = 0; tap < max(taps, 1); tap += slice_taps) {
-      for (int64_t k = 0; k < max(depth, 1); k += slice_depth)
-        visit(tap, min(slice_taps, taps - tap), k, min(slice_depth, depth - k));
-    }
+  // An empty product has one slice.
+  const int64_t cuts = divide_up(max(depth, 1), slice_depth), slices = divide_up(max(taps, 1), slice_taps) * cuts;
+  const auto with_slice = [&](int64_t slice, const auto& visit) {
+    const int64_t tap = slice / cuts * slice_taps, k = slice % cuts * slice_depth;
+    visit(tap, min(slice_taps, taps - tap), k, min(slice_depth, depth - k));
   };
   const auto pack = [&](int64_t tap, int64_t tap_count, int64_t k, int64_t steps, int64_t column, int64_t end,
                         float* to) {
@@ -55,14 +56,13 @@ void row_product(const ProductSizes& size, const Locate& locate, const Right& ri
   const bool shared = blocks > 1;
   const int64_t strip_floats = strip_columns * (shared ? taps * depth : min(slice_taps, taps) * slice_depth);
   const Scratch<> packed(strip_floats * (shared ? strips : threads));
-  if (shared) {
-    parallel_for(strips, [&](int64_t strip) {
-      for_slices([&](int64_t tap, int64_t tap_count, int64_t k, int64_t steps) {
-        pack(tap, tap_count, k, steps, strip * strip_columns, strip_end(strip),
-             packed + strip * strip_floats + (tap * depth + k) * strip_columns);
-      });
+  parallel_for(shared ? strips * slices : 0, [&](int64_t task) {
+    const int64_t strip = task / slices;
+    with_slice(task % slices, [&](int64_t tap, int64_t tap_count, int64_t k, int64_t steps) {
+      pack(tap, tap_count, k, steps, strip * strip_columns, strip_end(strip),
+           packed + strip * strip_floats + (tap * depth + k) * strip_columns);
     });
-  }
+  });
 
   const Finisher finisher(epilogue, blocks, columns);
   const int64_t table_size = round_up(taps * block_rows, cache_line);
@@ -73,14 +73,28 @@ void row_product(const ProductSizes& size, const Locate& locate, const Right& ri
     const float** left = tables + worker * table_size;
     float* out[lone_rows];
     locate(block * block_rows, rows, left, out);
-    for_slices([&](int64_t tap, int64_t tap_count, int64_t k, int64_t steps) {
+    const auto multiply_slice = [&](int64_t tap, int64_t tap_count, int64_t k, int64_t steps) {
       float* panels =
           packed + (shared ? strip * strip_floats + (tap * depth + k) * strip_columns : worker * strip_floats);
       if (!shared) pack(tap, tap_count, k, steps, column, column + count, panels);
-      multiply({rows, count, tap_count, steps, left + tap * rows, k, 1, panels, width, tap_count * steps * width, width,
-                out, column, epilogue.add || tap > 0 || k > 0, false,
-                shared || taps == 0 ? Ahead{} : right(tap).ahead(k + tap_count * steps, column, count)});
-    });
+      multiply({rows,
+                count,
+                tap_count,
+                steps,
+                left + tap * rows,
+                k,
+                1,
+                panels,
+                width,
+                tap_count * steps * width,
+                width,
+                out,
+                column,
+                epilogue.add || tap > 0 || k > 0,
+                false,
+                {shared || taps == 0 ? Ahead{} : right(tap).ahead(k + tap_count * steps, column, count)}});
+    };
+    for (int64_t slice = 0; slice < slices; ++slice) with_slice(slice, multiply_slice);
     finisher.finish(block, out, rows, column, count);
   });
   finisher.merge();
@@ -98,19 +112,22 @@ void sum_of_chunks(int64_t chunks, int64_t size, float* out, const Compute& comp
 
 /// The transposed product, as in a weight gradient: out (rows, columns) = the sum over `depth` samples s of
 /// left(s)^T x right[s]. gather(first, count, row, rows, to, step) copies the numbers row .. row + rows of the left
-/// vectors of some samples to `to`, `step` floats apart.
+/// vectors of some samples to `to`, `step` floats apart, and returns where those of the next samples are.
 ///
-/// A task owns up to 256 x 256 of the output, which stays in L2, and a chunk of the samples. It copies 128 samples at a
-/// time into buffers whose strides suit the cache, so that a panel stays in L1.
+/// A task owns up to 256 x 256 of the output, which stays in L2, and a chunk of the samples. It copies 96 samples at a
+/// time into buffers whose strides suit the cache, so that a panel stays in L1, and fetches the next while it
+/// multiplies.
 template <class Gather>
 void column_product(int64_t rows, int64_t columns, int64_t depth, const Gather& gather, const float* right,
                     float* out) {
   const int64_t width = panel_width(columns);
-  const int64_t block_rows = even_part(rows, 288, 2), blocks = divide_up(rows, block_rows);
-  const int64_t strip_columns = even_part(columns, 256, width), strips = divide_up(columns, strip_columns);
-  const int64_t chunk = even_part(depth, max(1024, divide_up(depth * blocks * strips, 64))),
+  const int64_t parts = divide_up(rows, 288) * divide_up(columns, 256);
+  const int64_t chunk = even_part(depth, max(1024, divide_up(depth * parts, 64))),
                 chunks = max(1, divide_up(depth, chunk));
-  const int64_t slab = even_part(chunk, 128), left_step = odd_stride(block_rows);
+  const int64_t strip_columns = shared_part(columns, 256, width, chunks * divide_up(rows, 96)),
+                strips = divide_up(columns, strip_columns);
+  const int64_t block_rows = shared_part(rows, 288, 6, chunks * strips), blocks = divide_up(rows, block_rows);
+  const int64_t slab = even_part(chunk, 96), left_step = odd_stride(block_rows);
   const int threads = workers();
   const Scratch<> buffers(threads * slab * (left_step + strip_columns));
 
@@ -129,7 +146,7 @@ void column_product(int64_t rows, int64_t columns, int64_t depth, const Gather& 
       }
       for (int64_t first = part * chunk; first < max(end, 1); first += slab) {
         const int64_t steps = min(slab, end - first);
-        gather(first, steps, row, row_count, samples, left_step);
+        const Ahead next_left = gather(first, steps, row, row_count, samples, left_step);
         for (int64_t s = 0; s < steps; ++s) {
           const float* from = right + (first + s) * columns + column;
           prefetch_floats(from + rows_ahead * columns, count);
@@ -139,8 +156,22 @@ void column_product(int64_t rows, int64_t columns, int64_t depth, const Gather& 
                         [=](int64_t i, int64_t n) { store(panel_row + i, load(from + c + i, n)); });
           }
         }
-        multiply({row_count, count, 1, steps, left, 0, left_step, panels, width, steps * width, width, to, column,
-                  first > part * chunk});
+        multiply({row_count,
+                  count,
+                  1,
+                  steps,
+                  left,
+                  0,
+                  left_step,
+                  panels,
+                  width,
+                  steps * width,
+                  width,
+                  to,
+                  column,
+                  first > part * chunk,
+                  false,
+                  {Matrix{right, columns, false}.ahead(first + steps, column, count), next_left}});
       }
     });
   });
@@ -150,6 +181,7 @@ inline void matmul_one(const Matmul& m, const float* a, const float* b, const Ep
   if (m.transpose_a && !m.transpose_b) {
     const auto gather = [&](int64_t first, int64_t count, int64_t row, int64_t rows, float* to, int64_t step) {
       for (int64_t s = 0; s < count; ++s) copy_floats(a + (first + s) * m.rows + row, to + s * step, rows);
+      return Matrix{a, m.rows, false}.ahead(first + count, row, rows);
     };
     return column_product(m.rows, m.columns, m.depth, gather, b, out);
   }

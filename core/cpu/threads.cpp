@@ -12,6 +12,7 @@
 #include <spool/core/error.hpp>
 #include <spool/core/system.hpp>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #ifdef __x86_64__
@@ -22,6 +23,7 @@ namespace spool {
 namespace {
 
 thread_local bool sharing_work = false;
+thread_local cpu::LoopNotes* loop_notes = nullptr;
 
 std::atomic<int>& chosen_threads() {
   static std::atomic<int> count = detail::usable_cores();
@@ -163,7 +165,26 @@ void set_thread_count(int count) {
 
 int cpu::workers() { return sharing_work ? 1 : thread_count(); }
 
+void cpu::run_taking_notes(LoopNotes& notes, const std::function<void()>& kernel) {
+  const std::unique_ptr<LoopNotes, void (*)(LoopNotes*)> scope(loop_notes = &notes,
+                                                               [](LoopNotes*) { loop_notes = nullptr; });
+  kernel();
+}
+
+void cpu::note_flops(double flops) {
+  if (loop_notes != nullptr) loop_notes->flops = flops;
+}
+
 void cpu::run_tasks(int64_t count, int threads, void (*task)(const void*, int64_t, int), const void* context) {
+  if (count > 1 && loop_notes != nullptr) {
+    LoopNotes* notes = std::exchange(loop_notes, nullptr);  // the loops inside this one do not count
+    const auto start = std::chrono::steady_clock::now();
+    run_tasks(count, threads, task, context);
+    const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    if (seconds > notes->seconds) *notes = {count, seconds, notes->flops};
+    loop_notes = notes;
+    return;
+  }
   if (count <= 1 || threads == 1) {
     const FlushDenormals flush;
     for (int64_t index = 0; index < count; ++index) task(context, index, 0);

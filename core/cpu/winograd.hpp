@@ -102,14 +102,21 @@ inline bool suits(const Window& w) {
          min(w.out_height, w.out_width) >= 3;
 }
 
-/// 36 matrices of `rows` x `columns`.
+/// 36 matrices of `rows` x `columns`. Each is stored row by row or, for a product that runs down the columns, in strips
+/// of `strip` columns, which is a power of two.
 struct Planes {
-  int64_t row_step, step;
+  int64_t row_step, step, strip_mask, gap;
 
-  Planes(int64_t rows, int64_t columns)
-      : row_step(columns <= 64 ? round_up(columns, cache_line) : odd_stride(columns)),
-        step(odd_stride(rows * row_step)) {}
+  Planes(int64_t rows, int64_t columns, int64_t strip = 0)
+      : row_step(strip > 0       ? strip
+                 : columns <= 64 ? round_up(columns, cache_line)
+                                 : odd_stride(columns)),
+        step(odd_stride(rows * round_up(columns, row_step))),
+        strip_mask(-strip),
+        gap(rows - 1) {}
   int64_t size() const { return 36 * step; }
+  /// Of a column, from the start of its row.
+  int64_t offset(int64_t column) const { return column + (column & strip_mask) * gap; }
 };
 
 /// The output of a convolution, cut into tiles of 4x4 pixels.
@@ -118,10 +125,9 @@ struct Tiles {
   const int64_t down, across, count;
 
   explicit Tiles(const Window& window)
-      : w(window),
-        down(divide_up(w.out_height, 4)),
-        across(divide_up(w.out_width, 4)),
-        count(w.batch * down * across) {}
+      : w(window), down(divide_up(w.out_height, 4)), across(divide_up(w.out_width, 4)), count(w.batch * down * across) {
+    note_flops(2.0 * 36 * static_cast<double>(count * w.channels * w.filters));
+  }
 
   /// Calls body(pixel, band) for what a tile reads (Size 6) or yields (Size 4). pixel(i) is the address of its pixel i,
   /// or `outside` beyond the image, and `band` the distance to the tile below, which is worth prefetching.
@@ -146,24 +152,26 @@ struct Tiles {
   /// Transforms a tile of the input (M is Bt) or of the output's gradient (A) into a row of the 36 planes.
   template <class M>
   __attribute__((noinline)) void spread(int64_t tile, const float* data, const float* zeros, float* row,
-                                        int64_t plane_step) const {
-    with_pixels<M::in>(tile, data, zeros, [=, this](const auto& pixel, int64_t band) SPOOL_INLINE {
+                                        const Planes& planes) const {
+    with_pixels<M::in>(tile, data, zeros, [=, this, to = planes](const auto& pixel, int64_t band) SPOOL_INLINE {
       for_packets(M::in == 6 ? w.channels : w.filters, [&](int64_t c, int64_t n) SPOOL_INLINE {
         const auto read = [&](int i) SPOOL_INLINE {
           if (M::in == 4 || (i / 6 >= 2 && i % 6 >= 1 && i % 6 <= 4)) __builtin_prefetch(pixel(i) + c + band, 0, 2);
           return load(pixel(i) + c, n);
         };
-        transform<M>(read, [&](int i, Packet value) SPOOL_INLINE { store(row + i * plane_step + c, value); });
+        transform<M>(
+            read, [&, at = row + to.offset(c)](int i, Packet value) SPOOL_INLINE { store(at + i * to.step, value); });
       });
     });
   }
 
-  /// Transforms a row of the 36 planes back into a tile of `y`. Lists its pixels at `listed`, and returns the list's
-  /// end.
-  __attribute__((noinline)) float** collect(int64_t tile, const float* row, int64_t plane_step, bool add, float* y,
-                                            float* discard, float** listed) const {
-    with_pixels<4>(tile, y, discard, [=, this, &listed](const auto& pixel, int64_t band) SPOOL_INLINE {
-      for_packets(w.filters, [&](int64_t c, int64_t n) SPOOL_INLINE {
+  /// Transforms the columns from `first` up to `last` of a row of the 36 planes back into a tile of `y`. Lists its
+  /// pixels at `listed`, and returns the list's end.
+  __attribute__((noinline)) float** collect(int64_t tile, const float* row, int64_t plane_step, int64_t first,
+                                            int64_t last, bool add, float* y, float* discard, float** listed) const {
+    with_pixels<4>(tile, y, discard, [=, &listed](const auto& pixel, int64_t band) SPOOL_INLINE {
+      for_packets(last - first, [&](int64_t offset, int64_t n) SPOOL_INLINE {
+        const int64_t c = first + offset;
         const auto write = [&](int i, Packet value) SPOOL_INLINE {
           __builtin_prefetch(pixel(i) + c + band, 1, 2);
           store(pixel(i) + c, add ? load(pixel(i) + c, n) + value : value, n);
@@ -196,18 +204,22 @@ void transform_weights(const Window& w, const Taps& taps, int64_t row, int64_t r
 /// The most tiles in one block.
 constexpr int64_t most = 48;
 
+/// How many of `count` blocks or chunks one task takes. Usually one, which then stays in its thread's cache. If they do
+/// not go round, one task takes them all, and the threads share the loops inside it. The bits are the same.
+inline int64_t group_size(int64_t count) { return count < 2 * workers() && count % workers() != 0 ? count : 1; }
+
 template <class Taps>
 void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue& epilogue, float* y) {
   const Tiles tiles(w);
   // Small weights stay in L2 beside a small block. Large ones stream through it, so a block must use each often.
   const int64_t block = even_part(tiles.count, w.channels * w.filters <= 64 * 64 ? 24 : most, 6),
-                blocks = divide_up(tiles.count, block);
+                blocks = divide_up(tiles.count, block), group = group_size(blocks);
   const int64_t width = panel_width(w.filters), panels = divide_up(w.filters, width),
-                pieces = divide_up(w.channels, cache_line);
+                pieces = divide_up(w.channels, cache_line), columns = round_up(w.filters, lanes);
   const auto rows_from = [&](int64_t row) { return min(cache_line, w.channels - row); };
 
   // The transformed weights are four times as large. For one block, they are made piece by piece and stay in cache.
-  const bool shared = blocks > 1;
+  const bool shared = blocks > 1 || workers() > panels;
   const int64_t step = odd_stride(shared ? w.channels * panels * width : cache_line * width);
   const int makers = shared ? 1 : workers();
   const Scratch<> weights(36 * step * makers);
@@ -219,44 +231,71 @@ void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue&
   });
 
   const Planes in(block, w.channels), out(block, w.filters);
-  const int threads = static_cast<int>(min(workers(), max(blocks, 1)));
-  const int64_t space = in.size() + out.size() + out.row_step;
-  const Scratch<> spaces(threads * space), zeros(w.channels);
+  const int threads = static_cast<int>(min(workers(), blocks / group));
+  const int64_t space = in.size() + out.size() + out.row_step;  // of a block, with a row for pixels beyond the image
+  const Scratch<> spaces(threads * group * space), zeros(w.channels);
   clear_floats(zeros, w.channels);
+  float* v[most];
+  float* m[most];
+  for (int64_t t = 0; t < block; ++t) v[t] = spaces + t * in.row_step, m[t] = spaces + in.size() + t * out.row_step;
   const Finisher finisher(epilogue, blocks, w.filters);
 
-  parallel_for(blocks, threads, [&](int64_t index, int worker) {
-    const int64_t first = index * block, count = min(block, tiles.count - first);
-    float *v = spaces + worker * space, *m = v + in.size(), *discard = m + out.size();
-    const float* left[most];
-    float* to[most];
-    for (int64_t t = 0; t < count; ++t) {
-      left[t] = v + t * in.row_step;
-      to[t] = m + t * out.row_step;
-    }
-    // These loops are parallel only if this is the only block.
-    parallel_for(count, [&](int64_t t) { tiles.spread<Bt>(first + t, x, zeros, v + t * in.row_step, in.step); });
-    for (int64_t plane = 0; shared && plane < 36; ++plane) {
-      multiply({count, round_up(w.filters, lanes), 1, w.channels, left, plane * in.step, 1, weights + plane * step,
-                width, w.channels * width, width, to, plane * out.step, false});
-    }
+  parallel_for(blocks / group, threads, [&](int64_t task, int worker) {
+    const auto first_tile = [&](int64_t member) { return (task * group + member) * block; };
+    const auto tiles_of = [&](int64_t member) { return min(block, tiles.count - first_tile(member)); };
+    const auto place = [&](int64_t member) { return (worker * group + member) * space; };
+
+    parallel_grid(group, block, [&](int64_t member, int64_t t) {
+      if (t < tiles_of(member)) tiles.spread<Bt>(first_tile(member) + t, x, zeros, v[t] + place(member), in);
+    });
+
+    const int64_t strip = shared_part(columns, columns, width, 36 * group);
+    parallel_grid(shared ? 36 : 0, group * divide_up(columns, strip), [&](int64_t plane, int64_t part) {
+      const int64_t member = part % group, column = part / group * strip;
+      multiply({tiles_of(member), min(strip, columns - column), 1, w.channels, v, place(member) + plane * in.step, 1,
+                weights + plane * step + column * w.channels, width, w.channels * width, width, m,
+                place(member) + plane * out.step + column, false});
+    });
     parallel_for(shared ? 0 : panels, makers, [&](int64_t panel, int maker) {
       float* piece = weights + maker * 36 * step;
-      const int64_t column = panel * width, columns = round_up(min(width, w.filters - column), lanes);
+      const int64_t column = panel * width;
       for (int64_t row = 0; row < w.channels; row += cache_line) {
         transform_weights(w, taps, row, rows_from(row), column, step, piece);
         for (int64_t plane = 0; plane < 36; ++plane) {
           const Ahead next_piece = taps(plane / 4).ahead(row + cache_line, column + plane % 4 * cache_line % width, 1);
-          multiply({count, columns, 1, rows_from(row), left, plane * in.step + row, 1, piece + plane * step, width,
-                    step, width, to, plane * out.step + column, false, row > 0, next_piece});
+          multiply({tiles.count,
+                    min(width, columns - column),
+                    1,
+                    rows_from(row),
+                    v,
+                    plane * in.step + row,
+                    1,
+                    piece + plane * step,
+                    width,
+                    step,
+                    width,
+                    m,
+                    plane * out.step + column,
+                    false,
+                    row > 0,
+                    {next_piece}});
         }
       }
     });
-    clear_floats(discard, w.filters);
-    float* pixels[16 * most];
-    float** end = pixels;
-    for (int64_t t = 0; t < count; ++t) end = tiles.collect(first + t, to[t], out.step, epilogue.add, y, discard, end);
-    finisher.finish(index, pixels, end - pixels, 0, w.filters);
+
+    const int64_t stripe = shared_part(w.filters, w.filters, cache_line, group);
+    parallel_grid(group, divide_up(w.filters, stripe), [&](int64_t member, int64_t part) {
+      const int64_t first = part * stripe, last = min(first + stripe, w.filters);
+      float* discard = m[0] + place(member) + out.size();
+      clear_floats(discard + first, last - first);
+      float* pixels[16 * most];
+      float** end = pixels;
+      for (int64_t t = 0; t < tiles_of(member); ++t) {
+        end = tiles.collect(first_tile(member) + t, m[t] + place(member), out.step, first, last, epilogue.add, y,
+                            discard, end);
+      }
+      finisher.finish(task * group + member, pixels, end - pixels, first, last - first);
+    });
   });
   finisher.merge();
 }
@@ -265,40 +304,48 @@ void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue&
 /// have several of, so there is one chunk, and the threads share the loops inside it.
 inline void weight_gradient(const Window& w, const float* x, const float* dy, float* dweights) {
   const Tiles tiles(w);
-  const int64_t channels = w.channels, filters = w.filters, width = panel_width(filters);
+  const int64_t channels = w.channels, filters = w.filters, width = panel_width(filters),
+                columns = round_up(filters, lanes);
   const bool narrow = channels * filters <= 64 * 64;
   const int64_t chunk = narrow ? even_part(tiles.count, max(64, divide_up(tiles.count, 64))) : tiles.count;
-  const int64_t chunks = divide_up(tiles.count, chunk), slab = even_part(chunk, narrow ? 32 : 128);
-  const Planes in(slab, channels), out(slab, filters), sums(channels, filters);
-  const int threads = static_cast<int>(min(workers(), chunks));
-  const int64_t space = in.size() + out.size() + sums.size();
-  const Scratch<> spaces(threads * space), zeros(max(channels, filters));
+  const int64_t chunks = divide_up(tiles.count, chunk), group = group_size(chunks),
+                slab = even_part(chunk, narrow ? 32 : 128);
+  const Planes in(slab, channels, narrow ? 0 : cache_line), out(slab, filters, narrow ? 0 : tile_packets * lanes),
+      sums(channels, filters);
+  const int threads = static_cast<int>(min(workers(), chunks / group));
+  const int64_t space = in.size() + out.size() + sums.size();  // of a chunk
+  const Scratch<> spaces(threads * group * space), zeros(max(channels, filters));
   clear_floats(zeros, max(channels, filters));
+  float *v = spaces, *m = v + in.size();
+  const Scratch<const float*> left(channels);
+  const Scratch<float*> u(channels);
+  for (int64_t c = 0; c < channels; ++c) left[c] = v + in.offset(c), u[c] = m + out.size() + c * sums.row_step;
 
   sum_of_chunks(chunks, 9 * channels * filters, dweights, [&](float* result) {
-    parallel_for(chunks, threads, [&](int64_t part, int worker) {
-      float *v = spaces + worker * space, *m = v + in.size(), *u = m + out.size();
-      const Scratch<const float*> left(channels);
-      const Scratch<float*> to(channels);
-      for (int64_t c = 0; c < channels; ++c) {
-        left[c] = v + c;
-        to[c] = u + c * sums.row_step;
-      }
-      const int64_t end = min(tiles.count, (part + 1) * chunk);
-      for (int64_t first = part * chunk; first < end; first += slab) {
-        const int64_t count = min(slab, end - first);
-        parallel_for(count, [&](int64_t t) {
-          tiles.spread<Bt>(first + t, x, zeros, v + t * in.row_step, in.step);
-          tiles.spread<A>(first + t, dy, zeros, m + t * out.row_step, out.step);
+    parallel_for(chunks / group, threads, [&](int64_t task, int worker) {
+      const auto place = [&](int64_t member) { return (worker * group + member) * space; };
+      for (int64_t done = 0; done < chunk; done += slab) {
+        const auto first_tile = [&](int64_t member) { return (task * group + member) * chunk + done; };
+        const auto tiles_of = [&](int64_t member) {
+          return min(min(slab, chunk - done), tiles.count - first_tile(member));
+        };
+        parallel_grid(group, slab, [&](int64_t member, int64_t t) {
+          if (t >= tiles_of(member)) return;
+          tiles.spread<Bt>(first_tile(member) + t, x, zeros, v + place(member) + t * in.row_step, in);
+          tiles.spread<A>(first_tile(member) + t, dy, zeros, m + place(member) + t * out.row_step, out);
         });
-        parallel_for(36, [&](int64_t plane) {
-          multiply({channels, round_up(filters, lanes), 1, count, left, plane * in.step, in.row_step,
-                    m + plane * out.step, out.row_step, width, width, to, plane * sums.step, first > part * chunk});
+        const int64_t strip = shared_part(columns, columns, width, 36 * group);
+        parallel_grid(36, group * divide_up(columns, strip), [&](int64_t plane, int64_t part) {
+          const int64_t member = part % group, column = part / group * strip;
+          if (tiles_of(member) <= 0) return;
+          multiply({channels, min(strip, columns - column), 1, tiles_of(member), left, place(member) + plane * in.step,
+                    in.row_step, m + place(member) + plane * out.step + out.offset(column), out.row_step,
+                    out.offset(width), width, u, place(member) + plane * sums.step + column, done > 0});
         });
       }
-      parallel_for(channels, [&](int64_t c) {
-        float* dg = result + (part * 9 * channels + c) * filters;
-        for_packets(filters, [&, from = to[c]](int64_t f, int64_t n) SPOOL_INLINE {
+      parallel_grid(group, channels, [&](int64_t member, int64_t c) {
+        float* dg = result + ((task * group + member) * 9 * channels + c) * filters;
+        for_packets(filters, [&, from = u[c] + place(member)](int64_t f, int64_t n) SPOOL_INLINE {
           transform<Gt>([&](int i) SPOOL_INLINE { return load(from + i * sums.step + f); },
                         [&](int i, Packet value) SPOOL_INLINE { store(dg + i * channels * filters + f, value, n); });
         });

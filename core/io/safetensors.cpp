@@ -49,8 +49,21 @@ Entry parse_entry(const std::string& path, const std::string& name, const json& 
   return entry;
 }
 
-std::string read_header(const std::string& path, const detail::InputFile& file) {
-  const std::string start = file.read(0, std::min<int64_t>(file.size(), 9));
+/// A file, or its bytes in memory.
+struct Source {
+  std::string name;
+  int64_t size;
+  std::function<void(int64_t offset, void* to, int64_t bytes)> read;
+
+  std::string text(int64_t offset, int64_t bytes) const {
+    std::string letters(bytes, '\0');
+    read(offset, letters.data(), bytes);
+    return letters;
+  }
+};
+
+std::string read_header(const std::string& path, const Source& file) {
+  const std::string start = file.text(0, std::min<int64_t>(file.size, 9));
   if (start.size() < 9 || start[8] != '{') {
     require(!start.starts_with("PK") && !start.starts_with("\x80\x02"), path,
             "this looks like a PyTorch pickle, not safetensors. Convert it in Python: "
@@ -59,10 +72,49 @@ std::string read_header(const std::string& path, const detail::InputFile& file) 
   }
   uint64_t length = 0;
   file.read(0, &length, 8);
-  require(length <= largest_header && static_cast<int64_t>(length) <= file.size() - 8, path,
-          "the file is damaged or cut off: its header claims ", length, " bytes, but the file has ", file.size(),
+  require(length <= largest_header && static_cast<int64_t>(length) <= file.size - 8, path,
+          "the file is damaged or cut off: its header claims ", length, " bytes, but the file has ", file.size,
           " and the limit is ", largest_header, ".");
-  return file.read(8, static_cast<int64_t>(length));
+  return file.text(8, static_cast<int64_t>(length));
+}
+
+TensorFile load(const Source& file) {
+  const std::string& path = file.name;
+  const std::string text = read_header(path, file);
+  TensorFile content;
+  std::vector<Entry> entries;
+  try {
+    const json header = json::parse(text, [&](int depth, json::parse_event_t, const json&) {
+      require(depth <= 8, path, "the header is damaged: it nests more than 8 deep.");
+      return true;
+    });
+    for (const auto& [name, fields] : header.items()) {
+      if (name != metadata_key) {
+        entries.push_back(parse_entry(path, name, fields));
+      } else if (!fields.is_null()) {
+        fields.get_to(content.metadata);
+      }
+    }
+  } catch (const json::exception& error) {
+    fail(path, "the header is damaged: ", error.what());
+  }
+
+  std::sort(entries.begin(), entries.end(),
+            [](const Entry& a, const Entry& b) { return std::pair(a.begin, a.end) < std::pair(b.begin, b.end); });
+  const int64_t start = 8 + std::ssize(text);
+  int64_t end = 0;
+  for (const Entry& entry : entries) {
+    require(entry.begin == end, path, "the header is damaged: '", entry.name,
+            "' overlaps another tensor or follows a gap.");
+    end = entry.end;
+  }
+  require(start + end == file.size, path, "the file is damaged or cut off: it has ", file.size,
+          " bytes, but its header describes ", start + end, ". Copy or download it again.");
+  for (const Entry& entry : entries) {
+    Tensor& tensor = content.tensors[entry.name] = Tensor::empty(entry.shape, entry.dtype, Device::cpu());
+    file.read(start + entry.begin, tensor.mutable_data<void>(), tensor.bytes());
+  }
+  return content;
 }
 
 }  // namespace
@@ -100,41 +152,15 @@ void save_safetensors(const std::string& path, const TensorFile& content) {
 
 TensorFile load_safetensors(const std::string& path) {
   const detail::InputFile file(path);
-  const std::string text = read_header(path, file);
-  TensorFile content;
-  std::vector<Entry> entries;
-  try {
-    const json header = json::parse(text, [&](int depth, json::parse_event_t, const json&) {
-      require(depth <= 8, path, "the header is damaged: it nests more than 8 deep.");
-      return true;
-    });
-    for (const auto& [name, fields] : header.items()) {
-      if (name != metadata_key) {
-        entries.push_back(parse_entry(path, name, fields));
-      } else if (!fields.is_null()) {
-        fields.get_to(content.metadata);
-      }
-    }
-  } catch (const json::exception& error) {
-    fail(path, "the header is damaged: ", error.what());
-  }
+  if (file.size() == 0) file.read(0, 0);  // a pipe or a device is named as such
+  return load({path, file.size(), [&](int64_t offset, void* to, int64_t count) { file.read(offset, to, count); }});
+}
 
-  std::sort(entries.begin(), entries.end(),
-            [](const Entry& a, const Entry& b) { return std::pair(a.begin, a.end) < std::pair(b.begin, b.end); });
-  const int64_t start = 8 + std::ssize(text);
-  int64_t end = 0;
-  for (const Entry& entry : entries) {
-    require(entry.begin == end, path, "the header is damaged: '", entry.name,
-            "' overlaps another tensor or follows a gap.");
-    end = entry.end;
-  }
-  require(start + end == file.size(), path, "the file is damaged or cut off: it has ", file.size(),
-          " bytes, but its header describes ", start + end, ". Copy or download it again.");
-  for (const Entry& entry : entries) {
-    Tensor& tensor = content.tensors[entry.name] = Tensor::empty(entry.shape, entry.dtype, Device::cpu());
-    file.read(start + entry.begin, tensor.mutable_data<void>(), tensor.bytes());
-  }
-  return content;
+TensorFile load_safetensors(const void* bytes, size_t size) {
+  require(bytes != nullptr || size == 0, "load_safetensors", "the pointer to the bytes is null.");
+  return load({"the bytes", static_cast<int64_t>(size), [=](int64_t offset, void* to, int64_t count) {
+                 std::copy_n(static_cast<const char*>(bytes) + offset, count, static_cast<char*>(to));
+               }});
 }
 
 }  // namespace spool

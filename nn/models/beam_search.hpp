@@ -1,4 +1,4 @@
-// Beam search for one sentence. With a width of 1 it is greedy search.
+// Private: beam search for one sentence. With a width of 1 it is greedy search.
 #pragma once
 
 #include <algorithm>

@@ -133,7 +133,7 @@ def test_records_that_tensorflow_wrote_score_as_the_folders_do(labelled):
 
 
 def test_a_plugin_adds_a_scheme(labelled, build):
-    plugin = ["--filesystem-plugin", build / "libmirror_plugin.so"]
+    plugin = ["--filesystem-plugin", build / "apps/examples/libmirror_plugin.so"]
     assert scores(labelled, "mirror://folders", *plugin, MIRROR_ROOT=labelled) == scores(labelled, labelled / "folders")
     assert "cannot load the plug-in" in spool("info", "--filesystem-plugin", labelled / "model.safetensors", status=2)
 

@@ -1,0 +1,199 @@
+// Reads a script's flags as Python's absl and argparse do.
+#include <fmt/format.h>
+
+#include <cmath>
+#include <spool/apps/command_line.hpp>
+#include <spool/apps/compat/script.hpp>
+#include <spool/apps/config.hpp>
+#include <spool/core/workers.hpp>
+#include <sstream>
+
+namespace spool::app::compat {
+namespace {
+
+bool has(const Words& words, const std::string& word) {
+  return std::find(words.begin(), words.end(), word) != words.end();
+}
+
+std::string lowered(std::string word) {
+  for (char& letter : word) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return word;
+}
+
+bool is_flag(const std::string& word) {
+  return word.size() > 1 && word[0] == '-' &&
+         (word[1] == '-' || std::isalpha(static_cast<unsigned char>(word[1])) != 0);
+}
+
+/// The choice that `value` stands for, in any case.
+std::string checked(const Flag& flag, const std::string& value) {
+  const bool boolean = flag.otherwise == "False";
+  if (boolean && has({"true", "t", "1", "yes"}, lowered(value))) return "True";
+  if (boolean && has({"false", "f", "0", "no"}, lowered(value))) return "False";
+  const Words choices = boolean ? Words{"True", "False"} : flag.choices;
+  for (const std::string& choice : choices) {
+    if (lowered(choice) == lowered(value)) return choice;
+  }
+  if (choices.empty()) return value;
+  throw Error(fmt::format("--{}: '{}' is none of {}.", flag.name, value, fmt::join(choices, ", ")));
+}
+
+std::string script_list() {
+  std::string list =
+      "spool compat SCRIPT FLAGS... runs a replaced TensorFlow script. Native flags may follow the script's.\n";
+  for (const Script& script : scripts()) list += fmt::format("\n  {:<20}{}", script.name, script.summary);
+  return list;
+}
+
+std::string script_help(const Script& script) {
+  std::string help =
+      fmt::format("{}\nspool compat {} {}{}[FLAGS] runs `spool {}`, whose flags may follow too.\n", script.summary,
+                  script.name, fmt::join(script.arguments, " "), script.arguments.empty() ? "" : " ", script.fixed);
+  for (const Flag& flag : script.flags) {
+    help += fmt::format("\n  --{}{}{}{}{}", flag.name, flag.choices.empty() ? "" : " ", fmt::join(flag.choices, "|"),
+                        flag.otherwise.empty() ? "" : " [" + flag.otherwise + "]",
+                        flag.native.empty() ? "" : " -> --" + flag.native);
+  }
+  return help;
+}
+
+}  // namespace
+
+Call::Call(const Script& script, const Words& given) : Invocation{.words = {}}, script_(script) {
+  std::istringstream fixed(script.fixed);
+  fixed >> words.emplace_back();
+  for (std::string name, value; fixed >> name >> value;) set(name.substr(2), value);
+  take_flags(given);
+  for (const Flag& flag : script.flags) {
+    if (!flag.native.empty() && !text(flag.name).empty()) pass(flag.name, flag.native);
+  }
+  if (words[0] == "train") set("memory-budget", "auto");  // it does nothing if the batch fits
+}
+
+/// With dashes or underscores, unless the other spelling is a native flag with another meaning.
+const Flag* Call::find(std::string name) const {
+  if (name == "report-every") return nullptr;
+  std::replace(name.begin(), name.end(), '-', '_');
+  const auto flag =
+      std::find_if(script_.flags.begin(), script_.flags.end(), [&](const Flag& other) { return other.name == name; });
+  return flag != script_.flags.end() ? &*flag : nullptr;
+}
+
+void Call::take_flags(const Words& given) {
+  Words known = flags_of(words[0]);
+  for (const Flag& flag : script_.flags) known.push_back(flag.name);
+  size_t arguments = 0;
+  bool after_native = false;
+  for (size_t i = 0; i < given.size(); ++i) {
+    const std::string& word = given[i];
+    if (!is_flag(word)) {
+      const bool value = after_native && is_flag(given[i - 1]) && given[i - 1].find('=') == std::string::npos;
+      if (value) {
+        if (!word.empty() || !has({"--json", "--resume", "--overwrite"}, given[i - 1])) words.push_back(word);
+      } else if (arguments < script_.arguments.size()) {
+        values_[script_.arguments[arguments++]] = word;
+      } else if (!word.empty()) {
+        throw Error(fmt::format("'{}' belongs to no flag. Quote a path that has spaces. See `spool compat {} --help`.",
+                                word, script_.name));
+      }
+      continue;
+    }
+    const size_t start = word[1] == '-' ? 2 : 1, equals = word.find('=');
+    const std::string name = word.substr(0, equals).substr(start);
+    const Flag *flag = find(name), *negated = name.starts_with("no") ? find(name.substr(2)) : nullptr;
+    after_native = flag == nullptr && has(known, name);
+    if (after_native) {
+      words.push_back("--" + word.substr(start));
+    } else if (flag == nullptr && negated != nullptr && negated->otherwise == "False" && equals == std::string::npos) {
+      values_[negated->name] = "False";
+    } else if (flag == nullptr) {
+      throw Error(fmt::format("{} has no flag --{}.{}\nSee `spool compat {} --help`.", script_.name, name,
+                              suggestion(name, known, "--"), script_.name));
+    } else {
+      const bool follows = equals == std::string::npos && i + 1 < given.size() && !is_flag(given[i + 1]);
+      const bool bare = flag->otherwise == "False" || flag->name == "verbose";
+      const std::string value = follows ? given[++i] : equals != std::string::npos ? word.substr(equals + 1) : "";
+      if (!bare && !follows && equals == std::string::npos) throw Error(word + " needs a value.");
+      values_[flag->name] = value.empty() ? "True" : checked(*flag, value);
+      if (value.empty() && !bare)
+        values_.erase(flag->name), notes.push_back("--" + flag->name + " is empty, so it counts as not given");
+    }
+  }
+  if (arguments < script_.arguments.size())
+    throw Error(fmt::format("the call is `spool compat {} {}`.", script_.name, fmt::join(script_.arguments, " ")));
+}
+
+std::string Call::text(const std::string& name) {
+  read_.insert(name);
+  return given(name) ? values_.at(name) : find(name)->otherwise;
+}
+
+double Call::real(const std::string& name) {
+  const std::string word = text(name);
+  char* end = nullptr;
+  const double value = std::strtod(word.c_str(), &end);
+  if (*end != '\0' || !std::isfinite(value)) throw Error(fmt::format("--{}: '{}' is not a number.", name, word));
+  return value;
+}
+
+int64_t Call::number(const std::string& name, int64_t least) {
+  const double value = real(name);
+  if (value != std::floor(value) || value < static_cast<double>(least) || value > 1e9)
+    throw Error(fmt::format("--{}: '{}' is not a whole number from {} to 1000000000.", name, text(name), least));
+  return static_cast<int64_t>(value);
+}
+
+std::string Call::native(const std::string& name) const {
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (words[i].starts_with("--" + name + "=")) return words[i].substr(name.size() + 3);
+    if (words[i] == "--" + name) return i + 1 < words.size() && !is_flag(words[i + 1]) ? words[i + 1] : "true";
+  }
+  return "";
+}
+
+void Call::set(const std::string& name, const std::string& value, const std::string& place) {
+  std::erase_if(defaults, [&](const Setting& setting) { return setting.name == name; });
+  if (!value.empty()) defaults.push_back({name, {value}, place.empty() ? script_.name : place});
+}
+
+bool Call::on_gpu() {
+  std::string device = find("device") != nullptr ? lowered(text("device")) : native("device");
+  if (device == "gpu") device = "";
+  return (device.empty() ? Device::best() : Device::named(device)).is_cuda();
+}
+
+Invocation Call::finish() {
+  for (const auto& [name, value] : values_) {
+    if (!read_.contains(name)) notes.push_back(fmt::format("--{} has no effect here, and is ignored", name));
+  }
+  if (words[0] != "translate" && Workers::launched() > 1) set("workers", std::to_string(Workers::launched()));
+  return *this;
+}
+
+Invocation translate(const Words& words) {
+  const auto print = [](const std::string& help) {
+    print_result({}, {}, help);
+    return Invocation{.words = {}, .finished = true};
+  };
+  if (words.empty()) throw Error("name a script.\n" + script_list());
+  if (has({"--help", "-h"}, words[0])) return print(script_list());
+  const std::string name = words[0].ends_with(".py") ? words[0].substr(0, words[0].size() - 3) : words[0];
+  Words names;
+  for (const Script& script : scripts()) {
+    if (names.emplace_back(script.name) != name) continue;
+    if (has(words, "--help") || has(words, "-h")) return print(script_help(script));
+    Call call(script, {words.begin() + 1, words.end()});
+    script.adapt(call);
+    return call.finish();
+  }
+  throw Error("there is no script '" + name + "'." + suggestion(name, names) + "\n" + script_list());
+}
+
+void explain(const Invocation& invocation, const std::string& program, const Settings& settings) {
+  for (const std::string& line : invocation.notes) note(line);
+  std::string command = shell_word(program);
+  for (const std::string& word : settings.words) command += " " + shell_word(word);
+  note("the native command is:\n  " + command);
+}
+
+}  // namespace spool::app::compat

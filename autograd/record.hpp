@@ -1,0 +1,63 @@
+// How an op is written: `record` runs its forward part, and gives the tape its backward rule.
+#pragma once
+
+#include <spool/autograd/tape.hpp>
+
+namespace spool {
+
+/// Which tensors an op's backward rule reads. The tape keeps those, and lets the others go at their last use.
+struct Keep {
+  uint64_t input_bits = 0, output_bits = 0;  // the last bit also stands for all later positions
+
+  static const Keep nothing, inputs, outputs;
+  static constexpr uint64_t bit(size_t position) { return uint64_t{1} << (position < 63 ? position : 63); }
+  static constexpr Keep input(size_t position, bool needed = true) { return {needed ? bit(position) : 0, 0}; }
+  static constexpr Keep output(size_t position, bool needed = true) { return {0, needed ? bit(position) : 0}; }
+  constexpr Keep operator|(Keep other) const {
+    return {input_bits | other.input_bits, output_bits | other.output_bits};
+  }
+};
+inline constexpr Keep Keep::nothing{}, Keep::inputs{~uint64_t{0}, 0}, Keep::outputs{0, ~uint64_t{0}};
+
+/// What a backward rule sees of its op.
+class Backward {
+ public:
+  /// The values that the op asked to keep.
+  Tensor input(size_t i) const;
+  Tensor output(size_t i = 0) const;
+  /// The shape and the dtype of input i, kept or not.
+  const Shape& shape(size_t i) const;
+  DType dtype(size_t i) const;
+
+  /// The gradient of output i. With several outputs, it is undefined for one that the loss does not depend on.
+  const Tensor& gradient(size_t i = 0) const;
+  /// The same, handed over, so that a function may reuse its memory.
+  Tensor take_gradient(size_t i = 0);
+
+  /// Whether input i needs a gradient.
+  bool wanted(size_t i) const;
+  /// Adds to the gradient of input i, if that is wanted. It takes the input's dtype.
+  void add(size_t i, Tensor gradient);
+  /// Hands over the gradient that input i has so far, if any, for a kernel that adds in place. `add` the result.
+  Tensor take_sum(size_t i);
+
+ private:
+  friend class Tape;
+  explicit Backward(detail::Node& node) : node_(node) {}
+
+  detail::Node& node_;
+};
+
+/// Runs an op, and records it if a tape tracks one of its inputs.
+///
+/// `forward` gets the inputs' values, with an undefined tensor for one that was left out. It may run again later, so it
+/// must have no side effects. `backward` adds the inputs' gradients, and reads tensors only through its argument.
+Variable record(std::string_view name, const std::vector<Variable>& inputs, Keep keep,
+                std::function<Tensor(const Tensors&)> forward, std::function<void(Backward&)> backward);
+
+/// The same for an op with several outputs.
+std::vector<Variable> record_outputs(std::string_view name, const std::vector<Variable>& inputs, Keep keep,
+                                     std::function<Tensors(const Tensors&)> forward,
+                                     std::function<void(Backward&)> backward);
+
+}  // namespace spool

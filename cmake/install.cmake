@@ -1,0 +1,50 @@
+# `cmake --install`, the files for `find_package(spool)`, and `cpack` for a .deb.
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+include(cmake/public_headers.cmake)
+
+spool_public_headers(headers ${PROJECT_SOURCE_DIR})
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS spool.hpp)
+foreach(header IN LISTS headers)
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/spool/${folder})
+endforeach()
+
+# A library from conda or a site's MPI is found where it was at build time.
+set_target_properties(spool spool_lite PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS spool spool_lite EXPORT spool INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+if(TARGET spool_program)
+  file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(spool_program PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
+                        INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/${to_libraries})
+  install(TARGETS spool_program)
+endif()
+install(FILES README.md LICENSE TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+install(DIRECTORY apps/examples DESTINATION ${CMAKE_INSTALL_DOCDIR}/apps)
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/spool)
+install(EXPORT spool NAMESPACE spool:: FILE spool-targets.cmake DESTINATION ${package_folder})
+configure_file(cmake/spool-config.cmake.in spool-config.cmake @ONLY)
+write_basic_package_version_file(spool-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/spool-config.cmake ${PROJECT_BINARY_DIR}/spool-config-version.cmake DESTINATION ${package_folder})
+
+if(NOT PROJECT_IS_TOP_LEVEL)
+  return()
+endif()
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The spool developers")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(needs ca-certificates)
+if(SPOOL_HAS_MPI)
+  list(APPEND needs openmpi-bin)
+endif()
+if(NOT BUILD_SHARED_LIBS) # what a program that links the static library links too
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
+      "zlib1g-dev, libfmt-dev, libutf8proc-dev, libjpeg62-turbo-dev, libsentencepiece-dev, libcurl4-openssl-dev, libopenmpi-dev")
+endif()
+list(JOIN needs ", " CPACK_DEBIAN_PACKAGE_DEPENDS)
+include(CPack)

@@ -1,0 +1,78 @@
+# Two libraries with one interface, from the same objects. spool::spool has all that was found. spool::lite never has
+# CUDA, MPI or libcurl, for programs that are shipped to other machines.
+function(spool_add_objects target)
+  add_library(${target} OBJECT ${ARGN})
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2>)
+  target_include_directories(${target} PRIVATE ${SPOOL_INCLUDE_DIR})
+  target_include_directories(${target} SYSTEM PRIVATE ${STB_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
+  target_link_libraries(${target} PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json ZLIB::ZLIB ${SPOOL_FMT})
+endfunction()
+
+spool_add_objects(spool_objects
+  core/allocator.cpp core/device.cpp core/error.cpp core/layer_math.cpp core/math.cpp core/printing.cpp core/profile.cpp
+  core/random.cpp core/sequence_math.cpp core/spill.cpp core/system.cpp core/tensor.cpp core/workers.cpp
+  core/cpu/convert.cpp core/cpu/dispatch.cpp core/cpu/threads.cpp
+  core/io/checkpoint.cpp core/io/file.cpp core/io/file_system.cpp core/io/s3_text.cpp core/io/safetensors.cpp
+  autograd/gradient_check.cpp autograd/inspect.cpp autograd/record.cpp autograd/tape.cpp autograd/variable.cpp
+  nn/module.cpp nn/models/image_models.cpp nn/models/seq2seq.cpp
+  optim/averager.cpp optim/optimizer.cpp
+  data/arrays.cpp data/bleu.cpp data/dataset.cpp data/decode.cpp data/events.cpp data/folder.cpp data/images.cpp
+  data/jpeg.cpp data/loader.cpp data/png.cpp data/records.cpp data/resample.cpp data/storage.cpp data/subwords.cpp
+  data/text_files.cpp data/tfrecord.cpp data/transform.cpp data/unicode.cpp data/vocabulary.cpp
+  inference/classifier.cpp inference/model_file.cpp inference/translator.cpp)
+set_source_files_properties(core/device.cpp PROPERTIES COMPILE_DEFINITIONS SPOOL_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(data/decode.cpp data/resample.cpp data/transform.cpp data/images.cpp core/cpu/convert.cpp
+                            PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>) # loops over pixels
+
+set(linked Threads::Threads ZLIB::ZLIB ${SPOOL_FMT} ${UTF8PROC_LIBRARY} ${CMAKE_DL_LIBS})
+if(SPOOL_HAS_LIBJPEG)
+  set_source_files_properties(data/jpeg.cpp PROPERTIES COMPILE_DEFINITIONS SPOOL_LIBJPEG)
+  target_link_libraries(spool_objects PRIVATE JPEG::JPEG)
+  list(APPEND linked JPEG::JPEG)
+endif()
+if(SPOOL_HAS_SUBWORDS)
+  set_source_files_properties(data/subwords.cpp PROPERTIES COMPILE_DEFINITIONS SPOOL_SENTENCEPIECE)
+  target_include_directories(spool_objects SYSTEM PRIVATE ${SENTENCEPIECE_INCLUDE_DIR})
+  list(APPEND linked ${SENTENCEPIECE_TRAIN_LIBRARY} ${SENTENCEPIECE_LIBRARY})
+endif()
+
+include(cmake/cpu_kernels.cmake)
+foreach(library spool spool_lite)
+  add_library(${library} $<TARGET_OBJECTS:spool_objects> ${SPOOL_KERNELS})
+  target_compile_features(${library} PUBLIC cxx_std_20)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${SPOOL_INCLUDE_DIR}>)
+  target_link_libraries(${library} PRIVATE ${linked})
+  # The headers hold code, so only the interface is kept between releases, not the binary one.
+  set_target_properties(${library} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})
+endforeach()
+add_library(spool::spool ALIAS spool)
+add_library(spool::lite ALIAS spool_lite)
+set_target_properties(spool_lite PROPERTIES EXPORT_NAME lite)
+
+# What stands in for each part that a library lacks.
+spool_add_objects(spool_no_cuda core/cuda/absent.cpp)
+spool_add_objects(spool_no_curl core/io/no_remote.cpp)
+spool_add_objects(spool_no_mpi core/no_mpi.cpp)
+target_sources(spool_lite PRIVATE $<TARGET_OBJECTS:spool_no_cuda> $<TARGET_OBJECTS:spool_no_curl> $<TARGET_OBJECTS:spool_no_mpi>)
+
+include(cmake/cuda.cmake)
+if(NOT SPOOL_HAS_CUDA)
+  target_sources(spool PRIVATE $<TARGET_OBJECTS:spool_no_cuda>)
+endif()
+
+if(SPOOL_HAS_CURL)
+  spool_add_objects(spool_curl core/io/http.cpp core/io/s3.cpp)
+  target_link_libraries(spool_curl PRIVATE CURL::libcurl)
+  target_link_libraries(spool PRIVATE CURL::libcurl)
+endif()
+target_sources(spool PRIVATE $<TARGET_OBJECTS:spool_$<$<NOT:$<BOOL:${SPOOL_HAS_CURL}>>:no_>curl>)
+
+if(SPOOL_HAS_MPI)
+  spool_add_objects(spool_mpi core/mpi.cpp)
+  target_include_directories(spool_mpi SYSTEM PRIVATE ${MPI_CXX_INCLUDE_DIRS})
+  target_compile_definitions(spool_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+  set(mpi_libraries ${MPI_CXX_LIBRARIES})
+  list(FILTER mpi_libraries EXCLUDE REGEX "mpi_cxx|mpicxx|mpichcxx") # only the C interface is used
+  target_link_libraries(spool PRIVATE ${mpi_libraries})
+endif()
+target_sources(spool PRIVATE $<TARGET_OBJECTS:spool_$<$<NOT:$<BOOL:${SPOOL_HAS_MPI}>>:no_>mpi>)

@@ -1,0 +1,167 @@
+// docs/weights.md describes the format.
+#include <spool/inference/model_file.hpp>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <spool/nn/models/image_models.hpp>
+
+namespace spool {
+
+using detail::Metadata;
+using detail::require;
+
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Cell = nn::Seq2seqOptions::Cell;
+
+constexpr const char *version_key = "spool.format", *format_version = "1";
+
+/// Null for another program's file.
+Json read_description(const std::string& file, const Metadata& metadata) {
+  if (metadata.contains("spool.checkpoint"))
+    throw Error(file + " is a checkpoint, for --resume. Its weights are beside it, in model.safetensors.");
+  if (!metadata.contains(version_key)) return nullptr;
+  require(metadata.at(version_key) == format_version, file, "the file has format version ", metadata.at(version_key),
+          ", but this spool reads version ", format_version, ". Use a newer spool.");
+  const auto shallow = [](int depth, Json::parse_event_t, const Json&) { return depth <= 8; };
+  Json description = metadata.contains(detail::description_key)
+                         ? Json::parse(metadata.at(detail::description_key), shallow, false)
+                         : Json();
+  require(description.is_object() && description["name"].is_string(), file, "its description of the model is damaged.");
+  return description;
+}
+
+Metadata metadata_of(const Json& description) {
+  try {
+    return {{"format", "pt"}, {version_key, format_version}, {detail::description_key, description.dump()}};
+  } catch (const Json::exception&) {
+    throw Error("a class name is not UTF-8, so it cannot be saved. Rename its folder; `convmv` converts names.");
+  }
+}
+
+}  // namespace
+
+std::string detail::stored_model(const std::string& file, const Metadata& metadata) {
+  const Json description = read_description(file, metadata);
+  return description.is_null() ? "" : description.at("name");
+}
+
+ClassifierInfo detail::read_classifier_info(const std::string& file, const Metadata& metadata) {
+  const Json stored = read_description(file, metadata);
+  require(!stored.is_null(), file,
+          "spool did not write it, so it has no classes or preprocessing. Load it into "
+          "nn::image_model(...) with load_state, and write that with save_model.");
+  require(stored.at("name") != translator_name, file, "it holds a translator. Load it as a Translator.");
+  try {
+    ClassifierInfo info{
+        stored.at("name"),
+        stored.at("classes"),
+        {{stored.at("height"), stored.at("width")}, stored.at("crop_fraction"), stored.at("mean"), stored.at("std")},
+        stored.value("first_label", Json()) == 1 ? 1 : 0};
+    info.preprocessing.check();
+    if (info.classes.empty()) throw Error("it has no classes.");
+    return info;
+  } catch (const std::exception& error) {
+    fail(file, "its description of the model is damaged: ", error.what());
+  }
+}
+
+detail::TranslatorInfo detail::read_translator_info(const std::string& file, const Metadata& metadata) {
+  const Json stored = read_description(file, metadata);
+  if (stored.is_null()) throw Error(file + " was not written by spool, so it has no vocabularies.");
+  require(stored.at("name") == translator_name, file, "it holds a network for images. Load it as a Classifier.");
+  try {
+    TranslatorInfo info{{.embedding = stored.at("embedding"),
+                         .hidden = stored.at("hidden"),
+                         .layers = stored.at("layers"),
+                         .cell = stored.at("cell") == "gru" ? Cell::gru : Cell::lstm,
+                         .bidirectional = stored.at("bidirectional")},
+                        data::Vocabulary::load(stored.at("source_vocabulary")),
+                        data::Vocabulary::load(stored.at("target_vocabulary"))};
+    if (info.options.layers > 100 || info.options.hidden > 1'000'000) throw Error("its sizes are impossible.");
+    info.options.source_words = info.source.size();
+    info.options.target_words = info.target.size();
+    return info;
+  } catch (const std::exception& error) {
+    fail(file, "cannot use its description of the model: ", error.what());
+  }
+}
+
+Metadata detail::describe(const ClassifierInfo& info) {
+  const data::Preprocessing& preprocessing = info.preprocessing;
+  Json description{{"classes", info.classes},           {"height", preprocessing.size.height},
+                   {"width", preprocessing.size.width}, {"crop_fraction", preprocessing.crop_fraction},
+                   {"mean", preprocessing.mean},        {"std", preprocessing.deviation}};
+  if (info.first_label == 1) description["first_label"] = 1;
+  description["name"] = info.model;
+  return metadata_of(description);
+}
+
+Metadata detail::describe(const nn::Seq2seqOptions& options, const data::Vocabulary& source,
+                          const data::Vocabulary& target) {
+  return metadata_of({{"embedding", options.embedding},
+                      {"hidden", options.hidden},
+                      {"layers", options.layers},
+                      {"bidirectional", options.bidirectional},
+                      {"cell", options.cell == Cell::gru ? "gru" : "lstm"},
+                      {"source_vocabulary", source.save()},
+                      {"target_vocabulary", target.save()},
+                      {"name", translator_name}});
+}
+
+std::optional<std::string> detail::find_non_finite(const NamedTensors& tensors) {
+  for (const auto& [name, tensor] : tensors) {
+    if (!std::isfinite(sum(tensor.to(DType::float32)).item())) return name;
+  }
+  return std::nullopt;
+}
+
+std::shared_ptr<nn::Module> detail::restore_network(const std::string& file, const NamedTensors& weights,
+                                                    const std::function<std::unique_ptr<nn::Module>()>& make) {
+  if (const auto name = find_non_finite(weights)) fail(file, "'", *name, "' holds NaN or infinity.");
+  const auto load_on = [&](Device device) {
+    const DeviceScope here(device);
+    const Random before = generator();
+    std::unique_ptr<nn::Module> network = make();
+    generator() = before;
+    network->load_state(weights);
+    network->eval();
+    return network;
+  };
+  try {
+    load_on(Device::meta());  // so that wrong sizes cost no memory
+  } catch (const Error& error) {
+    fail(file, error.what());
+  }
+  return load_on(Device::cpu());
+}
+
+void save_model(const std::string& path, const nn::Module& network, const ClassifierInfo& info) {
+  info.preprocessing.check();
+  const NamedTensors state = network.state();
+  try {
+    const DeviceScope shapes_only(Device::meta());
+    const Random before = generator();
+    const auto named =
+        nn::image_model(info.model, {.classes = std::ssize(info.classes), .channels = info.preprocessing.channels()});
+    generator() = before;
+    named->load_state(state);
+  } catch (const Error& error) {
+    detail::fail("save_model", "the network is not a ", info.model, " for ", info.classes.size(),
+                 " classes: ", error.what(),
+                 "\nSave a network of your own with save_safetensors(path, {network.state()}).");
+  }
+  save_safetensors(path, {state, detail::describe(info)});
+}
+
+void save_model(const std::string& path, const nn::Seq2seq& network, const data::Vocabulary& source,
+                const data::Vocabulary& target) {
+  const nn::Seq2seqOptions& options = network.options();
+  require(options.source_words == source.size() && options.target_words == target.size(), "save_model",
+          "the network has ", options.source_words, " and ", options.target_words, " words, but the vocabularies ",
+          source.size(), " and ", target.size(), ".");
+  save_safetensors(path, {network.state(), detail::describe(options, source, target)});
+}
+
+}  // namespace spool

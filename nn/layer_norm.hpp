@@ -1,0 +1,31 @@
+// Layer normalisation (Ba et al., 2016).
+#pragma once
+
+#include <spool/autograd/layer_ops.hpp>
+#include <spool/nn/module.hpp>
+
+namespace spool::nn {
+
+/// Normalises each row of (..., size) by its own mean and variance.
+class LayerNorm : public Layer {
+ public:
+  const Parameter weight, bias;
+
+  explicit LayerNorm(int64_t size, float epsilon = 1e-5F)
+      : weight(parameter("weight", Tensor::full({size}, 1))),
+        bias(parameter("bias", Tensor::zeros({size}))),
+        epsilon_(epsilon) {}
+  LayerNorm(Module& parent, const std::string& name, int64_t size, float epsilon = 1e-5F) : LayerNorm(size, epsilon) {
+    attach(parent, name);
+  }
+
+  Variable operator()(const Variable& x) override {
+    const detail::InLayer here(path());
+    return layer_norm(x, weight, bias, epsilon_);
+  }
+
+ private:
+  float epsilon_;
+};
+
+}  // namespace spool::nn

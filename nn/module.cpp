@@ -1,0 +1,167 @@
+#include <spool/nn/module.hpp>
+
+#include <utility>
+
+namespace spool::nn {
+
+Parameters Module::parameters() const {
+  Parameters all;
+  for (const Entry& entry : entries()) {
+    if (entry.parameter.defined()) all.push_back(entry.parameter.named(entry.name));
+  }
+  return all;
+}
+
+int64_t Module::parameter_count() const {
+  int64_t count = 0;
+  for (const Parameter& parameter : parameters()) count += parameter.shape().elements();
+  return count;
+}
+
+NamedTensors Module::buffers() const {
+  NamedTensors all;
+  for (const Entry& entry : entries()) {
+    if (entry.buffer) all[entry.name] = *entry.buffer;
+  }
+  return all;
+}
+
+void Module::load_buffers(const NamedTensors& tensors) {
+  for (const Entry& entry : entries()) {
+    if (entry.buffer)
+      entry.set(detail::state_entry("load_buffers", tensors, entry.name, entry.get().shape())
+                    .to(entry.get().device())
+                    .clone());
+  }
+}
+
+void Module::train(bool on) {
+  training_ = on;
+  for (const Child& child : children_) child.module->train(on);
+}
+
+int Module::freeze(const std::string& name) {
+  int found = 0;
+  frozen_ = frozen_ || name.empty();
+  for (const Entry& entry : entries_) {
+    if (entry.buffer || !(name.empty() || name == entry.name)) continue;
+    entry.parameter.set_trainable(false);
+    ++found;
+  }
+  for (const Child& child : children_) {
+    if (name.empty() || name == child.name) found += child.module->freeze();
+    if (name.starts_with(child.name + ".")) found += child.module->freeze(name.substr(child.name.size() + 1));
+  }
+  return found;
+}
+
+void Module::to(Device device) {
+  for (const Entry& entry : entries()) {
+    if (entry.get().dtype() == DType::float32) entry.set(entry.get().to(device));
+  }
+}
+
+NamedTensors Module::state() const {
+  NamedTensors tensors;
+  for (const Entry& entry : entries()) {
+    tensors[entry.name] = entry.stored_axes.empty() ? entry.get() : permute(entry.get(), entry.stored_axes);
+  }
+  return tensors;
+}
+
+void Module::load_state(const NamedTensors& tensors) {
+  const std::vector<Entry> all = entries();
+  require_match(all, tensors);
+  for (const Entry& entry : all) {
+    if (!tensors.contains(entry.name)) continue;
+    const Tensor value = tensors.at(entry.name).to(entry.get().dtype()).to(entry.get().device());
+    entry.set(entry.stored_axes.empty() ? value.clone()
+                                        : permute(value, detail::inverse_permutation(entry.stored_axes)));
+  }
+}
+
+Parameter Module::parameter(const std::string& name, Tensor initial, std::vector<int> stored_axes) {
+  return parameter(name, Parameter(std::move(initial), name), std::move(stored_axes));
+}
+
+Parameter Module::parameter(const std::string& name, const Parameter& shared, std::vector<int> stored_axes) {
+  claim(name);
+  return entries_.emplace_back(Entry{name, shared, nullptr, std::move(stored_axes)}).parameter;
+}
+
+Tensor& Module::buffer(const std::string& name, Tensor initial) {
+  claim(name);
+  return *entries_.emplace_back(Entry{name, {}, std::make_shared<Tensor>(std::move(initial)), {}}).buffer;
+}
+
+void Module::attach(Module& parent, const std::string& name) {
+  parent.claim(name);
+  parent.children_.push_back({name, this});
+  parent.name_children();
+}
+
+void Module::Entry::set(Tensor value) const {
+  if (buffer) {
+    *buffer = std::move(value);
+  } else {
+    parameter.set_value(std::move(value));
+    parameter.zero_grad();
+  }
+}
+
+Shape Module::Entry::stored_shape() const {
+  Shape shape = get().shape();
+  for (int i = 0; i < std::ssize(stored_axes); ++i) shape[i] = get().shape()[stored_axes[i]];
+  return shape;
+}
+
+void Module::claim(const std::string& name) const {
+  const auto same = [&](const auto& other) { return other.name == name; };
+  detail::require(!name.empty() && std::none_of(entries_.begin(), entries_.end(), same) &&
+                      std::none_of(children_.begin(), children_.end(), same),
+                  "Module", "the name '", name, "' is empty or taken; each part of a module needs its own.");
+}
+
+void Module::name_children() {
+  for (const Child& child : children_) {
+    const std::string path = path_.empty() ? child.name : path_ + "." + child.name;
+    if (std::exchange(child.module->path_, path) != path) child.module->name_children();
+  }
+}
+
+std::vector<Module::Entry> Module::entries() const {
+  std::vector<Entry> all;
+  collect("", all);
+  return all;
+}
+
+void Module::collect(const std::string& prefix, std::vector<Entry>& all) const {
+  for (const Entry& entry : entries_) {
+    const auto same = [&](const Entry& other) { return !other.buffer && other.parameter.same_as(entry.parameter); };
+    if (entry.buffer || std::none_of(all.begin(), all.end(), same)) all.emplace_back(entry).name = prefix + entry.name;
+  }
+  for (const Child& child : children_) child.module->collect(prefix + child.name + ".", all);
+}
+
+void Module::require_match(const std::vector<Entry>& all, NamedTensors rest) {
+  std::map<std::string, std::vector<std::string>> problems;
+  for (const Entry& entry : all) {
+    const auto given = rest.extract(entry.name);
+    if (given.empty()) {
+      if (entry.get().dtype() == DType::float32) problems["missing"].push_back(entry.name);
+    } else if (given.mapped().shape() != entry.stored_shape()) {
+      problems["of another shape"].push_back(
+          detail::text(entry.name, " is ", given.mapped().shape(), " for ", entry.stored_shape()));
+    }
+  }
+  for (const auto& [name, tensor] : rest) problems["extra"].push_back(name);
+  std::string report;
+  for (const auto& [kind, names] : problems) {
+    report += detail::text("\n  ", names.size(), " ", kind, ": ", names[0]);
+    for (size_t i = 1; i < std::min<size_t>(names.size(), 5); ++i) report += ", " + names[i];
+    if (names.size() > 5) report += ", ...";
+  }
+  if (!report.empty()) throw Error("the weights do not fit the model:" + report);
+}
+
+}  // namespace spool::nn

@@ -1,0 +1,71 @@
+#!/usr/bin/env python3
+"""The headline figures: spool, tuned PyTorch, PyTorch as installed and Keras, in turns, as a table and a chart.
+
+The exit status is 1 if spool misses a goal against tuned PyTorch.
+"""
+
+import argparse
+import statistics
+import sys
+from pathlib import Path
+
+from benchmark import BATCHES, HERE, measure, ours, theirs
+
+COLOURS = {"spool": "#1f66b0", "tuned PyTorch": "#d4600a", "PyTorch as installed": "#efb98c", "Keras": "#8f8f8f"}
+# At least this speed and at most this memory, and the steps to time.
+GOALS = {"resnet50": (1.3, 0.8, 3), "vgg16": (2.5, 0.9, 3), "resnet56": (1.7, 0.6, 7), "seq2seq": (1.05, 0.5, 11)}
+Results = dict[str, list[tuple[float, float]]]  # by workload: each program's samples/s and peak MiB
+
+
+def one_round(model: str) -> list[dict[str, float]]:
+    flags = ["--model", model, "--batch-size", str(BATCHES["cpu"][model]),
+             "--warmup", "1", "--steps", str(GOALS[model][2])]
+    return [ours(["bench", *flags]), theirs("torch_step.py", flags),
+            measure([sys.executable, str(HERE / "torch_step.py"), *flags, "--mode", "eager"], {}),
+            measure([sys.executable, str(HERE / "keras_step.py"), *flags], {"TF_CPP_MIN_LOG_LEVEL": "3"})]
+
+
+def chart(results: Results) -> str:
+    parts = []
+    for column, (name, colour) in enumerate(COLOURS.items()):
+        parts.append(f"<rect x='{140 + 150 * column}' y='12' width='12' height='12' fill='{colour}'/>"
+                     f"<text x='{156 + 150 * column}' y='23'>{name}</text>")
+    for panel, (title, left) in enumerate((("Speed, to tuned PyTorch's", 140), ("Peak memory, to its", 480))):
+        ratios = [[each[panel] / figures[1][panel] for each in figures] for figures in results.values()]
+        unit = 270 / max(map(max, ratios))
+        parts.append(f"<text x='{left}' y='54' font-weight='bold'>{title}</text>")
+        for row, group in enumerate(ratios):
+            for bar, (ratio, colour) in enumerate(zip(group, COLOURS.values(), strict=True)):
+                y = 66 + 76 * row + 15 * bar
+                parts.append(f"<rect x='{left}' y='{y}' width='{ratio * unit:.1f}' height='13' fill='{colour}'/>"
+                             f"<text x='{left + ratio * unit + 4:.1f}' y='{y + 11}'>{ratio:.2f}</text>")
+    parts += [f"<text x='130' y='{100 + 76 * row}' text-anchor='end'>{name}</text>" for row, name in enumerate(results)]
+    return (f"<svg xmlns='http://www.w3.org/2000/svg' width='800' height='{62 + 76 * len(results)}' "
+            "font-family='sans-serif' font-size='12'>\n<rect width='100%' height='100%' fill='white'/>\n"
+            + "\n".join(parts) + "\n</svg>\n")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--chart", type=Path, default=HERE.parents[1] / "docs/speed.svg")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    print("| samples/s; peak MiB | " + " | ".join(COLOURS) + " | speed, to tuned | memory, to tuned |\n" + "|---" * 7 + "|")
+    results: Results = {}
+    met = []
+    for model, (least_speed, most_memory, _) in GOALS.items():
+        rounds = [one_round(model) for _ in range(args.rounds)]
+        name = f"{model}, batch {BATCHES['cpu'][model]}"
+        figures = results[name] = [(statistics.median(run["samples_per_second"] for run in runs),
+                                    statistics.median(run["peak_rss_mib"] for run in runs))
+                                   for runs in zip(*rounds, strict=True)]
+        speed, memory = (figures[0][kind] / figures[1][kind] for kind in (0, 1))
+        cells = " | ".join(f"{rate:,.1f}; {mebibytes:,.0f}" for rate, mebibytes in figures)
+        print(f"| {name} | {cells} | {speed:.2f} | {memory:.2f} |", flush=True)
+        met.append(speed >= least_speed and memory <= most_memory)
+    args.chart.write_text(chart(results))
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,85 @@
+#!/usr/bin/env python3
+"""Looks for slow cliffs: odd batches, sizes and channels beside tuned PyTorch, and how spool scales by itself.
+
+Build the target odd_shapes first. Each figure is the median of some rounds in turns. The exit status is 1 if one
+misses its goal.
+"""
+
+import argparse
+import statistics
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from benchmark import HERE, measure, ours, theirs
+
+Figures = dict[str, float]
+# Model, batch, image size or channels, and timed steps.
+SHAPES = [("resnet50", 1, 224, 9), ("resnet50", 7, 224, 3), ("resnet56", 256, 32, 3), ("resnet50", 16, 97, 3),
+          ("resnet50", 4, 320, 3), ("vgg16", 1, 224, 3), ("seq2seq", 1, 0, 21), ("seq2seq", 7, 0, 11),
+          ("seq2seq", 256, 0, 3), ("channels", 32, 3, 31), ("channels", 32, 24, 15), ("channels", 32, 100, 5),
+          ("tiny_ops", 1, 1, 9)]
+
+
+def in_turns(rounds: int, *runs: Callable[[], Figures]) -> list[Figures]:
+    results = [[run() for run in runs] for _ in range(rounds)]
+    return [{key: statistics.median(result[side][key] for result in results)
+             for key in ("samples_per_second", "peak_rss_mib")} for side in range(len(runs))]
+
+
+def flags_for(model: str, batch: int, steps: int) -> list[str]:
+    return ["--model", model, "--batch-size", str(batch), "--warmup", "1", "--steps", str(steps)]
+
+
+def bench(model: str, batch: int, steps: int, *more: str) -> Callable[[], Figures]:
+    return partial(ours, ["bench", *flags_for(model, batch, steps), *more])
+
+
+def cliffs(rounds: int) -> list[bool]:
+    print("| workload | spool, samples/s | PyTorch | ratio |\n|---|---|---|---|")
+    met = []
+    for model, batch, size, steps in SHAPES:
+        own = model in ("channels", "tiny_ops")
+        sized = ["--channels" if own else "--image-size", str(size)] if size else []
+        program = [str(HERE.parents[1] / "build/tests/odd_shapes"), model, *map(str, (size, batch, 1, steps))]
+        mine, peer = (figures["samples_per_second"] for figures in in_turns(
+            rounds, partial(measure, program, {}) if own else bench(model, batch, steps, *sized),
+            partial(theirs, "torch_step.py", flags_for(model, batch, steps) + sized)))
+        print(f"| {model}, batch {batch} {' '.join(sized)} | {mine:,.1f} | {peer:,.1f} | {mine / peer:.2f} |", flush=True)
+        met.append(mine >= peer)
+    return met
+
+
+def scaling(rounds: int, photos: Path | None) -> list[bool]:
+    met = []
+    for model, batch, steps in (("resnet50", 8, 3), ("resnet56", 128, 5)):
+        one, two, tenfold = in_turns(rounds, bench(model, batch, steps, "--threads", "1"),
+                                     bench(model, batch, steps, "--threads", "2"),
+                                     bench(model, 10 * batch, 1, "--threads", "2"))
+        gain, time = (two["samples_per_second"] / other["samples_per_second"] for other in (one, tenfold))
+        memory = tenfold["peak_rss_mib"] / two["peak_rss_mib"]
+        print(f"{model}, batch {batch}: two threads give {gain:.2f} times one; "
+              f"ten times the batch takes {10 * time:.1f} times the time and {memory:.1f} times the memory", flush=True)
+        met += [gain >= 1.85, time <= 1.15, memory <= 10]
+    if photos:
+        noise, real = (figures["samples_per_second"] for figures in in_turns(
+            rounds, bench("resnet50", 32, 3), bench("resnet50", 32, 3, "--data", str(photos))))
+        print(f"resnet50 from JPEG files: {real / noise:.0%} of its speed on synthetic data")
+        met.append(real >= 0.9 * noise)
+    return met
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--parts", nargs="+", choices=["cliffs", "scaling"], default=["cliffs", "scaling"])
+    parser.add_argument("--photos", type=Path, help="class folders of JPEG files, to compare with synthetic data")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    met = cliffs(args.rounds) if "cliffs" in args.parts else []
+    met += scaling(args.rounds, args.photos) if "scaling" in args.parts else []
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
