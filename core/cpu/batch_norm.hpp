@@ -64,28 +64,29 @@ inline void batch_norm_gradient(const BatchNorm& norm, bool batch_moments, const
   // First pass: the sums of g and of g * (x - mean).
   const int64_t chunk = max(min(64, max(8, norm.rows / 128)), rows_per_task(channels)),
                 chunks = divide_up(norm.rows, chunk);
-  const Scratch<> partial(chunks * 2 * channels);
+  const int64_t half = round_up(channels, lanes);  // in whole packets: a load stalls behind a store of part of one
+  const Scratch<> partial(chunks * 2 * half);
   parallel_for(chunks, [&](int64_t index) {
-    float* totals = partial + index * 2 * channels;
-    clear_floats(totals, 2 * channels);
+    float* totals = partial + index * 2 * half;
+    clear_floats(totals, 2 * half);
     for_rows(index * chunk, min(norm.rows, (index + 1) * chunk), channels,
              [=](int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
                const Packet centred = affine.centre(norm.x.floats() + i, c, n);
                Packet g = masked(centred, i, c, n);
                if (y != nullptr) store(dy + i, g = load(y + i, n) > 0.0F ? g : zero, n);
-               store(totals + c, load(totals + c, n) + g, n);
-               store(totals + channels + c, madd(g, centred, load(totals + channels + c, n)), n);
+               store(totals + c, load(totals + c) + g);
+               store(totals + half + c, madd(g, centred, load(totals + half + c)));
              });
   });
-  const Scratch<> sums(2 * channels);
-  reduce_with<Sum>({1, chunks, 2 * channels}, partial, sums);
+  const Scratch<> sums(2 * half);
+  reduce_with<Sum>({1, chunks, 2 * half}, partial, sums);
 
   // Second pass: dx = scale * (g - level - slope * (x - mean)).
   const Scratch<> line(2 * channels);
   float *level = line, *slope = line + channels;
   const float share = batch_moments ? 1 / static_cast<float>(norm.rows) : 0;
   for_packets(channels, [&](int64_t c, int64_t n) {
-    const Packet inverse = Affine::inverse_deviation(norm, c, n), dweight = load(sums + channels + c, n) * inverse;
+    const Packet inverse = Affine::inverse_deviation(norm, c, n), dweight = load(sums + half + c, n) * inverse;
     store(dweights + c, dweight, n);
     store(dbiases + c, load(sums + c, n), n);
     store(level + c, share * load(sums + c, n), n);

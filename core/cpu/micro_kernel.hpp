@@ -37,9 +37,13 @@ struct Product {
 
   float* const* out;  // out(r, c) = out[r][out_offset + c]
   int64_t out_offset;
-  bool add;             // to what is there
-  bool resume = false;  // the sums begin with what is there, so a depth that comes in pieces gives the same bits
-  Ahead ahead[2] = {};  // by default, the next panel
+  bool add;               // to what is there
+  bool resume = false;    // the sums begin with what is there, so a depth that comes in pieces gives the same bits
+  bool streaming = true;  // the first tiles of each panel fetch the next panel
+  Ahead ahead[2] = {};
+
+  /// For panels that are in cache already: this is fetched instead.
+  void fetch(Ahead first, Ahead second = {}) { streaming = false, ahead[0] = first, ahead[1] = second; }
 };
 
 /// One tile: `Rows` rows from `row` on, and `count` columns from `column` on. Each step also prefetches a line of
@@ -94,8 +98,7 @@ __attribute__((noinline)) void multiply_panel(const Product& p, int64_t row, int
     const bool second = line >= p.ahead[0].lines;
     const Ahead& wanted = p.ahead[second];
     const int64_t at = line++ - (second ? p.ahead[0].lines : 0);
-    const bool own = at < wanted.lines,
-               fetch = p.ahead[0].lines == 0 && p.right_step == p.width && tile < 2 * tile_packets;
+    const bool own = at < wanted.lines, fetch = p.streaming && p.right_step == p.width && tile < 2 * tile_packets;
     const float* ahead = own ? wanted.first + at * cache_line : fetch ? next + tile * fetched : right;
     multiply_tile<Rows, Packets>(p, row, column, count, right, ahead, own ? wanted.step : lanes / 2);
   }

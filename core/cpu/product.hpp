@@ -77,22 +77,22 @@ void row_product(const ProductSizes& size, const Locate& locate, const Right& ri
       float* panels =
           packed + (shared ? strip * strip_floats + (tap * depth + k) * strip_columns : worker * strip_floats);
       if (!shared) pack(tap, tap_count, k, steps, column, column + count, panels);
-      multiply({rows,
-                count,
-                tap_count,
-                steps,
-                left + tap * rows,
-                k,
-                1,
-                panels,
-                width,
-                tap_count * steps * width,
-                width,
-                out,
-                column,
-                epilogue.add || tap > 0 || k > 0,
-                false,
-                {shared || taps == 0 ? Ahead{} : right(tap).ahead(k + tap_count * steps, column, count)}});
+      Product product{rows,
+                      count,
+                      tap_count,
+                      steps,
+                      left + tap * rows,
+                      k,
+                      1,
+                      panels,
+                      width,
+                      tap_count * steps * width,
+                      width,
+                      out,
+                      column,
+                      epilogue.add || tap > 0 || k > 0};
+      if (!shared && taps > 0) product.fetch(right(tap).ahead(k + tap_count * steps, column, count));
+      multiply(product);
     };
     for (int64_t slice = 0; slice < slices; ++slice) with_slice(slice, multiply_slice);
     finisher.finish(block, out, rows, column, count);
@@ -156,22 +156,11 @@ void column_product(int64_t rows, int64_t columns, int64_t depth, const Gather& 
                         [=](int64_t i, int64_t n) { store(panel_row + i, load(from + c + i, n)); });
           }
         }
-        multiply({row_count,
-                  count,
-                  1,
-                  steps,
-                  left,
-                  0,
-                  left_step,
-                  panels,
-                  width,
-                  steps * width,
-                  width,
-                  to,
-                  column,
-                  first > part * chunk,
-                  false,
-                  {Matrix{right, columns, false}.ahead(first + steps, column, count), next_left}});
+        Product product{
+            row_count,           count, 1, steps, left, 0, left_step, panels, width, steps * width, width, to, column,
+            first > part * chunk};
+        product.fetch(Matrix{right, columns, false}.ahead(first + steps, column, count), next_left);
+        multiply(product);
       }
     });
   });

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <ctime>
 #include <exception>
 #include <mutex>
 #include <spool/core/device.hpp>
@@ -153,6 +154,31 @@ class Team {
   std::vector<std::thread> helpers_;
 };
 
+/// The time in the tasks themselves counts, so that the longest loop is found even with more threads than cores.
+void run_noted(int64_t count, int threads, void (*task)(const void*, int64_t, int), const void* context) {
+  std::atomic<int64_t> nanoseconds = 0;
+  const auto now = [] {
+    timespec time{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+  };
+  const int64_t sampled = std::min<int64_t>(count, 4), every = count / sampled;  // that clock is slow
+  const std::function<void(int64_t, int)> timed = [&](int64_t index, int worker) {
+    if (index % every != 0 || index / every >= sampled) return task(context, index, worker);
+    const int64_t start = now();
+    task(context, index, worker);
+    nanoseconds += now() - start;
+  };
+  cpu::LoopNotes* notes = std::exchange(loop_notes, nullptr);  // the loops inside this one do not count
+  const auto call = [](const void* function, int64_t index, int worker) {
+    (*static_cast<decltype(timed)*>(function))(index, worker);
+  };
+  cpu::run_tasks(count, threads, call, &timed);
+  const double seconds = 1e-9 * static_cast<double>(nanoseconds * count) / static_cast<double>(sampled);
+  if (seconds > notes->seconds) *notes = {count, seconds, notes->flops};
+  loop_notes = notes;
+}
+
 }  // namespace
 
 int thread_count() { return chosen_threads(); }
@@ -176,15 +202,7 @@ void cpu::note_flops(double flops) {
 }
 
 void cpu::run_tasks(int64_t count, int threads, void (*task)(const void*, int64_t, int), const void* context) {
-  if (count > 1 && loop_notes != nullptr) {
-    LoopNotes* notes = std::exchange(loop_notes, nullptr);  // the loops inside this one do not count
-    const auto start = std::chrono::steady_clock::now();
-    run_tasks(count, threads, task, context);
-    const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-    if (seconds > notes->seconds) *notes = {count, seconds, notes->flops};
-    loop_notes = notes;
-    return;
-  }
+  if (count > 1 && loop_notes != nullptr) return run_noted(count, threads, task, context);
   if (count <= 1 || threads == 1) {
     const FlushDenormals flush;
     for (int64_t index = 0; index < count; ++index) task(context, index, 0);

@@ -262,23 +262,23 @@ void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue&
       for (int64_t row = 0; row < w.channels; row += cache_line) {
         transform_weights(w, taps, row, rows_from(row), column, step, piece);
         for (int64_t plane = 0; plane < 36; ++plane) {
-          const Ahead next_piece = taps(plane / 4).ahead(row + cache_line, column + plane % 4 * cache_line % width, 1);
-          multiply({tiles.count,
-                    min(width, columns - column),
-                    1,
-                    rows_from(row),
-                    v,
-                    plane * in.step + row,
-                    1,
-                    piece + plane * step,
-                    width,
-                    step,
-                    width,
-                    m,
-                    plane * out.step + column,
-                    false,
-                    row > 0,
-                    {next_piece}});
+          Product product{tiles.count,
+                          min(width, columns - column),
+                          1,
+                          rows_from(row),
+                          v,
+                          plane * in.step + row,
+                          1,
+                          piece + plane * step,
+                          width,
+                          step,
+                          width,
+                          m,
+                          plane * out.step + column,
+                          false,
+                          row > 0};
+          product.fetch(taps(plane / 4).ahead(row + cache_line, column + plane % 4 * cache_line % width, 1));
+          multiply(product);
         }
       }
     });

@@ -1,0 +1,74 @@
+// The programs of apps/examples.
+#include <regex>
+#include <spool/data/image.hpp>
+#include <spool/inference/classifier.hpp>
+#include <spool/inference/translator.hpp>
+#include <spool/tests/apps/colours.hpp>
+
+using namespace spool;
+using namespace spool::test;
+
+namespace {
+
+std::string run_example(const Folder& folder, const std::string& line) {
+  const Outcome outcome = shell("cd " + folder.path() + " && '" SPOOL_EXAMPLES "'/" + line);
+  REQUIRE_MESSAGE(outcome.status == 0, outcome.err);
+  CHECK(outcome.err.empty());
+  return outcome.out;
+}
+
+/// The last number after `word`.
+double figure(const std::string& output, const std::string& word) {
+  return std::stod(output.substr(output.rfind(word) + word.size()));
+}
+
+}  // namespace
+
+TEST_CASE("the small examples learn what they say") {
+  const Folder folder;
+  const std::string line = run_example(folder, "line_fit");
+  CHECK((std::abs(figure(line, "slope") - 3) < 0.05 && std::abs(figure(line, "offset") + 1) < 0.05));
+  CHECK_CONTAINS(run_example(folder, "custom_op"), "passed");
+  CHECK(figure(run_example(folder, "custom_layer"), "loss") < 0.1);
+  CHECK(figure(run_example(folder, "custom_dataset"), "accuracy") > 0.95);
+  CHECK_CONTAINS(run_example(folder, "seq2seq"), "3 1 4 1 5 -> three one four one five");
+}
+
+TEST_CASE("the examples with large networks train") {
+  const Colours colours;
+  CHECK(figure(run_example(colours, "resnet50 data 1 32"), "step") == 2);
+  CHECK(Classifier(colours / "resnet50.safetensors").info().classes == colours.classes);
+  CHECK(figure(run_example(colours, "vgg16 data 1 32"), "loss") == doctest::Approx(std::log(3)).epsilon(0.5));
+}
+
+TEST_CASE("the transformer learns a text, and the GAN writes its pictures") {
+  const Colours colours;
+  std::string text;
+  for (int i = 0; i < 20; ++i) text += "the quick brown fox jumps over the lazy dog\n";
+  colours.write("text", text);
+  const std::string output = run_example(colours, "transformer text 100");
+  CHECK_CONTAINS(output.substr(output.size() - 150), "the quick brown fox jumps over the lazy dog");
+  run_example(colours, "gan data 3");
+  CHECK(data::read_image(colours / "gan.png", 1).shape() == Shape{224, 224, 1});
+}
+
+TEST_CASE("a shipped model answers as the program does") {
+  const Colours colours;
+  colours.train("--epochs 12 --augment none").json();
+  CHECK(std::regex_search(run_example(colours, "classify_pixels run/model.safetensors"),
+                          std::regex("blue frame: blue.*\ngreen frame: green.*\nred frame: 빨강")));
+  const std::string file = colours / "data/val/green/34.png";
+  const Tensor pixels = data::read_image(file);
+  const auto printed = run("predict --json --weights", {colours.weights, file}).json()["top"];
+  const auto top = Classifier(colours.weights).classify({pixels.data<void>(), pixels.shape()[1], pixels.shape()[0]});
+  for (size_t i = 0; i < 3; ++i)
+    CHECK((printed[i]["label"] == top.at(i).label && printed[i]["probability"] == top[i].probability));
+
+  run("train --model seq2seq --embedding 16 --hidden 32 --steps 60 --val-data none --json --out", {colours / "text"})
+      .json();
+  const Words lines =
+      Translator(colours / "text/model.safetensors").translate_all({"1 2 3", "", "9 8 7 6"}, {.beam = 2});
+  CHECK(run("translate --beam 2 --weights",
+            {colours / "text/model.safetensors", colours.write("in", "1 2 3\n\n9 8 7 6\n")})
+            .out == lines[0] + "\n\n" + lines[2] + "\n");
+}

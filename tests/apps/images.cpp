@@ -193,6 +193,11 @@ TEST_CASE("bench times steps, ops and the loader") {
   CHECK(timed["samples_per_second"].get<double>() * timed["step_seconds"].get<double>() == doctest::Approx(4));
   CHECK((timed["first_step_seconds"] > 0 && timed["peak_rss_mib"] > 0));
   CHECK_CONTAINS(timed["profile"].dump(), R"("calls":19.0)");
+  for (const auto& op : timed["profile"]) {
+    if (op["bound"] != "memory" || op["gflops"] != 0) continue;
+    CHECK(op["share_of_bound"].get<double>() ==
+          doctest::Approx(op["gb_per_second"].get<double>() / timed["peak_gb_per_second"].get<double>()));
+  }
   const Colours colours;
   CHECK(run("bench --input-only --steps 5 --json --data", {colours / "data"}).json()["samples_per_second"] > 0);
 }

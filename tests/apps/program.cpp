@@ -8,6 +8,7 @@
 #include <csignal>
 #include <sstream>
 #include <thread>
+#include <utility>
 
 namespace spool::test {
 
@@ -16,11 +17,22 @@ nlohmann::json Outcome::json() const {
   return nlohmann::json::parse(out);
 }
 
-Process::Process(const std::string& line, const Words& more, const std::string& launcher) {
+namespace {
+
+Words command_of(const std::string& line, const Words& more, const std::string& launcher) {
   Words words;
   std::istringstream stream(launcher + " PROGRAM " + line);
   for (std::string word; stream >> word;) words.push_back(word == "PROGRAM" ? SPOOL_PROGRAM : word);
   words.insert(words.end(), more.begin(), more.end());
+  return words;
+}
+
+}  // namespace
+
+Process::Process(const std::string& line, const Words& more, const std::string& launcher)
+    : Process(command_of(line, more, launcher)) {}
+
+Process::Process(Words words) {
   std::vector<char*> arguments;
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
@@ -62,6 +74,8 @@ Outcome Process::finish() {
 }
 
 Outcome run(const std::string& line, const Words& more) { return Process(line, more).finish(); }
+
+Outcome shell(const std::string& line) { return Process(Words{"sh", "-c", line}).finish(); }
 
 std::string complaint(const std::string& line, const Words& more, int status) {
   const Outcome outcome = run(line, more);

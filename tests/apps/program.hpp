@@ -8,6 +8,8 @@ namespace spool::test {
 
 using Words = std::vector<std::string>;
 
+inline const std::string mpirun = "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca plm isolated ";
+
 /// Sets an environment variable while it lives.
 struct Setting {
   const char* name;
@@ -28,6 +30,8 @@ class Process {
  public:
   /// `launcher`, such as "mpirun -np 2", comes before the program.
   Process(const std::string& line, const Words& more = {}, const std::string& launcher = "");
+  /// Any program, with its arguments.
+  explicit Process(Words words);
   ~Process();
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
@@ -47,6 +51,9 @@ class Process {
 
 /// Runs `spool` with the words of `line`, then `more`, which may hold spaces.
 Outcome run(const std::string& line, const Words& more = {});
+
+/// Runs a line of the shell.
+Outcome shell(const std::string& line);
 
 /// The message of a run that must exit with `status`.
 std::string complaint(const std::string& line, const Words& more = {}, int status = 2);

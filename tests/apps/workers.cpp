@@ -11,7 +11,6 @@ using namespace spool::test;
 
 namespace {
 
-const std::string mpirun = "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca plm isolated ";
 const std::string tiny_steps =
     "train --model resnet20 --image-size 8 --batch-size 2 --dropout 0.2 --report-every 1 --resume --json ";
 

@@ -374,6 +374,52 @@ OpCase of_one(const char* name, Variable (*op)(const Variable&), Array (*naive)(
           }};
 }
 
+Instance transposed_convolution(Random& random) {
+  const Extent kernel = coin(random) ? 3 : any_extent(random, 1, 4), stride = any_extent(random, 1, 3);
+  const TransposedConvolutionOptions options{
+      stride,
+      {random.below((kernel.height + 1) / 2), random.below((kernel.width + 1) / 2)},
+      {random.below(stride.height), random.below(stride.width)}};
+  const Shape x{between(random, 1, 2), between(random, 1, 5), between(random, 1, 5), pick(random, {1, 3, 8, 17})};
+  const int64_t outputs = pick(random, {1, 3, 8, 20});
+  return {{x, {kernel.height, kernel.width, outputs, x[3]}, {outputs}},
+          [=](const Variables& in) { return conv_transpose2d(in[0], in[1], in[2], options); },
+          [=](const Arrays& in) {
+            return ref::add(ref::conv_transpose2d(in[0], in[1], stride, options.padding, options.output_padding),
+                            in[2]);
+          }};
+}
+
+Instance row_normalization(Random& random) {
+  const int64_t size = pick(random, {7, 16, 70});
+  return {{{between(random, 1, 3), between(random, 1, 5), size}, {size}, {size}},
+          [](const Variables& in) { return layer_norm(in[0], in[1], in[2]); },
+          [](const Arrays& in) {
+            const Array centred = ref::map(in[0], ref::mean(in[0], -1), std::minus());
+            const Array variance = ref::mean(ref::map(centred, centred, std::multiplies()), -1);
+            const Array unit = ref::map(centred, variance, [](double x, double v) { return x / std::sqrt(v + 1e-5); });
+            return ref::add(ref::map(unit, in[1], std::multiplies()), in[2]);
+          }};
+}
+
+Instance binary_loss(Random& random) {
+  const Shape shape{between(random, 1, 9), any_channels(random)};
+  const bool logits = coin(random);
+  return {{shape, shape},
+          [=](const Variables& in) {
+            return (logits ? binary_cross_entropy_with_logits : binary_cross_entropy)(in[0], in[1]);
+          },
+          [=](const Arrays& in) {
+            const auto loss = [=](double x, double target) {
+              const double p = logits ? 1 / (1 + std::exp(-x)) : x;
+              return -target * std::log(p) - (1 - target) * std::log(1 - p);
+            };
+            return without_axis(ref::mean(ref::flat(ref::map(in[0], in[1], loss)), 0), 0);
+          },
+          logits ? -3 : 0.1F,
+          0.9F};
+}
+
 }  // namespace
 
 std::vector<OpCase> op_cases() {
@@ -390,6 +436,11 @@ std::vector<OpCase> op_cases() {
       unary("sigmoid", sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }),
       unary("tanh", tanh, [](double x) { return std::tanh(x); }),
       unary("silu", silu, [](double x) { return x / (1 + std::exp(-x)); }),
+      unary("softplus", softplus, [](double x) { return std::log1p(std::exp(x)); }),
+      unary("gelu", gelu, [](double x) { return x * (1 + std::erf(x / std::sqrt(2))) / 2; }),
+      unary(
+          "leaky_relu", [](const Variable& x) { return leaky_relu(x, 0.25F); },
+          [](double x) { return std::max(x, x / 4); }),
       binary("add", std::plus()),
       binary("subtract", std::minus()),
       binary("multiply", std::multiplies()),
@@ -419,6 +470,9 @@ std::vector<OpCase> op_cases() {
        [](Random& random) {
          return normalization(random, {pick(random, {5, 3000}), any_channels(random)}, false);
        }},
+      {"conv_transpose2d", 30, transposed_convolution},
+      {"layer_norm", 8, row_normalization},
+      {"binary cross-entropy", 12, binary_loss},
       {"max_pool", 20, [](Random& random) { return pooling(random, true); }},
       {"average_pool", 20, [](Random& random) { return pooling(random, false); }},
       {"adaptive_average_pool", 12, adaptive_pooling},

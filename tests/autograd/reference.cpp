@@ -139,6 +139,25 @@ Array conv2d(const Array& x, const Array& weight, Extent stride, Extent padding)
   });
 }
 
+Array conv_transpose2d(const Array& x, const Array& weight, Extent stride, Extent padding, Extent extra) {
+  const Shape shape{x.shape[0], (x.shape[1] - 1) * stride.height - 2 * padding.height + weight.shape[0] + extra.height,
+                    (x.shape[2] - 1) * stride.width - 2 * padding.width + weight.shape[1] + extra.width,
+                    weight.shape[2]};
+  return tabulate(shape, [&](const Shape& at) {
+    double total = 0;
+    for (int64_t row = 0; row < x.shape[1]; ++row) {
+      for (int64_t column = 0; column < x.shape[2]; ++column) {
+        const int64_t down = at[1] + padding.height - row * stride.height,
+                      across = at[2] + padding.width - column * stride.width;
+        if (down < 0 || down >= weight.shape[0] || across < 0 || across >= weight.shape[1]) continue;
+        for (int64_t c = 0; c < x.shape[3]; ++c)
+          total += x.at({at[0], row, column, c}) * weight.at({down, across, at[3], c});
+      }
+    }
+    return total;
+  });
+}
+
 Array pool(const Array& x, Extent kernel, Extent stride, Extent padding, bool maximum) {
   return tabulate(slid(x.shape, kernel, stride, padding, x.shape[3]), [&](const Shape& index) {
     double total = maximum ? -HUGE_VAL : 0;

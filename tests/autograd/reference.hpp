@@ -35,6 +35,7 @@ Array flat(const Array& x);
 Array log_softmax(const Array& x);
 
 Array conv2d(const Array& x, const Array& weight, Extent stride, Extent padding);
+Array conv_transpose2d(const Array& x, const Array& weight, Extent stride, Extent padding, Extent extra);
 Array pool(const Array& x, Extent kernel, Extent stride, Extent padding, bool maximum);
 Array adaptive_average_pool(const Array& x, Extent size);
 /// (x - mean) / sqrt(variance + 1e-5), by each channel's own statistics.

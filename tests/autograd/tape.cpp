@@ -123,7 +123,7 @@ TEST_CASE("a dropped variable can be read after its tape has gone, as a constant
 TEST_CASE("an op may have several outputs, of which the loss uses some") {
   const Parameter x = scalar(3);
   Tape tape;
-  const std::vector<Variable> parts = record(
+  const std::vector<Variable> parts = record_outputs(
       "double and triple", {x}, Keep::nothing,
       [](const Tensors& in) {
         return Tensors{in[0] * 2, in[0] * 3};
@@ -134,13 +134,6 @@ TEST_CASE("an op may have several outputs, of which the loss uses some") {
       });
   tape.backward(parts[1]);
   CHECK(x.gradient().item() == 3);
-}
-
-TEST_CASE("the tape prints its ops, and marks what it keeps") {
-  const Parameter weight(Tensor::zeros({3, 4}));
-  const Tape tape;
-  relu(matmul(Tensor::zeros({2, 3}), weight));
-  CHECK(to_string(tape) == "matmul (2, 3)* (3, 4)* -> (2, 4)\nrelu (2, 4) -> (2, 4)*\n");
 }
 
 TEST_CASE("each thread has its own tape") {

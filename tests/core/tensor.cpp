@@ -1,6 +1,7 @@
 // Tensors, their memory, random numbers and errors.
 #include <cmath>
 #include <numeric>
+#include <spool/core/layer_math.hpp>
 #include <spool/core/math.hpp>
 #include <spool/core/profile.hpp>
 #include <spool/tests/support.hpp>
@@ -127,4 +128,27 @@ TEST_CASE("a generator shuffles, forks and continues from its state") {
   Random resumed;
   resumed.load_state(random.state());
   CHECK(resumed.uniform() == random.uniform());
+}
+
+TEST_CASE("a profile counts a kernel's bytes, its real arithmetic and its tasks, and 64 threads give the bits of one") {
+  const Threads many(64);
+  for (const auto& [side, channels, kernel] :
+       {std::array<int64_t, 3>{7, 512, 1}, {7, 512, 3}, {14, 256, 3}, {56, 64, 3}}) {
+    const Tensor x = normal({8, side, side, channels}), weight = normal({kernel, kernel, channels, channels});
+    const detail::Sliding sliding{1, kernel / 2};
+    const auto passes = [&] {
+      NamedTensors results;
+      results["y"] = detail::conv2d(x, weight, {}, sliding, false, &results["moments"]);
+      results["dx"] = detail::conv2d_input_gradient(x, weight, x.shape(), sliding, {});
+      results["dweight"] = detail::conv2d_weight_gradient(x, x, weight.shape(), sliding);
+      return results;
+    };
+    const Profile profile;
+    const NamedTensors shared = passes();
+    for (const Profile::Entry& entry : profile.entries)
+      CHECK((entry.tasks > 1 && (entry.executed_flops < entry.flops) == (kernel == 3)));
+    CHECK(profile.entries.at(2).bytes == 2 * x.bytes() + weight.bytes());
+    const Threads one(1);
+    CHECK(same_bits(shared, passes()));
+  }
 }

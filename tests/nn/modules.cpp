@@ -1,3 +1,4 @@
+#include <future>
 #include <spool/spool.hpp>
 #include <spool/tests/support.hpp>
 
@@ -42,6 +43,33 @@ TEST_CASE("a small network learns from a loader") {
     }
   }
   CHECK(losses.back() < std::log(2) / 2);  // half of what guessing gives
+}
+
+TEST_CASE("two threads each train their own model, to the bits that they reach alone") {
+  const auto train = [](uint64_t seed) {
+    set_seed(seed);
+    Net net;
+    optim::Adam adam(net.parameters());
+    data::Loader loader(data::synthetic_images({.count = 640, .classes = 2, .channels = 1}),
+                        {.batch_size = 32, .shuffle = true, .seed = seed});
+    for (auto [images, labels] : loader) {
+      Tape tape;
+      tape.backward(cross_entropy(net(images), labels));
+      adam.step();
+    }
+    return net.state();
+  };
+  auto first = std::async(std::launch::async, train, 1), second = std::async(std::launch::async, train, 2);
+  const NamedTensors one = first.get(), two = second.get();
+  CHECK((same_bits(one, train(1)) && same_bits(two, train(2)) && !same_bits(one, two)));
+}
+
+TEST_CASE("a network names an input that is channels-first or on another device") {
+  Net net;
+  CHECK_ERROR(
+      net(Tensor::zeros({2, 1, 8, 8})),
+      "conv2d in conv: the input (2, 1, 8, 8) has 8 channels, but the weights expect 1. Images are (N, H, W, C).");
+  CHECK_ERROR(net(Tensor::zeros({2, 8, 8, 1}, DType::float32, Device::meta())), "Move them to one device with to().");
 }
 
 TEST_CASE("members, owned children and Sequential's steps are named by their paths") {
@@ -166,7 +194,8 @@ TEST_CASE("the tape holds nothing of frozen layers") {
   for (const char* name : {"conv1", "bn1", "layer1", "layer2", "layer3"}) CHECK(net->freeze(name) > 0);
   const Tape tape;
   const Variable logits = (*net)(normal({2, 8, 8, 3}));
-  CHECK(to_string(tape) == "fc: dense (2, 64)* (10, 64)* (10) -> (2, 10)\n");
+  CHECK(
+      to_string(tape).ends_with("outputs\n0  fc     dense  constant (2, 64)*, weight (10, 64)*, bias (10)  (2, 10)\n"));
 }
 
 TEST_CASE("the image models have their published sizes, and take their smallest and odd images") {

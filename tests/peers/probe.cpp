@@ -54,6 +54,22 @@ NamedTensors workers_step(TensorFile& in) {
   return result;
 }
 
+/// The layers that no model of the program has.
+NamedTensors other_layers(TensorFile& in) {
+  const NamedTensors batch = take(in.tensors, "batch.");
+  nn::Sequential net;
+  net.append<nn::ConvTranspose2d>(5, 7, nn::ConvTranspose2dOptions{{4, 3}, 2, 1, {0, 1}});
+  net.append(gelu);
+  net.append<nn::LayerNorm>(7);
+  net.append([](const Variable& x) { return leaky_relu(x); });
+  net.load_state(in.tensors);
+  return gradients(net, [&] {
+    const Variable y = net(batch.at("inputs"));
+    return binary_cross_entropy_with_logits(y, batch.at("targets")) +
+           binary_cross_entropy(sigmoid(y), batch.at("targets"));
+  });
+}
+
 NamedTensors text_step(TensorFile& in) {
   using Cell = nn::Seq2seqOptions::Cell;
   const NamedTensors batch = take(in.tensors, "batch.");
@@ -125,8 +141,10 @@ NamedTensors augment(TensorFile& in) {
 
 int main(int argc, char** argv) {
   const std::map<std::string, NamedTensors (*)(TensorFile&)> jobs{
-      {"image_step", image_step}, {"workers_step", workers_step}, {"text_step", text_step}, {"bleu", bleu},
-      {"optimize", optimize},     {"preprocess", preprocess},     {"augment", augment}};
+      {"image_step", image_step}, {"workers_step", workers_step},
+      {"text_step", text_step},   {"bleu", bleu},
+      {"optimize", optimize},     {"preprocess", preprocess},
+      {"augment", augment},       {"other_layers", other_layers}};
   try {
     if (argc != 4) throw Error("usage: peer_probe JOB INPUT OUTPUT");
     TensorFile in = load_safetensors(argv[2]);

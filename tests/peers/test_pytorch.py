@@ -126,3 +126,18 @@ def test_torchvision_reads_our_weights_and_predicts_the_same(tmp_path):
     ours = spool("predict", "--weights", trained["weights"], file)["top"]
     assert [guess["index"] for guess in ours] == top.indices.tolist()
     assert [guess["probability"] for guess in ours] == pytest.approx(top.values.tolist(), rel=1e-3)
+
+
+def test_the_layers_for_experiments_agree(probe):
+    nn, functional = torch.nn, torch.nn.functional
+    net = nn.Sequential(nn.ConvTranspose2d(5, 7, (4, 3), 2, 1, (0, 1)), nn.GELU(), nn.LayerNorm(7), nn.LeakyReLU())
+    nn.init.normal_(net[2].weight)
+    inputs, targets = 3 * torch.randn(2, 4, 6, 5), torch.rand(2, 8, 12, 7)
+    found = probe("other_layers", net.state_dict() | {"batch.inputs": inputs, "batch.targets": targets})
+    y = net.double()[1:](net[0](inputs.double().permute(0, 3, 1, 2)).permute(0, 2, 3, 1))
+    loss = (functional.binary_cross_entropy_with_logits(y, targets.double())
+            + functional.binary_cross_entropy(y.sigmoid(), targets.double()))
+    loss.backward()
+    assert relative_error(found["loss"], loss) < 1e-6
+    for name, parameter in net.named_parameters():
+        assert relative_error(found[name], parameter.grad) < 1e-5, name

@@ -97,6 +97,11 @@ def test_folders_records_weights_and_text_on_s3_are_as_on_a_disk(s3, labelled):
     translator = spool("train", "--model", "seq2seq", "--hidden", 8, "--data", f"{root}/pairs.tsv", **s3.account)
     assert translator["steps"] == 1
 
+    slim = ["--dataset_dir", f"{root}/imagenet", "--batch_size", 5, "--image-size", 32]
+    assert spool("compat", "slim_train", *slim, "--train_steps", 2, "--train_dir", "s3://data/slim",
+                 **s3.account)["steps"] == 2
+    assert "\nProfiling\nBatches/sec = " in spool("compat", "input_throughput", *slim, text=True, **s3.account)
+
     train = ["train", "--model", "resnet20", "--data", f"{root}/folders", "--epochs", 3, "--out", "s3://data/run 1"]
     spool(*train, **s3.account)
     uploaded = s3.client.get_object(Bucket="data", Key="run 1/model.safetensors")["Body"].read()

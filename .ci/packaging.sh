@@ -1,0 +1,81 @@
+# shellcheck shell=bash disable=SC2154
+# Stages of .ci/full: spool as its users get it, outside the checkout.
+scratch=$(mktemp -d)
+trap 'rm -rf --one-file-system "$scratch"' EXIT
+
+# user_project NAME BLOCK CMAKE_FLAG...: builds and runs the first program of docs/library.md, with its BLOCKth CMake block.
+user_project() {
+  local folder=$scratch/$1
+  block() { awk -v fence="\`\`\`$1" -v wanted="$2" '/^```/ { inside = $0 == fence && ++seen == wanted; next } inside' docs/library.md; }
+  need dataset-fashion-mnist
+  mkdir -p "$folder"
+  block cpp 1 >"$folder/main.cpp"
+  {
+    printf '%s\n' 'cmake_minimum_required(VERSION 3.22)' 'project(mine CXX)'
+    block cmake "$2"
+  } >"$folder/CMakeLists.txt"
+  cmake -S "$folder" -B "$folder/build" -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "${@:3}"
+  ninja -C "$folder/build" -j "$(job_count)"
+  (cd "$folder" && build/my_program fashion-mnist && test -s net.safetensors)
+}
+
+# `cmake --install` of the static libraries. The example that ships a model needs none of the large dependencies.
+installed() {
+  build all
+  cmake --install build --prefix "$scratch/prefix" >/dev/null
+  user_project static 1 -DCMAKE_PREFIX_PATH="$scratch/prefix"
+  cmake -S "$scratch/prefix/share/doc/spool/apps/examples" -B "$scratch/examples" -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix"
+  ninja -C "$scratch/examples" classify_pixels mirror_plugin
+  if { ninja -C "$scratch/examples" -t commands classify_pixels && ldd "$scratch/examples/classify_pixels"; } | grep -E 'lib(mpi|curl|cud)'; then return 1; fi
+  "$scratch/prefix/bin/spool" train --model resnet20 --steps 2 --out "$scratch/run"
+  "$scratch/examples/classify_pixels" "$scratch/run/model.safetensors"
+}
+
+# A minimal Debian 12 in $scratch/debian, which gets its packages where this machine does.
+debian_root() {
+  [[ ! -d $scratch/debian ]] || return 0
+  need debootstrap
+  # shellcheck disable=SC2016
+  debootstrap --variant=minbase bookworm "$scratch/debian" "$(apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' | sed -n 1p)" >/dev/null
+  cp --dereference /etc/hosts /etc/resolv.conf "$scratch/debian/etc/"
+  apt-config dump | { grep -i '^Acquire::http.*proxy' || true; } >"$scratch/debian/etc/apt/apt.conf.d/proxy"
+}
+
+# inside ROOT SCRIPT: runs a script there, with none of this shell's settings. The mounts end with it.
+inside() {
+  # shellcheck disable=SC2016
+  unshare --mount sh -ec 'for part in proc sys dev; do mount --rbind /$part "$0/$part"; done
+    exec env -i HOME=/root PATH=/usr/sbin:/usr/bin:/sbin:/bin chroot "$0" sh -ec "$1"' "$1" "$2"
+}
+
+# The .deb on a minimal Debian: the program trains with two workers, and a project finds the shared library.
+package() {
+  need dpkg-dev file
+  cmake --preset package -DSPOOL_CUDA=OFF -DSPOOL_WARNINGS_AS_ERRORS=ON
+  ninja -C build-package -j "$(job_count)"
+  (cd build-package && cpack)
+  debian_root
+  cp -a "$scratch/debian" "$scratch/with_package"
+  cp build-package/spool_*.deb "$scratch/with_package/tmp/"
+  inside "$scratch/with_package" 'cd /tmp
+    { apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends ./spool_*.deb; } >/dev/null
+    spool train --model resnet20 --steps 10 --workers 2 --out run
+    spool eval --weights run/model.safetensors'
+  user_project shared 1 -DCMAKE_PREFIX_PATH="$scratch/with_package/usr"
+}
+
+# FetchContent of the last commit, without the optional libraries. It builds no apps or tests, and leaks no flags.
+fetched() {
+  user_project fetched 2 -Dspool_repository="file://$root" -Dspool_version="$(git rev-parse HEAD)" -DSPOOL_CUDA=OFF \
+    -DSPOOL_SUBWORDS=OFF -DSPOOL_CURL=OFF -DSPOOL_LIBJPEG=OFF -DSPOOL_MPI=OFF
+  if grep -E 'spool-src/(apps|tests)/' "$scratch/fetched/build/compile_commands.json"; then return 1; fi
+  grep '"command".*my_program.dir' "$scratch/fetched/build/compile_commands.json" | grep -Ev ' -(W|O|f|D|m|isystem)'
+}
+
+# The README's first two commands, on a minimal Debian.
+bare_debian() {
+  debian_root
+  mkdir "$scratch/debian/spool"
+  git archive HEAD | tar -x -C "$scratch/debian/spool"
+  inside "$scratch/debian" "cd /spool; $(awk '/^```/ { if (seen++) exit; next } seen' README.md)" | tail -n 25
+}
