@@ -15,10 +15,11 @@ bool among(const std::string& word, std::initializer_list<const char*> words) {
   return std::find(words.begin(), words.end(), word) != words.end();
 }
 
-Words flag_names(const CLI::App& command) {
+Words flag_names(const CLI::App& command, bool only_bare = false) {
   Words names;
   for (const CLI::Option* option : command.get_options()) {
-    if (option->nonpositional()) names.push_back(option->get_single_name());
+    if (option->nonpositional() && (!only_bare || option->get_expected_max() == 0))
+      names.push_back(option->get_single_name());
   }
   return names;
 }
@@ -78,7 +79,9 @@ std::vector<Setting> still_valid(std::vector<Setting> settings, const CLI::App& 
     const auto rivals = option->get_excludes();
     const bool off = option->get_expected_max() == 0 && setting.values.size() == 1 &&
                      among(CLI::detail::to_lower(setting.values[0]), {"false", "no", "off", "0"});
-    return off || is_given(option) || is_outdated(setting.name, given) ||
+    const bool limit =
+        setting.typed && among(setting.name, {"steps", "epochs"});  // the run ends at the first of the two
+    return off || is_given(option) || (!limit && is_outdated(setting.name, given)) ||
            std::any_of(rivals.begin(), rivals.end(), is_given);
   });
   return settings;
@@ -122,11 +125,11 @@ std::vector<Setting> settings_to_repeat(const CLI::App& command) {
 
 }  // namespace
 
-Words flags_of(const std::string& command) {
+Words flags_of(const std::string& command, bool only_bare) {
   Settings unused;
   CLI::App program;
   add_commands(program, unused);
-  return flag_names(*program.get_subcommand(command));
+  return flag_names(*program.get_subcommand(command), only_bare);
 }
 
 std::optional<Settings> parse_command_line(Words words, std::vector<Setting> defaults) {
@@ -141,12 +144,22 @@ std::optional<Settings> parse_command_line(Words words, std::vector<Setting> def
       throw Error("there is no command '" + words[0] + "'." + suggestion(words[0], commands) + "\nSee `spool --help`.");
     const CLI::App& command = *program.get_subcommand(words[0]);
     Given given = given_flags(command, words);
-    unspoken = still_valid(
-        settings_from_file(given, given.contains("model") || given.contains("weights") || !defaults.empty()), command,
-        given);
-    for (const Setting& setting : unspoken)
+    const auto admit = [&](const Setting& setting) {
       given.emplace(setting.name, setting.values.empty() ? "" : setting.values[0]);
-    defaults = still_valid(std::move(defaults), command, given);
+    };
+    const Given flags = given;
+    const auto is_valid = [&](const Setting& setting, const Given& above) {
+      return !still_valid({setting}, command, above).empty();
+    };
+    for (const Setting& setting : defaults) {
+      if (setting.typed && is_valid(setting, flags)) admit(setting);
+      if (setting.typed && !is_valid(setting, flags) && is_valid(setting, {})) s.overruled.push_back(setting.place);
+    }
+    unspoken = still_valid(
+        settings_from_file(flags, flags.contains("model") || flags.contains("weights") || !defaults.empty()), command,
+        given);
+    std::for_each(unspoken.begin(), unspoken.end(), admit);
+    std::erase_if(defaults, [&](const Setting& setting) { return !is_valid(setting, setting.typed ? flags : given); });
   }
   s.words = words;
   if (!defaults.empty()) {

@@ -55,7 +55,8 @@ std::string place_of(const std::string& path, const YAML::Node& node) {
   return fmt::format("{}, line {}", path, node.Mark().line + 1);
 }
 
-/// `<<: *anchor` adds the keys of another map that this one lacks, up to `merges` deep.
+/// `<<: *anchor` adds the keys of another map that this one lacks, up to `merges` deep. Where that is allowed, a blank
+/// key is as none.
 std::vector<Setting> settings_in(const std::string& path, const YAML::Node& map, int merges) {
   std::vector<Setting> settings;
   std::vector<Setting> inherited;
@@ -71,6 +72,7 @@ std::vector<Setting> settings_in(const std::string& path, const YAML::Node& map,
       throw Error(fmt::format("{}: '{}' {}", setting.place, setting.name, why));
     };
     if (!seen.insert(setting.name).second) refuse("is set twice.");
+    if (merges > 0 && entry.second.IsNull()) continue;
     const auto take = [&](const YAML::Node& value) {
       if (!value.IsScalar() || value.Scalar().empty()) refuse("needs a value, or a list of values.");
       const char* home =

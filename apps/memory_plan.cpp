@@ -59,7 +59,7 @@ struct Overhead {
     const int64_t decoding = inputs.dtype() == DType::float32 && !settings.synthetic() ? threads * 96 * mebibyte : 0;
     const int64_t queue = (std::max<int64_t>(settings.prefetch, threads) + threads + 1) * batch;
     *this = {resident_memory() - task.start_bytes() + (team().count() > 1 ? 64 : 40) * mebibyte + decoding,
-             queue + (56 + 4 * thread_count()) * mebibyte, 1.01};
+             queue + (32 + 16 * thread_count()) * mebibyte, 1.01};
   }
   Overhead(int64_t beside, int64_t within, double factor) : outside(beside), inside(within), spread(factor) {}
 

@@ -12,7 +12,7 @@ struct KernelTotal {
   double bound_by_arithmetic = 0, bound_by_memory = 0;  // the least seconds of the calls of each kind
   std::vector<int64_t> tasks = {};
 
-  void add(const Profile::Entry& call, const Limits& limits) {
+  void add(const Profile::Entry& call, const MachineLimits& limits) {
     ++calls;
     seconds += call.seconds;
     flops += call.flops;
@@ -26,7 +26,7 @@ struct KernelTotal {
 
 }  // namespace
 
-void add_profile(const std::vector<Profile::Entry>& entries, int64_t steps, const Limits& limits, Json& result,
+void add_profile(const std::vector<Profile::Entry>& entries, int64_t steps, const MachineLimits& limits, Json& result,
                  std::string& text) {
   std::vector<KernelTotal> totals;
   double all = 0;

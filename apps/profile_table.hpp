@@ -7,7 +7,7 @@
 namespace spool::app {
 
 /// Adds each kind of op's time per step, largest first, and how near it comes to the limit that bounds it.
-void add_profile(const std::vector<Profile::Entry>& entries, int64_t steps, const Limits& limits, Json& result,
+void add_profile(const std::vector<Profile::Entry>& entries, int64_t steps, const MachineLimits& limits, Json& result,
                  std::string& text);
 
 }  // namespace spool::app

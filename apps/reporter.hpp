@@ -10,7 +10,7 @@ class Reporter {
  public:
   struct Plan {
     int64_t steps;   // that this process will take
-    int64_t epochs;  // of the whole run
+    int64_t epochs;  // of the whole run; 0 for bench
     int64_t warmup;  // the first steps, which bench does not time
   };
   struct Step {

@@ -16,6 +16,7 @@ struct Setting {
   std::string name;
   std::vector<std::string> values;
   std::string place = {};  // where it was said, for errors
+  bool typed = false;      // by a script's user, not a default of the script
 };
 
 struct Settings {
@@ -23,6 +24,7 @@ struct Settings {
   bool json = false;
   std::string config;
   Words words;                     // the command line, with the defaults that it was given
+  Words overruled;                 // the places of typed defaults that a flag has replaced
   std::vector<Setting> to_repeat;  // what a run's config.yaml says
 
   std::string model, weights;

@@ -43,9 +43,9 @@ GradientCheck check_gradients(const std::function<Variable()>& function, const P
       const float original = values.data()[at], above = original + options.step, below = original - options.step;
       const auto output_at = [&](float value) {
         values.mutable_data()[at] = value;
-        Tensor output = evaluate().value().clone();
-        values.mutable_data()[at] = original;
-        return output;
+        const auto restore = [=](Tensor* changed) { changed->mutable_data()[at] = original; };
+        const std::unique_ptr<Tensor, decltype(restore)> even_if_it_throws(&values, restore);
+        return evaluate().value().clone();
       };
       const Tensor upper = output_at(above);
       const double expected = sum((upper - output_at(below)) * direction).item() / (above - below);

@@ -16,7 +16,7 @@ std::string to_graphviz(const Tape& tape);
 /// and shapes. Each op takes a few more passes over its result, and waits for a GPU.
 class NanCheck {
  public:
-  NanCheck();
+  [[nodiscard]] NanCheck();
   ~NanCheck();
   NanCheck(const NanCheck&) = delete;
   NanCheck& operator=(const NanCheck&) = delete;

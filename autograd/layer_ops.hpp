@@ -84,6 +84,9 @@ inline Variable conv_transpose2d(const Variable& x, const Variable& weight, cons
                                  TransposedConvolutionOptions options = {}) {
   const detail::Sliding sliding{options.stride, options.padding};
   const Shape shape = detail::transposed_output(x.shape(), weight.shape(), sliding, options.output_padding);
+  if (bias.defined())
+    detail::require(bias.shape() == Shape{shape[3]}, "conv_transpose2d", "the bias is ", bias.shape(),
+                    ", but there are ", shape[3], " channels.");
   const Variable y = record(
       "conv_transpose2d", {x, weight}, Keep::inputs,
       [=](const Tensors& in) {
@@ -97,14 +100,19 @@ inline Variable conv_transpose2d(const Variable& x, const Variable& weight, cons
   return bias.defined() ? y + bias : y;
 }
 
+struct LayerNormOptions {
+  float epsilon = 1e-5F;
+};
+
 /// Normalises each row of (..., C) by its own mean and variance, then scales and shifts it by `weight` and `bias`, each
 /// (C).
-inline Variable layer_norm(const Variable& x, const Variable& weight, const Variable& bias, float epsilon = 1e-5F) {
+inline Variable layer_norm(const Variable& x, const Variable& weight, const Variable& bias,
+                           LayerNormOptions options = {}) {
   detail::require(x.shape().rank() > 0 && weight.shape() == Shape{x.shape()[-1]} && bias.shape() == weight.shape(),
                   "layer_norm", "the input ", x.shape(), " must end in the size of the weights ", weight.shape(),
                   " and the bias ", bias.shape(), ".");
   const Variable centred = x - mean(x, -1, {.keep_axis = true});
-  return centred / sqrt(mean(square(centred), -1, {.keep_axis = true}) + epsilon) * weight + bias;
+  return centred / sqrt(mean(square(centred), -1, {.keep_axis = true}) + options.epsilon) * weight + bias;
 }
 
 struct NormalizationOptions {

@@ -11,7 +11,7 @@ inline Variable unary(const char* name, const Variable& x, Function value, Keep 
   return record(
       name, {x}, keep, [=](const Tensors& in) { return map(value, in[0]); },
       [=](Backward& op) {
-        const Tensor read = keep.input_bits != 0 ? op.input(0) : keep.output_bits != 0 ? op.output() : op.gradient();
+        const Tensor read = keep.has_input(0) ? op.input(0) : keep.has_output(0) ? op.output() : op.gradient();
         op.add(0, map(gradient, op.take_gradient(), read));
       });
 }

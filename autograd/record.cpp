@@ -11,6 +11,12 @@ using detail::require;
 
 namespace {
 
+const Link& link_at(const detail::Node& node, const std::vector<Link>& links, size_t i) {
+  require(i < links.size(), node.name, "the backward rule asks for ", &links == &node.inputs ? "input " : "output ", i,
+          ", but the op has ", links.size(), ", counted from 0.");
+  return links[i];
+}
+
 Tensor kept(const detail::Node& node, const Link& link, const char* kind, size_t i) {
   require(link.kept || !link.slot, node.name, "the backward rule reads ", kind, " ", i,
           ", which the op did not ask to keep. Pass Keep::", kind, "s to record.");
@@ -26,13 +32,13 @@ detail::Slot& input_slot(const detail::Node& node, size_t i) {
 
 }  // namespace
 
-Tensor Backward::input(size_t i) const { return kept(node_, node_.inputs.at(i), "input", i); }
-Tensor Backward::output(size_t i) const { return kept(node_, node_.outputs.at(i), "output", i); }
+Tensor Backward::input(size_t i) const { return kept(node_, link_at(node_, node_.inputs, i), "input", i); }
+Tensor Backward::output(size_t i) const { return kept(node_, link_at(node_, node_.outputs, i), "output", i); }
 const Shape& Backward::shape(size_t i) const { return input_slot(node_, i).shape; }
 DType Backward::dtype(size_t i) const { return input_slot(node_, i).dtype; }
-const Tensor& Backward::gradient(size_t i) const { return node_.outputs.at(i).slot->gradient; }
-Tensor Backward::take_gradient(size_t i) { return std::exchange(node_.outputs.at(i).slot->gradient, {}); }
-bool Backward::wanted(size_t i) const { return node_.inputs.at(i).wanted; }
+const Tensor& Backward::gradient(size_t i) const { return link_at(node_, node_.outputs, i).slot->gradient; }
+Tensor Backward::take_gradient(size_t i) { return std::exchange(link_at(node_, node_.outputs, i).slot->gradient, {}); }
+bool Backward::wanted(size_t i) const { return link_at(node_, node_.inputs, i).wanted; }
 Tensor Backward::take_sum(size_t i) { return std::exchange(input_slot(node_, i).gradient, {}); }
 
 void Backward::add(size_t i, Tensor gradient) {
@@ -59,7 +65,7 @@ std::vector<Variable> record_outputs(std::string_view name, const std::vector<Va
 
   auto node = std::make_unique<detail::Node>();
   node->name = name;
-  node->layer = detail::InLayer::current();
+  node->layer = InLayer::current();
   node->work = detail::work_of(detail::flops_so_far - flops_before, in, out);
   node->forward = std::move(forward);
   node->backward = std::move(backward);

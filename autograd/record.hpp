@@ -7,17 +7,22 @@ namespace spool {
 
 /// Which tensors an op's backward rule reads. The tape keeps those, and lets the others go at their last use.
 struct Keep {
-  uint64_t input_bits = 0, output_bits = 0;  // the last bit also stands for all later positions
-
   static const Keep nothing, inputs, outputs;
-  static constexpr uint64_t bit(size_t position) { return uint64_t{1} << (position < 63 ? position : 63); }
   static constexpr Keep input(size_t position, bool needed = true) { return {needed ? bit(position) : 0, 0}; }
   static constexpr Keep output(size_t position, bool needed = true) { return {0, needed ? bit(position) : 0}; }
-  constexpr Keep operator|(Keep other) const {
-    return {input_bits | other.input_bits, output_bits | other.output_bits};
-  }
+  constexpr Keep operator|(Keep other) const { return {inputs_ | other.inputs_, outputs_ | other.outputs_}; }
+
+  constexpr bool has_input(size_t position) const { return (inputs_ & bit(position)) != 0; }
+  constexpr bool has_output(size_t position) const { return (outputs_ & bit(position)) != 0; }
+
+ private:
+  constexpr Keep(uint64_t input_bits, uint64_t output_bits) : inputs_(input_bits), outputs_(output_bits) {}
+  /// The last also stands for all later positions.
+  static constexpr uint64_t bit(size_t position) { return uint64_t{1} << (position < 63 ? position : 63); }
+
+  uint64_t inputs_, outputs_;
 };
-inline constexpr Keep Keep::nothing{}, Keep::inputs{~uint64_t{0}, 0}, Keep::outputs{0, ~uint64_t{0}};
+inline constexpr Keep Keep::nothing{0, 0}, Keep::inputs{~uint64_t{0}, 0}, Keep::outputs{0, ~uint64_t{0}};
 
 /// What a backward rule sees of its op.
 class Backward {

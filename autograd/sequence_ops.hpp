@@ -1,6 +1,7 @@
 // The differentiable ops on sequences: embedding, recurrence and attention. Batches are (N, T, ...), padded at the end.
 #pragma once
 
+#include <cmath>
 #include <spool/autograd/ops.hpp>
 #include <spool/core/layer_math.hpp>
 #include <spool/core/sequence_math.hpp>
@@ -21,14 +22,15 @@ inline Variable embedding(const Variable& table, const Variable& indices) {
 
 struct AttentionOptions {
   Tensor mask = {};  // 1 where a query may look and 0 elsewhere; it is broadcast to (..., Q, K). Each query needs a 1
-  float scale = 1;   // of the scores; a transformer's is 1 / sqrt(C)
+  std::optional<float> scale = {};  // of the scores; by default 1 / sqrt(C)
 };
 
-/// softmax(queries keys^T) values: (..., Q, C), (..., K, C), (..., K, V) -> (..., Q, V).
+/// softmax(scale queries keys^T) values: (..., Q, C), (..., K, C), (..., K, V) -> (..., Q, V).
 inline Variable attention(const Variable& queries, const Variable& keys, const Variable& values,
                           const AttentionOptions& options = {}) {
   Variable scores = matmul(queries, keys, {.transpose_b = true});
-  if (options.scale != 1) scores = scores * options.scale;
+  const float scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(queries.shape()[-1])));
+  if (scale != 1) scores = scores * scale;
   if (options.mask.defined()) scores = scores + log(options.mask);
   return matmul(softmax(scores), values);
 }

@@ -12,7 +12,22 @@ using detail::Slot;
 
 namespace {
 
-thread_local std::vector<Tape*> scopes;  // oldest first; null for a NoRecord
+// Oldest first, with null for a NoRecord. It exists only while it has any, since a static tape outlives thread-local
+// objects.
+thread_local std::vector<Tape*>* scopes = nullptr;
+
+void enter(Tape* scope) {
+  if (scopes == nullptr) scopes = new std::vector<Tape*>;
+  scopes->push_back(scope);
+}
+
+/// Scopes need not end in the reverse of their order.
+void leave(const Tape* scope) {
+  if (scopes == nullptr) return;
+  const auto found = std::find(scopes->rbegin(), scopes->rend(), scope);
+  if (found != scopes->rend()) scopes->erase(found.base() - 1);
+  if (scopes->empty()) delete std::exchange(scopes, nullptr);
+}
 
 /// Lets go of what an op's backward rule would read.
 void release(Node& node) {
@@ -26,15 +41,15 @@ void release(Node& node) {
 
 }  // namespace
 
-NoRecord::NoRecord() { scopes.push_back(nullptr); }
-NoRecord::~NoRecord() { scopes.erase(std::find(scopes.rbegin(), scopes.rend(), nullptr).base() - 1); }
+NoRecord::NoRecord() { enter(nullptr); }
+NoRecord::~NoRecord() { leave(nullptr); }
 
 Tape::Tape(const TapeOptions& options) : budget_(std::make_unique<detail::Budget>(nodes_, this, options)) {
-  scopes.push_back(this);
+  enter(this);
 }
 
 Tape::~Tape() {
-  std::erase(scopes, this);  // tapes need not end in the reverse of their order
+  leave(this);
   for (const auto& node : nodes_) release(*node);
   budget_->end();
   for (const auto& node : nodes_) {
@@ -42,7 +57,7 @@ Tape::~Tape() {
   }
 }
 
-Tape* Tape::current() { return scopes.empty() ? nullptr : scopes.back(); }
+Tape* Tape::current() { return scopes == nullptr ? nullptr : scopes->back(); }
 
 bool Tape::tracks(const Variable& variable) {
   const Slot* slot = variable.slot_.get();
@@ -58,7 +73,7 @@ std::vector<Variable> Tape::append(std::unique_ptr<Node> node, const std::vector
     const Slot& slot = inputs[i].slot();
     // What this tape cannot compute again, it holds on to.
     link.slot = slot.tape == this ? node_of(slot).outputs[slot.output].slot : inputs[i].slot_;
-    link.kept = (keep.input_bits & Keep::bit(i)) != 0;
+    link.kept = keep.has_input(i);
     if (link.kept) link.hold = inputs[i].slot_;
     link.version = slot.version();
   }
@@ -75,7 +90,7 @@ std::vector<Variable> Tape::append(std::unique_ptr<Node> node, const std::vector
     results[i].slot_ = {link.slot.get(),
                         [slot = link.slot](Slot*) mutable { std::exchange(slot, {})->replace({}, 0); }};
     link.holders = results[i].slot_;
-    link.kept = (keep.output_bits & Keep::bit(i)) != 0;
+    link.kept = keep.has_output(i);
     if (link.kept) link.hold = results[i].slot_;
   }
   node->position = nodes_.size();
@@ -142,7 +157,7 @@ std::vector<Node*> Tape::plan(const Slot& root, const BackwardOptions& options, 
 void Tape::run(Node& node) {
   const auto has_gradient = [](const Link& link) { return link.slot->gradient.defined(); };
   if (std::none_of(node.outputs.begin(), node.outputs.end(), has_gradient)) return;
-  const detail::InLayer in_layer(node.layer);
+  const InLayer in_layer(node.layer);
   const PrecisionScope as_recorded(node.precision);
   const Tensors held = budget_->prepare(node);
   Backward op(node);

@@ -11,14 +11,14 @@ struct BackwardOptions {
   std::optional<Parameters> only = {};
   /// Keep the saved tensors, for another backward pass through the same ops.
   bool keep = false;
-  /// Called for each parameter as soon as its gradient is complete.
+  /// Called for each parameter as soon as its gradient is complete. Tell which by `same_as`, not by its name.
   std::function<void(const Parameter&)> on_complete = {};
 };
 
 /// While a Tape lives, it records this thread's ops that depend on a trainable parameter.
 class Tape {
  public:
-  explicit Tape(const TapeOptions& options = {});
+  [[nodiscard]] explicit Tape(const TapeOptions& options = {});
   ~Tape();
   Tape(const Tape&) = delete;
   Tape& operator=(const Tape&) = delete;
@@ -54,7 +54,7 @@ class Tape {
 /// While it lives, this thread records nothing.
 class NoRecord {
  public:
-  NoRecord();
+  [[nodiscard]] NoRecord();
   ~NoRecord();
   NoRecord(const NoRecord&) = delete;
   NoRecord& operator=(const NoRecord&) = delete;

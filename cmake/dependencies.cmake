@@ -8,7 +8,7 @@ function(spool_links result header statement)
   check_cxx_source_compiles("#include <cstdio>\n#include <${header}>\nint main(int count, char** words) { ${statement}; }" ${result})
 endfunction()
 
-find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)

@@ -41,7 +41,7 @@ std::string to_string(Device device);
 /// Sets `Device::current()` while it lives.
 class DeviceScope {
  public:
-  explicit DeviceScope(Device device);
+  [[nodiscard]] explicit DeviceScope(Device device);
   ~DeviceScope();
   DeviceScope(const DeviceScope&) = delete;
   DeviceScope& operator=(const DeviceScope&) = delete;
@@ -84,8 +84,8 @@ struct MemoryUse {
 MemoryUse memory_use(Device device);
 void reset_peak_memory(Device device);
 
-/// Limits what a device's allocator holds, in use or spare. The CPU's gives spare pages back to the system. A GPU's
-/// takes all the bytes at once, and then no more.
+/// MachineLimits what a device's allocator holds, in use or spare. The CPU's gives spare pages back to the system. A
+/// GPU's takes all the bytes at once, and then no more.
 void limit_cache(Device device, int64_t bytes);
 
 /// Bytes that this process could still take, within the container's limit.

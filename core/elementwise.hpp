@@ -14,7 +14,7 @@
   X(relu,    x < 0.0F ? zero : x, outputs, v > 0.0F ? g : zero)            \
   X(sigmoid, sigmoid(x),          outputs, g * v * (1.0F - v))             \
   X(tanh,    tanh(x),             outputs, g * (1.0F - v * v))             \
-  X(softplus, (x < 0.0F ? zero : x) + log(1.0F + exp(x < 0.0F ? x : -x)), inputs, g * sigmoid(v)) \
+  X(softplus, (x < 0.0F ? zero : x) + log1p(exp(x < 0.0F ? x : -x)), inputs, g * sigmoid(v)) \
   X(gelu,    0.5F * x * erfc(-0.70710678F * x), inputs,                    \
              g * (0.5F * erfc(-0.70710678F * v) + 0.39894228F * v * exp(-0.5F * v * v))) \
   X(silu,    x * sigmoid(x),      inputs,  g * sigmoid(v) * (1.0F + v * (1.0F - sigmoid(v))))

@@ -26,6 +26,20 @@ class OutOfMemory : public Error {
   using Error::Error;
 };
 
+/// While it lives, this thread's errors, recorded ops and profile entries name `layer`, which must outlive it.
+class InLayer {
+ public:
+  [[nodiscard]] explicit InLayer(std::string_view layer);
+  ~InLayer();
+  InLayer(const InLayer&) = delete;
+  InLayer& operator=(const InLayer&) = delete;
+
+  static std::string_view current();
+
+ private:
+  std::string_view outer_;
+};
+
 namespace detail {
 
 /// A part of a message, which is turned into text only if it is needed: a string, a number (with six significant
@@ -64,20 +78,6 @@ template <class... Parts>
 std::string text(const Parts&... parts) {
   return join({parts...});
 }
-
-/// While it lives, this thread's errors and profile entries name `layer`, which must outlive it.
-class InLayer {
- public:
-  explicit InLayer(std::string_view layer);
-  ~InLayer();
-  InLayer(const InLayer&) = delete;
-  InLayer& operator=(const InLayer&) = delete;
-
-  static std::string_view current();
-
- private:
-  std::string_view outer_;
-};
 
 [[noreturn]] void throw_error(std::string_view op, std::initializer_list<Piece> pieces);
 

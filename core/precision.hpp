@@ -19,7 +19,7 @@ Precision current_precision();
 /// Sets `current_precision()` while it lives. An op's backward rule runs in the precision of its forward pass.
 class PrecisionScope {
  public:
-  explicit PrecisionScope(Precision precision);
+  [[nodiscard]] explicit PrecisionScope(Precision precision);
   ~PrecisionScope();
   PrecisionScope(const PrecisionScope&) = delete;
   PrecisionScope& operator=(const PrecisionScope&) = delete;

@@ -39,11 +39,11 @@ Profile::~Profile() { current_profile = outer_; }
 void run_profiled(const char* op, const Tensor& result, double flops, const std::function<void()>& run) {
   cpu::LoopNotes notes{.flops = flops};
   const double seconds = seconds_of(result.device(), [&] { cpu::run_taking_notes(notes, run); });
-  current_profile->entries.push_back({op, std::string(detail::InLayer::current()), result.shape(), flops, notes.flops,
+  current_profile->entries.push_back({op, std::string(InLayer::current()), result.shape(), flops, notes.flops,
                                       static_cast<double>(operand_bytes), seconds, notes.tasks});
 }
 
-Limits measure_limits(Device device) {
+MachineLimits measure_limits(Device device) {
   const DeviceScope here(device);
   const auto spin = [](int64_t rounds) { return [=] { return seam::cpu_kernels().spin(rounds); }; };
   const auto multiply = [&](int64_t side) {

@@ -30,12 +30,12 @@ class Profile {
   Profile* outer_;
 };
 
-struct Limits {
+struct MachineLimits {
   double flops_per_second, bytes_per_second;
 };
 
 /// The best of half a second of trials. Arithmetic is multiply-adds in registers on the CPU's compute threads, or a
 /// large product on a GPU. Traffic is that of adding one large tensor to another.
-Limits measure_limits(Device device);
+MachineLimits measure_limits(Device device);
 
 }  // namespace spool

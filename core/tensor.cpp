@@ -47,11 +47,6 @@ Tensor Tensor::full(const Shape& shape, float value, Device device) {
   return result;
 }
 
-float Tensor::item() const {
-  require(defined() && size() == 1, "item", "the tensor ", shape_, " is not a single number.");
-  return to_vector()[0];
-}
-
 std::function<float()> Tensor::item_later() const {
   if (!device_.is_cuda() || size() != 1) return [value = item()] { return value; };
   return cuda::download_later(device_, static_cast<const float*>(to(DType::float32).address()));

@@ -23,7 +23,8 @@ struct Sharing {
 Sharing sharing(const Tensor& tensor);
 }  // namespace detail
 
-/// Copies of a Tensor, and its reshapes, share their numbers. Every other function returns new ones.
+/// Copies of a Tensor, and its reshapes, share their numbers. So does a `to`, `broadcast_to` or `sum_to` that has
+/// nothing to change. Every other function returns new ones.
 class Tensor {
  public:
   /// No tensor: `defined()` is false.
@@ -74,7 +75,11 @@ class Tensor {
   }
 
   /// The value of a tensor of one element.
-  float item() const;
+  template <class T = float>
+  T item() const {
+    detail::require(defined() && size() == 1, "item", "the tensor ", shape_, " is not a single number.");
+    return to_vector<T>()[0];
+  }
   /// The same, later: the function waits only for the GPU's work up to now, so the GPU need never run dry.
   std::function<float()> item_later() const;
 
@@ -112,6 +117,8 @@ class Tensor {
 std::string to_string(const Tensor& tensor);
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
 std::ostream& operator<<(std::ostream& stream, const Shape& shape);
+std::ostream& operator<<(std::ostream& stream, DType dtype);
+std::ostream& operator<<(std::ostream& stream, Device device);
 
 /// The values of an op's inputs, or of its outputs.
 using Tensors = std::vector<Tensor>;

@@ -30,7 +30,7 @@ class Subset : public Dataset {
 
   int64_t size() const override { return std::ssize(indices_); }
   Sample sample(int64_t index, Random& random) const override { return whole_->sample(indices_.at(index), random); }
-  int64_t length(int64_t index) const override { return whole_->length(indices_.at(index)); }
+  int64_t sample_length(int64_t index) const override { return whole_->sample_length(indices_.at(index)); }
   Batch finish(Batch batch) const override { return whole_->finish(std::move(batch)); }
 
  private:

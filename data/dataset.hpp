@@ -29,7 +29,7 @@ class Dataset {
   virtual Sample sample(int64_t index, Random& random) const = 0;
   /// For sequences, how long a sample is. A loader pads sequences with zeros, and shuffles them into batches of
   /// similar length. 0 for every other kind of data.
-  virtual int64_t length(int64_t /*index*/) const { return 0; }
+  virtual int64_t sample_length(int64_t /*index*/) const { return 0; }
   /// The last step, taken on the batch's device. Images travel as bytes, and become normalised floats here.
   virtual Batch finish(Batch batch) const { return batch; }
 };

@@ -41,11 +41,11 @@ Tensor stack(const std::vector<Tensor>& parts, bool sequences) {
 /// shuffled; those that fill no batch stay a random few.
 std::vector<int64_t> shuffle(const Dataset& dataset, int64_t batch_size, Random random) {
   std::vector<int64_t> order = random.permutation(dataset.size());
-  if (dataset.length(0) == 0) return order;
+  if (dataset.sample_length(0) == 0) return order;
   const int64_t batches = dataset.size() / batch_size;
   std::vector<std::pair<double, int64_t>> sorted(batches * batch_size);
   for (size_t i = 0; i < sorted.size(); ++i)
-    sorted[i] = {static_cast<double>(dataset.length(order[i])) + random.uniform(0, 3), order[i]};
+    sorted[i] = {static_cast<double>(dataset.sample_length(order[i])) + random.uniform(0, 3), order[i]};
   std::sort(sorted.begin(), sorted.end());
   auto next = order.begin();
   for (const int64_t batch : random.permutation(batches)) {
@@ -155,7 +155,7 @@ class Loader::Crew {
         result.skipped.push_back(bad);
       }
     }
-    const bool sequences = dataset_.length(0) > 0;
+    const bool sequences = dataset_.sample_length(0) > 0;
     if (!inputs.empty()) result.batch = {stack(inputs, sequences), stack(targets, sequences)};
     return result;
   }

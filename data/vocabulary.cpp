@@ -32,7 +32,7 @@ class TokenPairs : public Dataset {
       : sources_(std::move(sources)), targets_(std::move(targets)) {}
 
   int64_t size() const override { return std::ssize(sources_); }
-  int64_t length(int64_t index) const override { return std::ssize(targets_.at(index)); }
+  int64_t sample_length(int64_t index) const override { return std::ssize(targets_.at(index)); }
   Sample sample(int64_t index, Random&) const override {
     const auto tensor = [](const Tokens& tokens) { return Tensor::from({std::ssize(tokens)}, tokens); };
     return {tensor(sources_.at(index)), tensor(targets_.at(index))};

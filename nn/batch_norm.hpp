@@ -45,13 +45,13 @@ class BatchNorm : public Layer {
   bool measuring() const { return training() && !frozen(); }
 
   Variable folded(const Conv2d& conv, const Variable& x, const Variable& residual) const {
-    const detail::InLayer here(conv.path());
+    const InLayer here(conv.path());
     return detail::normalized_convolution(x, conv.weight, conv.bias, conv.options_,
                                           detail::as_moments(mean_, variance_), weight, bias,
                                           {options_.epsilon, residual, options_.activation});
   }
   Variable normalize(const Variable& x, Tensor moments, const Variable& residual) {
-    const detail::InLayer here(path());
+    const InLayer here(path());
     const NormalizationOptions options{options_.epsilon, residual, options_.activation};
     if (!measuring()) return batch_norm(x, weight, bias, mean_, variance_, options);
     if (!moments.defined()) moments = detail::channel_moments(x.value());

@@ -49,7 +49,7 @@ class Conv2d : public Layer {
   friend class BatchNorm;
 
   std::vector<Variable> convolve(const Variable& x, bool measure) const {
-    const detail::InLayer here(path());
+    const InLayer here(path());
     return detail::convolution(x, weight, bias, options_, measure);
   }
 
@@ -82,7 +82,7 @@ class ConvTranspose2d : public Layer {
   }
 
   Variable operator()(const Variable& x) override {
-    const detail::InLayer here(path());
+    const InLayer here(path());
     return conv_transpose2d(x, weight, bias, options_);
   }
 
@@ -90,15 +90,19 @@ class ConvTranspose2d : public Layer {
   TransposedConvolutionOptions options_;
 };
 
+}  // namespace spool::nn
+
+namespace spool::detail {
+
 /// A pooling function as a layer.
 template <Variable (*Pool)(const Variable&, PoolOptions)>
-class Pooling : public Layer {
+class Pooling : public nn::Layer {
  public:
   explicit Pooling(PoolOptions options = {}) : options_(options) {}
   Pooling(Module& parent, const std::string& name, PoolOptions options = {}) : Layer(parent, name), options_(options) {}
 
   Variable operator()(const Variable& x) override {
-    const detail::InLayer here(path());
+    const InLayer here(path());
     return Pool(x, options_);
   }
 
@@ -106,7 +110,11 @@ class Pooling : public Layer {
   PoolOptions options_;
 };
 
-using MaxPool = Pooling<max_pool>;
-using AveragePool = Pooling<average_pool>;
+}  // namespace spool::detail
+
+namespace spool::nn {
+
+using MaxPool = detail::Pooling<max_pool>;
+using AveragePool = detail::Pooling<average_pool>;
 
 }  // namespace spool::nn

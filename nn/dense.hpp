@@ -30,7 +30,7 @@ class Dense : public Layer {
   }
 
   Variable operator()(const Variable& x) override {
-    const detail::InLayer here(path());
+    const InLayer here(path());
     return dense(x, weight, bias, activation_);
   }
 
@@ -46,7 +46,7 @@ class Dropout : public Layer {
       : Layer(parent, name), probability_(probability) {}
 
   Variable operator()(const Variable& x) override {
-    const detail::InLayer here(path());
+    const InLayer here(path());
     return training() ? dropout(x, probability_) : x;
   }
 

@@ -11,21 +11,22 @@ class LayerNorm : public Layer {
  public:
   const Parameter weight, bias;
 
-  explicit LayerNorm(int64_t size, float epsilon = 1e-5F)
+  explicit LayerNorm(int64_t size, LayerNormOptions options = {})
       : weight(parameter("weight", Tensor::full({size}, 1))),
         bias(parameter("bias", Tensor::zeros({size}))),
-        epsilon_(epsilon) {}
-  LayerNorm(Module& parent, const std::string& name, int64_t size, float epsilon = 1e-5F) : LayerNorm(size, epsilon) {
+        options_(options) {}
+  LayerNorm(Module& parent, const std::string& name, int64_t size, LayerNormOptions options = {})
+      : LayerNorm(size, options) {
     attach(parent, name);
   }
 
   Variable operator()(const Variable& x) override {
-    const detail::InLayer here(path());
-    return layer_norm(x, weight, bias, epsilon_);
+    const InLayer here(path());
+    return layer_norm(x, weight, bias, options_);
   }
 
  private:
-  float epsilon_;
+  LayerNormOptions options_;
 };
 
 }  // namespace spool::nn

@@ -19,7 +19,7 @@ class Embedding : public Layer {
   }
 
   Variable operator()(const Variable& tokens) override {
-    const detail::InLayer here(path());
+    const InLayer here(path());
     return embedding(weight, tokens);
   }
 };
@@ -41,7 +41,7 @@ class Recurrent : public Module {
   /// x is (N, T, inputs). Without `lengths`, every sequence has T steps; without `states`, they start as zeros.
   RecurrentOutput operator()(const Variable& x, std::vector<int64_t> lengths = {},
                              std::vector<RecurrentState> states = {}) const {
-    const detail::InLayer here(path());
+    const InLayer here(path());
     if (lengths.empty() && x.shape().rank() == 3) lengths.assign(x.shape()[0], x.shape()[1]);
     if (states.empty()) states.resize(weights_.size());
     detail::require(states.size() == weights_.size(), "recurrent", "it takes ", weights_.size(),

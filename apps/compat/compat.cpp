@@ -7,6 +7,7 @@
 #include <spool/apps/config.hpp>
 #include <spool/core/workers.hpp>
 #include <sstream>
+#include <utility>
 
 namespace spool::app::compat {
 namespace {
@@ -81,16 +82,18 @@ const Flag* Call::find(std::string name) const {
 
 void Call::take_flags(const Words& given) {
   Words known = flags_of(words[0]);
+  Words bare_natives = flags_of(words[0], true);
+  if (find("forward_only") != nullptr)
+    known.insert(known.end(), {"warmup", bare_natives.emplace_back("profile")});  // bench's
   for (const Flag& flag : script_.flags) known.push_back(flag.name);
   size_t arguments = 0;
-  bool after_native = false;
+  bool wants_value = false;  // the last word was a native flag that does
   for (size_t i = 0; i < given.size(); ++i) {
     const std::string& word = given[i];
     if (!is_flag(word)) {
-      const bool value = after_native && is_flag(given[i - 1]) && given[i - 1].find('=') == std::string::npos;
-      if (value) {
-        if (!word.empty() || !has({"--json", "--resume", "--overwrite"}, given[i - 1])) words.push_back(word);
-      } else if (arguments < script_.arguments.size()) {
+      if (std::exchange(wants_value, false)) {
+        words.push_back(word);
+      } else if (!word.empty() && arguments < script_.arguments.size()) {
         values_[script_.arguments[arguments++]] = word;
       } else if (!word.empty()) {
         throw Error(fmt::format("'{}' belongs to no flag. Quote a path that has spaces. See `spool compat {} --help`.",
@@ -101,8 +104,9 @@ void Call::take_flags(const Words& given) {
     const size_t start = word[1] == '-' ? 2 : 1, equals = word.find('=');
     const std::string name = word.substr(0, equals).substr(start);
     const Flag *flag = find(name), *negated = name.starts_with("no") ? find(name.substr(2)) : nullptr;
-    after_native = flag == nullptr && has(known, name);
-    if (after_native) {
+    const bool is_native = flag == nullptr && has(known, name);
+    wants_value = is_native && equals == std::string::npos && !has(bare_natives, name);
+    if (is_native) {
       words.push_back("--" + word.substr(start));
     } else if (flag == nullptr && negated != nullptr && negated->otherwise == "False" && equals == std::string::npos) {
       values_[negated->name] = "False";
@@ -148,16 +152,24 @@ std::string Call::native(const std::string& name) const {
     if (words[i].starts_with("--" + name + "=")) return words[i].substr(name.size() + 3);
     if (words[i] == "--" + name) return i + 1 < words.size() && !is_flag(words[i + 1]) ? words[i + 1] : "true";
   }
+  const std::string config = name == "config" ? "" : native("config");
+  for (const Setting& setting : config.empty() ? std::vector<Setting>() : read_config(config)) {
+    if (setting.name == name && !setting.values.empty()) return setting.values[0];
+  }
   return "";
 }
 
 void Call::set(const std::string& name, const std::string& value, const std::string& place) {
   std::erase_if(defaults, [&](const Setting& setting) { return setting.name == name; });
-  if (!value.empty()) defaults.push_back({name, {value}, place.empty() ? script_.name : place});
+  if (!value.empty())
+    defaults.push_back({name,
+                        {value},
+                        place.empty() ? script_.name : place,
+                        place.starts_with("--") ? given(place.substr(2)) : !place.empty()});
 }
 
 bool Call::on_gpu() {
-  std::string device = find("device") != nullptr ? lowered(text("device")) : native("device");
+  std::string device = given("device") ? lowered(text("device")) : native("device");
   if (device == "gpu") device = "";
   return (device.empty() ? Device::best() : Device::named(device)).is_cuda();
 }
@@ -166,7 +178,14 @@ Invocation Call::finish() {
   for (const auto& [name, value] : values_) {
     if (!read_.contains(name)) notes.push_back(fmt::format("--{} has no effect here, and is ignored", name));
   }
-  if (words[0] != "translate" && Workers::launched() > 1) set("workers", std::to_string(Workers::launched()));
+  if (words[0] != "translate" && Workers::launched() > 1) {
+    const std::string count = std::to_string(Workers::launched());
+    const auto other = [&](const Setting& setting) { return setting.name == "workers" && setting.values[0] != count; };
+    if (std::any_of(defaults.begin(), defaults.end(), other))
+      notes.push_back("the launcher has started " + count +
+                      " workers, so the number that the flags ask for is ignored");
+    set("workers", count);
+  }
   return *this;
 }
 
@@ -191,8 +210,13 @@ Invocation translate(const Words& words) {
 
 void explain(const Invocation& invocation, const std::string& program, const Settings& settings) {
   for (const std::string& line : invocation.notes) note(line);
+  for (const std::string& place : settings.overruled) note(place + " is overruled by a native flag");
   std::string command = shell_word(program);
-  for (const std::string& word : settings.words) command += " " + shell_word(word);
+  for (const std::string& word : settings.words) {
+    const std::string shown = detail::without_secrets(word);
+    if (shown != word) note("the password or query of " + shown + " is left out below");
+    command += " " + shell_word(shown);
+  }
   note("the native command is:\n  " + command);
 }
 

@@ -96,6 +96,7 @@ class ThroughputLines : public ScriptReporter {
  private:
   void open() override {
     if (plan().steps == 0) return note("no step is left to time. Raise --num_batches, or add --overwrite");
+    if (plan().epochs == 0) warmup_ = plan().warmup;  // bench has its own
     if (warmup_ >= plan().steps)
       note(fmt::format("only {} steps are to be taken, so {} of them warm up", plan().steps,
                        warmup_ = plan().steps / 2));

@@ -39,7 +39,7 @@ class Call : public Invocation {
   bool on(const std::string& name) { return text(name) == "True"; }
   /// These two do not count as reading.
   bool given(const std::string& name) const { return values_.contains(name); }
-  /// The value of a native flag that follows the script's, or "".
+  /// The value of a native flag that follows the script's or is in its --config, or "".
   std::string native(const std::string& name) const;
 
   /// Sets a native flag, or with "" takes it away. `place` opens the error if the value is wrong.

@@ -4,7 +4,7 @@
 #include <spool/apps/compat/reporters.hpp>
 #include <spool/apps/compat/script.hpp>
 #include <spool/apps/compat/seq2seq.hpp>
-#include <spool/core/workers.hpp>
+#include <spool/core/error.hpp>
 #include <sstream>
 
 namespace spool::app::compat {
@@ -15,7 +15,7 @@ bool use_gpus(Call& call, int64_t count) {
   if (count > 1) call.set("workers", std::to_string(count), "--num_gpus");
   if (call.on_gpu()) return true;
   call.notes.push_back("no GPU is used: this runs on the CPU, in float32" +
-                       (count > 1 ? fmt::format(", with {} workers", count) : ""));
+                       std::string(count > 1 ? ", with a worker for each of --num_gpus" : ""));
   return false;
 }
 
@@ -28,9 +28,9 @@ bool use_data(Call& call, const std::string& flag) {
 }
 
 /// Noise needs no cropping, which would take time from the steps.
-void use_noise(Call& call, int64_t batches) {
+void use_noise(Call& call, const char* batches = "1000") {
   if (!call.native("data").empty()) return;
-  call.set("synthetic-batches", std::to_string(std::min<int64_t>(batches, 1000)));
+  call.set("synthetic-batches", batches);
   call.set("augment", "none");
   call.set("crop-fraction", "1");
 }
@@ -43,7 +43,7 @@ bool use_train_dir(Call& call) {
 }
 
 void lms_keras(Call& call) {
-  use_noise(call, 1);
+  use_noise(call, "1");
   if (use_gpus(call, 1)) call.set("device", "cuda:" + std::to_string(call.number("gpu_id", 0)), "--gpu_id");
   Words banner;
   if (call.on("use_lms")) banner.emplace_back("USING LARGE MODEL SUPPORT");
@@ -54,7 +54,7 @@ void lms_keras(Call& call) {
 }
 
 void vgg16_monitor(Call& call) {
-  use_noise(call, call.number("num_iters", 1));
+  use_noise(call);
   use_gpus(call, 1);
   call.reporter = monitor_reporter(call.number("monitor_interval", 1));
 }
@@ -73,7 +73,7 @@ void tf_cnn_benchmarks(Call& call) {
     throw Error(fmt::format(
         "--data_name {} does not go with --model {}. Use resnet56 for cifar10, and the others for imagenet.",
         call.text("data_name"), model));
-  use_data(call, "data_dir") ? call.set("first-label", cifar ? "" : "1") : use_noise(call, warmup + batches);
+  use_data(call, "data_dir") ? call.set("first-label", cifar ? "" : "1") : use_noise(call);
 
   if (call.on("forward_only")) {
     call.words[0] = "bench";
@@ -82,7 +82,7 @@ void tf_cnn_benchmarks(Call& call) {
     call.set("warmup", std::to_string(warmup));
     return call.set("steps", std::to_string(batches));
   }
-  call.set("steps", std::to_string(warmup + batches));
+  call.set("steps", std::to_string(warmup + batches), "--num_batches");
   use_train_dir(call);
   const std::string optimizer = call.text("optimizer");
   call.set("optimizer", optimizer == "momentum" ? "sgd" : optimizer);
@@ -196,7 +196,7 @@ const std::vector<Script>& scripts() {
         {"num_batches", "", "100"},
         {"num_warmup_batches", "", "10"},
         {"display_every", "", "10"},
-        {"optimizer", "", "sgd", {"sgd", "momentum", "adam"}},
+        {"optimizer", "", "sgd", {"sgd", "momentum", "adam", "adamw"}},
         {"init_learning_rate", "", "0.005"},
         {"momentum", "", "0.9"},
         {"weight_decay", "", "4e-5"},

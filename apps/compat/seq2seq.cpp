@@ -83,7 +83,7 @@ void seq2seq(Call& call) {
 
   // Any other key is a native flag's name.
   const Words known = flags_of(call.words[0]), of_training = flags_of("train");
-  for (const Setting& setting : keys.rest()) {
+  for (Setting setting : keys.rest()) {
     const auto among = [&](const Words& names) {
       return std::find(names.begin(), names.end(), setting.name) != names.end();
     };
@@ -91,7 +91,13 @@ void seq2seq(Call& call) {
       call.notes.push_back(
           fmt::format("{}: {} has no effect on translating, and is ignored", setting.place, underscored(setting.name)));
     } else {
+      if (among({"val-data", "val-source", "val-target", "weights"}) && setting.values != Words{"none"}) {
+        for (std::string& path : setting.values) path = Keys::from(base, path);
+      }
+      if (setting.name == "overwrite" && setting.values != Words{"false"} && setting.values != Words{"False"})
+        call.set("resume", "");
       call.set(setting.name, "");
+      setting.typed = true;
       call.defaults.push_back(setting);
     }
   }

@@ -8,7 +8,10 @@ class Prelu : public nn::Layer {
  public:
   explicit Prelu(int64_t channels) : slope_(parameter("weight", Tensor::full({channels}, 0.25F))) {}
 
-  Variable operator()(const Variable& x) override { return relu(x) - slope_ * relu(-x); }
+  Variable operator()(const Variable& x) override {
+    const InLayer here(path());  // so that errors and the tape name this layer
+    return relu(x) - slope_ * relu(-x);
+  }
 
  private:
   const Parameter slope_;

@@ -18,8 +18,7 @@ struct Block : nn::Layer {
   Variable operator()(const Variable& x) override {  // (N, context, width)
     const Variable all = permute(reshape(ask(first(x)), {-1, context, 3 * heads, width / heads}), {0, 2, 1, 3});
     const auto part = [&](int64_t i) { return slice(all, 1, i * heads, (i + 1) * heads); };
-    const Variable found =
-        attention(part(0), part(1), part(2), {.mask = past, .scale = std::sqrt(1.0F * heads / width)});
+    const Variable found = attention(part(0), part(1), part(2), {.mask = past});
     const Variable y = x + mix(reshape(permute(found, {0, 2, 1, 3}), x.shape()));
     return y + narrow(gelu(widen(second(y))));
   }
@@ -57,7 +56,7 @@ int main(int argc, char** argv) try {
   for (text.resize(context); text.size() < 400;) {
     const Tensor logits = net(Tensor::from({1, context}, Tokens(text.end() - context, text.end()))).value();
     const Tensor noise = -log(-log(uniform({256}, 1e-9F, 1)));  // the largest noisy logit is a draw from the softmax
-    text.push_back(argmax(slice(logits, 1, -1, context) / 0.6F + noise).to_vector<int64_t>()[0]);
+    text.push_back(argmax(slice(logits, 1, -1, context) / 0.6F + noise).item<int64_t>());
   }
   std::cout << std::string(text.begin(), text.end()) << "\n";
 } catch (const std::exception& error) {

@@ -39,6 +39,7 @@ inline auto is_nan(Packet x) { return x != x; }  // NOLINT(misc-redundant-expres
 inline Packet sqrt(Packet x) { return Eigen::internal::psqrt(x); }
 inline Packet exp(Packet x) { return x < -87.3F ? zero : is_nan(x) ? x : Eigen::internal::pexp(x); }
 inline Packet log(Packet x) { return Eigen::internal::plog(x); }
+inline Packet log1p(Packet x) { return Eigen::internal::generic_plog1p(x); }
 inline Packet tanh(Packet x) { return is_nan(x) ? x : Eigen::internal::ptanh(x); }
 inline Packet sigmoid(Packet x) { return 1.0F / (1.0F + exp(-x)); }
 /// Within 5e-7 (Abramowitz and Stegun, formula 7.1.26).

@@ -15,6 +15,7 @@ constexpr int64_t lone_rows = 204;
 
 struct ProductSizes {
   int64_t rows, columns, taps, depth;
+  int64_t slice = 128;  // of the depth
 };
 
 /// Many rows times a small matrix: out(r) = the sum over taps t of left(t, r) x right(t), where left(t, r) is a row of
@@ -31,10 +32,10 @@ void row_product(const ProductSizes& size, const Locate& locate, const Right& ri
   const int64_t usual_rows = min(96, max(48, size.rows * divide_up(columns, 64) / 64));
   const int64_t block_rows = even_part(size.rows, size.rows <= lone_rows ? lone_rows : usual_rows, 6),
                 blocks = divide_up(size.rows, block_rows);
-  const int64_t strip_columns = shared_part(columns, blocks > 4 ? 256 : 64, width, blocks),
+  const int64_t strip_columns = shared_part(columns, blocks > 4 ? 256 * 128 / min(size.slice, 256) : 64, width, blocks),
                 strips = divide_up(columns, strip_columns);
   // Slices begin at fixed places, so that zeros at the end of the depth, as from masked padding, change no bit.
-  const int64_t slice_depth = min(128, max(depth, 1)), slice_taps = max(1, 128 / max(depth, 1));
+  const int64_t slice_depth = min(size.slice, max(depth, 1)), slice_taps = max(1, size.slice / max(depth, 1));
 
   // An empty product has one slice.
   const int64_t cuts = divide_up(max(depth, 1), slice_depth), slices = divide_up(max(taps, 1), slice_taps) * cuts;
@@ -121,8 +122,9 @@ template <class Gather>
 void column_product(int64_t rows, int64_t columns, int64_t depth, const Gather& gather, const float* right,
                     float* out) {
   const int64_t width = panel_width(columns);
+  // A large output makes enough tasks by itself, and partial sums of it would cost a pass over memory each.
   const int64_t parts = divide_up(rows, 288) * divide_up(columns, 256);
-  const int64_t chunk = even_part(depth, max(1024, divide_up(depth * parts, 64))),
+  const int64_t chunk = even_part(depth, max(parts >= 8 ? 8192 : 1024, divide_up(depth * parts, 64))),
                 chunks = max(1, divide_up(depth, chunk));
   const int64_t strip_columns = shared_part(columns, 256, width, chunks * divide_up(rows, 96)),
                 strips = divide_up(columns, strip_columns);
@@ -187,7 +189,8 @@ inline void matmul_one(const Matmul& m, const float* a, const float* b, const Ep
     }
   };
   const auto right = [&](int64_t) { return Matrix{b, m.transpose_b ? m.depth : m.columns, m.transpose_b}; };
-  row_product({m.rows, m.columns, 1, m.depth}, locate, right, epilogue);
+  // Deep slices do not fit in L1, but pass over the output less often, which suits these shapes.
+  row_product({m.rows, m.columns, 1, m.depth, 512}, locate, right, epilogue);
 }
 
 inline void matmul(const Matmul& m, const float* a, const float* b, const Epilogue& epilogue, float* out) {

@@ -76,7 +76,7 @@ template <int N>
 void map_with(detail::Function function, const Walk& walk, In xs, In ys, float constant, Out out) {
   const bool x_moves = walk.first[walk.rank - 1] != 0, y_moves = walk.second[walk.rank - 1] != 0;
   for_each(length_of(walk) / N, [=] __device__(int64_t i) {
-    using std::erfc, std::exp, std::log, std::sqrt, std::tanh;
+    using std::erfc, std::exp, std::log, std::log1p, std::sqrt, std::tanh;
     constexpr float zero = 0;
     const Offsets at = locate(walk, i * N);
     Vector<N> a = x_moves ? load<N>(xs, at.first) : repeat<N>(read(xs, at.first));

@@ -151,6 +151,8 @@ void save_safetensors(const std::string& path, const TensorFile& content) {
 }
 
 TensorFile load_safetensors(const std::string& path) {
+  require(path.find('\0') == std::string::npos, "load_safetensors",
+          "this is not a path. Pass a file's bytes as (pointer, size).");
   const detail::InputFile file(path);
   if (file.size() == 0) file.read(0, 0);  // a pipe or a device is named as such
   return load({path, file.size(), [&](int64_t offset, void* to, int64_t count) { file.read(offset, to, count); }});

@@ -203,6 +203,17 @@ TEST_CASE("a wrong call names the script's own flag") {
     CHECK_CONTAINS(complaint("compat " + line), part);
 }
 
+TEST_CASE("a typed flag of the script holds beside native ones, or is named as overruled") {
+  const Colours colours;
+  const std::string config = colours.write("c.yaml", "batch-size: 2\nimage-size: 8\ndata: " + colours / "data");
+  const Outcome outcome = run("compat cifar_benchmark --epochs 1 --batch_size 11 --steps 100 --data_dir absent --json",
+                              {"", "--config", config, "--data", colours / "data"});
+  CHECK(outcome.json()["steps"] == 3);
+  CHECK_CONTAINS(outcome.err, "--data_dir is overruled");
+  const Outcome real = run("compat tf_cnn_benchmarks --model resnet56 --steps 1 --config", {config});
+  CHECK((real.status == 0 && real.err.find("synthetic") == std::string::npos));
+}
+
 TEST_CASE("MultiWorker's other copies have nothing to do") {
   const Outcome outcome =
       run("compat cifar_benchmark --distribution_strategy MultiWorker --workers localhost:1,localhost:2 --w_type "

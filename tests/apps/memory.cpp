@@ -40,7 +40,8 @@ TEST_CASE("info says what a run needs, and the least that it can do with") {
 }
 
 TEST_CASE("budgets are sizes with units, or auto") {
-  for (const char* budget : {"auto", "1.5GiB", "2 GB", "1500m"})
+  CHECK(run("bench --model resnet20 --batch-size 2 --json --memory-budget auto").json()["batch_size"] == 2);
+  for (const char* budget : {"1.5GiB", "2 GB", "1500m"})
     CHECK_CONTAINS(run("bench --model resnet20 --batch-size 2 --steps 1 --memory-budget", {budget}).err,
                    "all of them fit");
   for (const char* budget : {"12", "GiB", "1.2.3GiB", "-1GiB", "12GiBs", "99999999999TiB"})

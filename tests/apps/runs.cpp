@@ -8,6 +8,7 @@
 #include <spool/tests/apps/colours.hpp>
 #include <sstream>
 #include <thread>
+#include <utility>
 
 using namespace spool;
 using namespace spool::test;

@@ -80,8 +80,8 @@ TEST_CASE("a budget that is too small says what did not fit") {
 }
 
 TEST_CASE("a spill folder that is missing, in memory or full is a clear error, and never shows a file") {
-  CHECK_ERROR(Tape({0, "/no/such/folder"}), "cannot write in the spill folder /no/such/folder");
-  if (std::filesystem::exists("/dev/shm")) CHECK_ERROR(Tape({0, "/dev/shm"}), "is itself in memory");
+  CHECK_ERROR(const Tape refused({0, "/no/such/folder"}), "cannot write in the spill folder /no/such/folder");
+  if (std::filesystem::exists("/dev/shm")) CHECK_ERROR(const Tape refused({0, "/dev/shm"}), "is itself in memory");
 
   const std::string folder = disk + "/spill-test";
   std::filesystem::create_directory(folder);

@@ -39,7 +39,8 @@ seam::Kernels idle_kernels(std::index_sequence<Each...> /*each*/) {
 
 const seam::Kernels& cuda::kernels() {
   using seam::In, seam::Out, seam::Window;
-  static seam::Kernels table = idle_kernels(std::make_index_sequence<sizeof(seam::Kernels) / sizeof(void (*)())>());
+  static seam::Kernels table =
+      idle_kernels(std::make_index_sequence<offsetof(seam::Kernels, spin) / sizeof(void (*)())>());
   table.convolve = [](const Window& w, In, In, const seam::Epilogue&, Out) { take_note(w, Pass::forward, false); };
   table.convolve_input_gradient = [](const Window& w, In, In, bool add, Out) {
     take_note(w, Pass::input_gradient, add);

@@ -2,6 +2,7 @@
 #include <spool/tests/cuda/emulator/emulator.hpp>
 #include <spool/tests/cuda/small_models.hpp>
 #include <spool/tests/support.hpp>
+#include <utility>
 
 using namespace spool;
 using namespace spool::test;

@@ -2,6 +2,7 @@
 #include <spool/tests/cuda/small_models.hpp>
 #include <spool/tests/support.hpp>
 #include <thread>
+#include <utility>
 
 using namespace spool;
 using namespace spool::test;

@@ -1,4 +1,6 @@
 #include <spool/core/profile.hpp>
+#include <spool/nn/loss.hpp>
+#include <spool/nn/models/beam_search.hpp>
 #include <spool/nn/models/seq2seq.hpp>
 #include <spool/tests/support.hpp>
 
