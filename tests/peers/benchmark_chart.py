@@ -50,7 +50,8 @@ def main() -> int:
     parser.add_argument("--chart", type=Path, default=HERE.parents[1] / "docs/speed.svg")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    print("| samples/s; peak MiB | " + " | ".join(COLOURS) + " | speed, to tuned | memory, to tuned |\n" + "|---" * 7 + "|")
+    print("| samples/s; peak MiB | " + " | ".join(COLOURS) + " | speed, to tuned | memory, to tuned |")
+    print("|---" * 7 + "|")
     results: Results = {}
     met = []
     for model, (least_speed, most_memory, _) in GOALS.items():

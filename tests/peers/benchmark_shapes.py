@@ -46,7 +46,8 @@ def cliffs(rounds: int) -> list[bool]:
         mine, peer = (figures["samples_per_second"] for figures in in_turns(
             rounds, partial(measure, program, {}) if own else bench(model, batch, steps, *sized),
             partial(theirs, "torch_step.py", flags_for(model, batch, steps) + sized)))
-        print(f"| {model}, batch {batch} {' '.join(sized)} | {mine:,.1f} | {peer:,.1f} | {mine / peer:.2f} |", flush=True)
+        name = " ".join([f"{model}, batch {batch}", *sized])
+        print(f"| {name} | {mine:,.1f} | {peer:,.1f} | {mine / peer:.2f} |", flush=True)
         met.append(mine >= peer)
     return met
 
