@@ -36,12 +36,14 @@ def resnet50_v1():
     return model
 
 
+# A ReLU input that rounds to the other side of zero changes its whole gradient, so each map has too many numbers
+# for one to matter.
 MODELS = {
     "resnet50": (torchvision.models.resnet50, 4, 224),
     "vgg16": (lambda: torchvision.models.vgg16(dropout=0), 2, 224),
     "resnet56": (named_resnet56, 16, 32),
     "resnet50-v1": (resnet50_v1, 4, 97),
-    "resnet18": (torchvision.models.resnet18, 3, 75),
+    "resnet18": (torchvision.models.resnet18, 15, 75),
 }
 
 
