@@ -45,7 +45,8 @@ void nest(const Shape& shown, const Shape& whole, int axis, const std::string*& 
   text += '[';
   for (int64_t i = 0; i < shown[axis]; ++i) {
     const std::string gap = below > 0 || text.size() - (text.rfind('\n') + 1) + next->size() > 100 ? new_line : ", ";
-    if (i > 0) text += i == edge && shown[axis] < whole[axis] ? gap + "..." + gap : gap;
+    if (i > 0) text += gap;
+    if (i == edge && shown[axis] < whole[axis]) text.append("...").append(gap);
     nest(shown, whole, axis + 1, next, text);
   }
   text += ']';
