@@ -48,5 +48,6 @@ conda() {
   chown -R nobody "$scratch/home"
   (cd "$scratch/home" && setpriv --reuid=nobody --regid=nogroup --clear-groups env -i HOME="$scratch/home" PATH=/usr/bin:/bin \
     "$(command -v micromamba)" run --prefix "$scratch/conda" ./run train --model resnet20 --steps 5 --workers 2 --out out | tail -n 3)
+  grep -q "^STB_INCLUDE_DIR:PATH=$scratch/conda" "$scratch/home/build/CMakeCache.txt"
   if ldd "$scratch/home/build/spool" | grep -E 'lib(stdc|fmt|yaml|mpi|curl|jpeg|utf8|sentence)' | grep -v "$scratch/conda"; then return 1; fi
 }

@@ -8,6 +8,11 @@ function(spool_links result header statement)
   check_cxx_source_compiles("#include <cstdio>\n#include <${header}>\nint main(int count, char** words) { ${statement}; }" ${result})
 endfunction()
 
+# An environment from environment.yml has its own compiler, so its libraries come before the system's.
+if(EXISTS "$ENV{CONDA_PREFIX}/include/eigen3")
+  list(APPEND CMAKE_PREFIX_PATH $ENV{CONDA_PREFIX})
+endif()
+
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
