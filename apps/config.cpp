@@ -104,15 +104,18 @@ std::vector<Setting> read_config(const std::string& path) {
 Section read_section(const std::string& path, const std::string& name) {
   const YAML::Node root = parse_yaml(path);
   std::optional<Section> section;
+  std::vector<Setting> outside;
   for (const auto& entry : root.IsMap() ? root : YAML::Node()) {
-    if (entry.first.Scalar() != name) continue;
     const std::string place = place_of(path, entry.first);
+    if (entry.second.IsScalar()) outside.push_back({.name = entry.first.Scalar(), .values = {}, .place = place});
+    if (entry.first.Scalar() != name) continue;
     if (section) throw Error(fmt::format("{}: there is a second section `{}:`. Remove one.", place, name));
     if (!entry.second.IsMap())
       throw Error(fmt::format("{}: `{}:` needs its keys on the lines below it, indented.", place, name));
     section = {place, settings_in(path, entry.second, 4)};
   }
   if (!section) throw Error(fmt::format("{}, line 1: there is no section `{}:`. Add one.", path, name));
+  section->outside = std::move(outside);
   return *section;
 }
 

@@ -10,6 +10,7 @@ std::vector<Setting> read_config(const std::string& path);
 struct Section {
   std::string place;
   std::vector<Setting> settings;
+  std::vector<Setting> outside = {};  // the names and places of single values that are in no section
 };
 /// The same for those that are indented under `name:`.
 Section read_section(const std::string& path, const std::string& name);

@@ -1,6 +1,7 @@
 #include <spool/apps/image_task.hpp>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <spool/apps/scorecard.hpp>
 #include <spool/apps/stopping.hpp>

@@ -1,5 +1,6 @@
 // spool info: the build and the machine, or a model as a step on the meta device shows it.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <spool/apps/commands.hpp>
 #include <spool/apps/memory_plan.hpp>

@@ -2,6 +2,7 @@
 // the workers within a second, which is too soon for a checkpoint. It does pass SIGUSR1 on, so it gets that instead.
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #ifdef __linux__

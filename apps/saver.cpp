@@ -3,6 +3,7 @@
 #include <spool/apps/saver.hpp>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <spool/apps/config.hpp>
 #include <spool/core/io/file_system.hpp>

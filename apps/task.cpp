@@ -1,6 +1,7 @@
 #include <spool/apps/task.hpp>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <spool/apps/image_task.hpp>
 #include <spool/apps/text_task.hpp>

@@ -1,6 +1,7 @@
 // Labelled images in TFRecord files. Opening them reads each file once, to check it and to note where each record is
 // and what its label is. After that any record is one ranged read away, so an epoch is shuffled over all shards.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <filesystem>
 #include <spool/core/io/safetensors.hpp>

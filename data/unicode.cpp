@@ -103,7 +103,7 @@ std::vector<std::string> split_lines(std::string_view bytes, const std::string& 
     lines.emplace_back(line);
     decode(line);
     require(line.empty(), name, "line ", first_line + std::ssize(lines) - 1,
-            " is not UTF-8, which is needed. Convert the file, as with `iconv -f CP949 -t UTF-8` or `-f LATIN1`.");
+            " is not UTF-8, which is needed. Convert it, as with `iconv -f CP949 -t UTF-8` or `-f LATIN1`.");
   }
   return lines;
 }

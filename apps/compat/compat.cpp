@@ -1,5 +1,6 @@
 // Reads a script's flags as Python's absl and argparse do.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <spool/apps/command_line.hpp>

@@ -34,6 +34,7 @@ class Keys {
     return setting;
   }
   const std::vector<Setting>& rest() const { return section_.settings; }
+  const std::vector<Setting>& outside() const { return section_.outside; }
 
   /// Relative paths start from the current folder, as the script's do; but from the file's own if only that has `path`.
   std::string base_of(const std::string& path) const {
@@ -81,6 +82,8 @@ void seq2seq(Call& call) {
     call.words.insert(call.words.end(), {"--", Keys::from(base, source.values[0])});
   }
 
+  for (const Setting& stray : keys.outside())
+    call.notes.push_back(fmt::format("{}: {} is in no section, and is ignored", stray.place, stray.name));
   // Any other key is a native flag's name.
   const Words known = flags_of(call.words[0]), of_training = flags_of("train");
   for (Setting setting : keys.rest()) {

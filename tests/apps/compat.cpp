@@ -158,13 +158,15 @@ TEST_CASE("seq2seq trains and translates by a YAML file as people save it") {
   const Folder folder;
   folder.write(odd_name + "/text/en", "Go.\nRun!\nWho, me?\n");
   folder.write(odd_name + "/text/ko", "가.\n뛰어!\n누구, 나?\n");
-  const std::string config = folder.write(odd_name + "/config.yaml",
-                                          "\xef\xbb\xbf# mine\r\ntrain: &all\r\n  source_data_path: ./text/en  # "
-                                          "English\r\n  target_data_path: \"text/ko\"\r\n\t\r\n  num_words: 2e4\r\n"
-                                          "  batch_size: '3'\r\n  epochs: 60\r\n  learning_rate: 1e-2\r\n  hidden: "
-                                          "32\r\n  save_model_path: model\r\ntest:\r\n  <<: *all\r\n  batch_size: 2");
+  const std::string config =
+      folder.write(odd_name + "/config.yaml",
+                   "\xef\xbb\xbf# mine\r\ntrain: &all\r\n  source_data_path: ./text/en  # "
+                   "English\r\n  target_data_path: \"text/ko\"\r\n\t\r\n  num_words: 2e4\r\n"
+                   "  batch_size: '3'\r\n  epochs: 60\r\n  learning_rate: 1e-2\r\n  hidden: "
+                   "32\r\n  save_model_path: model\r\ntest:\r\n  <<: *all\r\n  batch_size: 2\r\nseed: 3");
   const Outcome trained = run("compat seq2seq True", {config});
   parse(trained, "trained 60 steps in .*\nweights: .*\n");
+  CHECK_CONTAINS(trained.err, "line 15: seed is in no section");
   check_native_repeats(trained, folder / odd_name + "/model");
   const Outcome translated = run("compat seq2seq False", {config});
   CHECK(translated.out == "가.\n뛰어!\n누구, 나?\n");
