@@ -9,6 +9,8 @@ namespace spool {
 
 GradientCheck check_gradients(const std::function<Variable()>& function, const Parameters& parameters,
                               GradientCheckOptions options) {
+  detail::require(!parameters.empty() && options.samples > 0, "check_gradients",
+                  "there is nothing to check. Pass the parameters, and at least one sample.");
   const auto evaluate = [&, start = generator()] {
     generator() = start;
     return function();
@@ -34,9 +36,10 @@ GradientCheck check_gradients(const std::function<Variable()>& function, const P
   }
 
   const NoRecord no_record;
-  GradientCheck result;
-  double largest = 0;
+  std::vector<GradientCheck> checks(parameters.size());
+  std::vector<double> largest(parameters.size());
   for (size_t i = 0; i < parameters.size(); ++i) {
+    GradientCheck& result = checks[i];
     Tensor values = parameters[i].value();
     for (int64_t sample = 0; sample < std::min(options.samples, values.size()); ++sample) {
       const int64_t at = values.size() <= options.samples ? sample : random.below(values.size());
@@ -50,14 +53,20 @@ GradientCheck check_gradients(const std::function<Variable()>& function, const P
       const Tensor upper = output_at(above);
       const double expected = sum((upper - output_at(below)) * direction).item() / (above - below);
       const double found = gradients[i].data()[at], error = std::abs(found - expected);
-      largest = std::max({largest, std::abs(found), std::abs(expected)});
+      largest[i] = std::max({largest[i], std::abs(found), std::abs(expected)});
       if (error <= result.error || std::isnan(result.error)) continue;
       result.error = error;
       result.worst = detail::text("element ", at, " of parameter ", i, " '", parameters[i].name(), "': the tape gives ",
                                   found, ", finite differences ", expected);
     }
   }
-  if (largest > 0) result.error /= largest;
+  // The differences of a gradient that is truly zero are only rounding, so no scale counts as far below the others.
+  const double least_scale = std::max(*std::max_element(largest.begin(), largest.end()) / 20, 1e-30);
+  GradientCheck result;
+  for (size_t i = 0; i < checks.size(); ++i) {
+    checks[i].error /= std::max(largest[i], least_scale);
+    if (!(checks[i].error <= result.error) && !std::isnan(result.error)) result = checks[i];
+  }
   result.passed = result.error <= options.tolerance;
   return result;
 }

@@ -13,7 +13,7 @@ struct GradientCheckOptions {
 
 struct GradientCheck {
   bool passed = true;
-  double error = 0;   // the largest difference, relative to the largest gradient
+  double error = 0;   // the largest difference, relative to its parameter's largest gradient
   std::string worst;  // where it is, and both values
 
   explicit operator bool() const { return passed; }

@@ -35,7 +35,8 @@ std::string list_links(const Tape& tape, const std::vector<Link>& links, bool in
 
 std::string graphviz_string(const std::string& label) {
   std::string quoted = "\"";
-  for (const char letter : label) {
+  for (char letter : label) {
+    if (static_cast<unsigned char>(letter) < ' ' && letter != '\n') letter = ' ';  // SVG has no way to write these
     if (letter == '"' || letter == '\\' || letter == '\n') quoted += '\\';
     quoted += letter == '&' ? "&amp;" : std::string{letter == '\n' ? 'n' : letter};
   }

@@ -39,7 +39,7 @@ DType Backward::dtype(size_t i) const { return input_slot(node_, i).dtype; }
 const Tensor& Backward::gradient(size_t i) const { return link_at(node_, node_.outputs, i).slot->gradient; }
 Tensor Backward::take_gradient(size_t i) { return std::exchange(link_at(node_, node_.outputs, i).slot->gradient, {}); }
 bool Backward::wanted(size_t i) const { return link_at(node_, node_.inputs, i).wanted; }
-Tensor Backward::take_sum(size_t i) { return std::exchange(input_slot(node_, i).gradient, {}); }
+Tensor Backward::take_sum(size_t i) { return detail::own(std::exchange(input_slot(node_, i).gradient, {})); }
 
 void Backward::add(size_t i, Tensor gradient) {
   if (!wanted(i)) return;
@@ -48,7 +48,8 @@ void Backward::add(size_t i, Tensor gradient) {
           gradient.shape(), " for input ", i, ", which is ", slot.shape, ".");
   detail::check_for_nan(node_.name, gradient, i);
   if (slot.gradient.defined()) gradient = std::move(slot.gradient) + gradient;
-  slot.gradient = gradient.to(slot.dtype);
+  gradient = gradient.to(slot.dtype);
+  slot.gradient = slot.trainable ? detail::own(std::move(gradient)) : std::move(gradient);  // users scale it in place
 }
 
 std::vector<Variable> record_outputs(std::string_view name, const std::vector<Variable>& inputs, Keep keep,

@@ -36,7 +36,8 @@ class Backward {
 
   /// The gradient of output i. With several outputs, it is undefined for one that the loss does not depend on.
   const Tensor& gradient(size_t i = 0) const;
-  /// The same, handed over, so that a function may reuse its memory.
+  /// The same, handed over, so that `take_gradient() * x` may reuse its memory. Other ops may share it: write to it
+  /// only if it is `unique()`.
   Tensor take_gradient(size_t i = 0);
 
   /// Whether input i needs a gradient.

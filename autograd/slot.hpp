@@ -5,6 +5,9 @@
 
 namespace spool::detail {
 
+/// The tensor, or a copy if it has other handles.
+inline Tensor own(Tensor value) { return value.unique() || !value.defined() ? std::move(value) : value.clone(); }
+
 /// The place of one value in a computation. It outlives the value, which goes when no Variable refers to it.
 struct Slot {
   Tensor value;  // empty if the tape has dropped it

@@ -160,8 +160,17 @@ void Tape::run(Node& node) {
   const InLayer in_layer(node.layer);
   const PrecisionScope as_recorded(node.precision);
   const Tensors held = budget_->prepare(node);
+  std::vector<std::pair<Tensor, int64_t>> shared;  // an addition gives one gradient to both of its inputs
+  for (const Link& link : node.outputs) {
+    const Tensor& gradient = link.slot->gradient;
+    if (gradient.defined() && !gradient.unique()) shared.emplace_back(gradient, gradient.version());
+  }
   Backward op(node);
   node.backward(op);
+  for (const auto& [gradient, version] : shared) {
+    require(gradient.version() == version, node.name,
+            "the backward rule changed its gradient in place, but others share it. Write `g * 3`, not `g *= 3`.");
+  }
   for (const Link& link : node.outputs) link.slot->gradient = {};
 }
 

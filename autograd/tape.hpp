@@ -15,7 +15,8 @@ struct BackwardOptions {
   std::function<void(const Parameter&)> on_complete = {};
 };
 
-/// While a Tape lives, it records this thread's ops that depend on a trainable parameter.
+/// While a Tape lives, it records this thread's ops that depend on a trainable parameter. What another tape has
+/// recorded is a constant to it. It must end on the thread that made it.
 class Tape {
  public:
   [[nodiscard]] explicit Tape(const TapeOptions& options = {});

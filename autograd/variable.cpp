@@ -4,11 +4,10 @@
 
 namespace spool {
 
+using detail::own;
 using detail::require;
 
 namespace {
-
-Tensor own(Tensor value) { return value.unique() || !value.defined() ? std::move(value) : value.clone(); }
 
 void require_shape(const Parameter& parameter, const char* what, const Tensor& tensor) {
   require(tensor.defined() && tensor.shape() == parameter.shape(), "Parameter", "'", parameter.name(), "' is ",

@@ -123,7 +123,7 @@ seam::CrossEntropy describe(const Classification& problem) {
   const auto& [logits, labels, ignore, smoothing] = problem;
   require(logits.rank() >= 2 && logits.size() > 0 && labels.shape() == logits.shape().part(0, logits.rank() - 1), op,
           "the logits are ", logits.shape(), " and the labels ", labels.shape(),
-          ", but they must be (N, classes) and (N).");
+          ", but they must be (N, classes) and (N), and not empty.");
   return {labels.size(),
           logits.shape()[-1],
           input(logits).address(op, logits.device()),

@@ -1,6 +1,7 @@
 // The shape rules of the functions in math.hpp.
 #include <spool/core/math.hpp>
 
+#include <cmath>
 #include <numeric>
 #include <optional>
 #include <spool/core/launch.hpp>
@@ -209,9 +210,10 @@ Tensor max(const Tensor& x, int axis, ReduceOptions options) {
 Tensor argmax(const Tensor& x) {
   require(x.rank() > 0 && x.shape()[-1] > 0, "argmax", "the tensor ", x.shape(), " has no values to compare.");
   const std::vector<double> values = x.to_vector<double>();
+  const auto below = [](double a, double b) { return !std::isnan(a) && !(a >= b); };  // NaN wins, as in `max`
   std::vector<int64_t> positions;
   for (auto row = values.begin(); row != values.end(); row += x.shape()[-1])
-    positions.push_back(std::max_element(row, row + x.shape()[-1]) - row);
+    positions.push_back(std::max_element(row, row + x.shape()[-1], below) - row);
   return Tensor::from(x.shape().part(0, x.rank() - 1), positions);
 }
 
@@ -295,6 +297,8 @@ Tensor concatenate(const std::vector<Tensor>& parts, int axis) {
     require(part.shape() == shape && (part.dtype() == dtype || (is_float(part.dtype()) && is_float(dtype))),
             "concatenate", parts[0].dtype(), " ", parts[0].shape(), " and ", part.dtype(), " ", part.shape(),
             " may differ only along axis ", axis, ".");
+    require(part.device() == parts[0].device(), "concatenate", "the parts are on ", parts[0].device(), " and ",
+            part.device(), ". Move one with `to`.");
     if (part.dtype() != dtype) dtype = DType::float32;
   }
   shape[axis] = total;

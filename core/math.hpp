@@ -73,7 +73,7 @@ Tensor sum(const Tensor& x, int axis, ReduceOptions options = {});
 Tensor mean(const Tensor& x, int axis, ReduceOptions options = {});
 Tensor max(const Tensor& x, int axis, ReduceOptions options = {});
 
-/// The int64 position of the first maximum along the last axis, on the CPU: (..., C) -> (...).
+/// The int64 position of the first maximum, or NaN, along the last axis, on the CPU: (..., C) -> (...).
 Tensor argmax(const Tensor& x);
 
 /// Repeats x to fill `shape`, by the rules of broadcasting.

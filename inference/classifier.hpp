@@ -28,6 +28,9 @@ class Classifier {
   /// From a file that `spool train` or `save_model` wrote, or from its bytes, which need not outlive the call.
   explicit Classifier(const std::string& path);
   Classifier(const void* bytes, size_t size);
+  // A move copies, and so leaves no empty one behind.
+  Classifier(const Classifier&) = default;
+  Classifier& operator=(const Classifier&) = default;
 
   const ClassifierInfo& info() const { return info_; }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <spool/nn/models/image_models.hpp>
+#include <spool/nn/models/resnet.hpp>
 
 namespace spool {
 
@@ -147,6 +148,9 @@ void save_model(const std::string& path, const nn::Module& network, const Classi
         nn::image_model(info.model, {.classes = std::ssize(info.classes), .channels = info.preprocessing.channels()});
     generator() = before;
     named->load_state(state);
+    const auto *given = dynamic_cast<const nn::ResNet*>(&network), *meant = dynamic_cast<nn::ResNet*>(named.get());
+    if (given != nullptr && meant != nullptr && given->options().block != meant->options().block)
+      throw Error("its strides are elsewhere. resnet50 and resnet50-v1 differ so.");
   } catch (const Error& error) {
     detail::fail("save_model", "the network is not a ", info.model, " for ", info.classes.size(),
                  " classes: ", error.what(),

@@ -17,6 +17,9 @@ class Translator {
   /// From a file that `spool train` or `save_model` wrote, or from its bytes, which need not outlive the call.
   explicit Translator(const std::string& path);
   Translator(const void* bytes, size_t size);
+  // A move copies, and so leaves no empty one behind.
+  Translator(const Translator&) = default;
+  Translator& operator=(const Translator&) = default;
 
   /// Sentences are UTF-8, as people write them. Only the first 1,000 tokens of each are read.
   std::string translate(const std::string& sentence, TranslateOptions options = {}) const;

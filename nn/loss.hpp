@@ -49,7 +49,8 @@ inline Variable binary_cross_entropy_with_logits(const Variable& logits, const V
   return mean(softplus(logits) - logits * target);
 }
 
-/// The same from the probabilities p. No logarithm counts as less than -100.
+/// The same from the probabilities p, which give NaN if they are not from 0 to 1. No logarithm counts as less than
+/// -100.
 inline Variable binary_cross_entropy(const Variable& probabilities, const Variable& target) {
   detail::require_same_shape("binary_cross_entropy", probabilities, target);
   const auto bounded_log = [](const Variable& p) {

@@ -4,6 +4,11 @@
 
 namespace spool::nn {
 
+Module::~Module() {
+  for (const Child& child : children_) child.module->parent_ = nullptr;
+  if (parent_ != nullptr) std::erase_if(parent_->children_, [&](const Child& child) { return child.module == this; });
+}
+
 Parameters Module::parameters() const {
   Parameters all;
   for (const Entry& entry : entries()) {
@@ -95,7 +100,10 @@ Tensor& Module::buffer(const std::string& name, Tensor initial) {
 }
 
 void Module::attach(Module& parent, const std::string& name) {
+  detail::require(parent_ == nullptr, "Module", "'", path_, "' has a parent already, so it cannot become '", name,
+                  "'.");
   parent.claim(name);
+  parent_ = &parent;
   parent.children_.push_back({name, this});
   parent.name_children();
 }

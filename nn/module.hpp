@@ -11,7 +11,8 @@ class Module {
  public:
   Module() = default;
   Module(Module& parent, const std::string& name) { attach(parent, name); }
-  virtual ~Module() = default;
+  /// A child that ends before its parent leaves it, and frees its name.
+  virtual ~Module();
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
 
@@ -73,7 +74,7 @@ class Module {
   /// Registers state that is saved but not trained. The reference lasts as long as the module.
   Tensor& buffer(const std::string& name, Tensor initial);
 
-  /// Makes this module a child of `parent`, which it must not outlive.
+  /// Makes this module a child of `parent`.
   void attach(Module& parent, const std::string& name);
 
  private:
@@ -103,6 +104,7 @@ class Module {
 
   static void require_match(const std::vector<Entry>& all, NamedTensors rest);
 
+  Module* parent_ = nullptr;
   std::string path_;
   bool training_ = true, frozen_ = false;
   std::vector<Entry> entries_;

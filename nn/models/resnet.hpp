@@ -23,7 +23,7 @@ struct ResNetOptions {
 /// (N, H, W, channels) -> (N, classes).
 class ResNet : public Layer {
  public:
-  explicit ResNet(const ResNetOptions& options = {}) {
+  explicit ResNet(const ResNetOptions& options = {}) : options_(options) {
     const bool cifar = options.block == Kind::cifar;
     int64_t width = cifar ? 16 : 64;
     int64_t channels = width;
@@ -43,6 +43,8 @@ class ResNet : public Layer {
   ResNet(Module& parent, const std::string& name, const ResNetOptions& options = {}) : ResNet(options) {
     attach(parent, name);
   }
+
+  const ResNetOptions& options() const { return options_; }
 
   Variable operator()(const Variable& images) override {
     Variable x = stem_(images);
@@ -119,6 +121,7 @@ class ResNet : public Layer {
     Unit projection_;
   };
 
+  ResNetOptions options_;
   Unit stem_;
   std::vector<Layer*> rest_;
   Dropout* dropout_;

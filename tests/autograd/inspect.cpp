@@ -55,3 +55,8 @@ TEST_CASE("a NaN check names the first op or backward rule to give one, and lets
   }
   CHECK(std::isnan(sum(sqrt(x)).item()));
 }
+
+TEST_CASE("argmax does not hide a NaN") {
+  const Tensor rows = Tensor::from<float>({3, 3}, {1, NAN, 3, 2, 5, 5, NAN, 1, NAN});
+  CHECK(argmax(rows).to_vector<int64_t>() == std::vector<int64_t>{1, 1, 0});
+}

@@ -43,6 +43,25 @@ TEST_CASE("a gradient that two inputs share is not changed through either") {
   CHECK(b.gradient().item() == 1);
 }
 
+TEST_CASE("each parameter's gradient is its own, and a rule may not write to one that is shared") {
+  const Parameter a = scalar(1), b = scalar(2);
+  const auto triple = [](const Variable& x) {
+    return record(
+        "triple", {x}, Keep::nothing, [](const Tensors& in) { return in[0] * 3; },
+        [](Backward& op) {
+          Tensor gradient = op.take_gradient();
+          op.add(0, gradient *= 3);
+        });
+  };
+  Tape tape;
+  tape.backward(a + b);
+  Tensor(a.gradient()).mutable_data()[0] = 5;
+  CHECK(b.gradient().item() == 1);
+  tape.backward(triple(b));
+  CHECK(b.gradient().item() == 4);
+  CHECK_ERROR(tape.backward(-a + triple(b)), "triple: the backward rule changed its gradient in place");
+}
+
 TEST_CASE("no gradient flows through detach, NoRecord or a frozen parameter") {
   const Parameter x = scalar(2), frozen = scalar(5);
   frozen.set_trainable(false);
@@ -193,6 +212,10 @@ TEST_CASE("the gradient check passes a right rule, fails a wrong one, and leaves
   CHECK_FALSE(wrong.passed);
   CHECK_CONTAINS(wrong.worst, "'x'");
   CHECK_FALSE(check_gradients([&] { return cube(x, NAN); }, {x}).passed);
+  const Parameter faint(x.value());
+  CHECK(check_gradients([&] { return x * 200 + faint; }, {x, faint}).passed);
+  CHECK_FALSE(check_gradients([&] { return x * 200 + faint.detach(); }, {x, faint}).passed);
+  CHECK_ERROR(check_gradients([&] { return cube(x); }, {}), "nothing to check");
   CHECK(same_bits(x.value(), before));
   CHECK_FALSE(x.gradient().defined());
 }

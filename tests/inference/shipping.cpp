@@ -106,6 +106,9 @@ TEST_CASE("a wrong file or picture says what to do") {
   CHECK_ERROR(save_model(shipped / "other", *shipped.network, {"resnet20", {"a", "b"}}),
               "not a resnet20 for 2 classes");
   save_safetensors(shipped / "bare", {shipped.network->state()});
+  const DeviceScope shapes_only(Device::meta());
+  CHECK_ERROR(save_model(shipped / "other", *nn::image_model("resnet50", {.classes = 2}), {"resnet50-v1", {"a", "b"}}),
+              "its strides are elsewhere");
   CHECK_ERROR(Classifier(shipped / "bare"), "save_model");
 }
 

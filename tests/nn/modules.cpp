@@ -226,3 +226,14 @@ TEST_CASE("a module moves to another device") {
   CHECK(net(Tensor::empty({4, 8, 8, 1}, DType::float32, Device::meta())).value().device() == Device::meta());
   CHECK_ERROR(net(Tensor::zeros({4, 8, 8, 1})), "Move them to one device");
 }
+
+TEST_CASE("a child may end before its parent, or after it") {
+  auto net = std::make_unique<nn::Module>();
+  auto head = std::make_unique<nn::Dense>(*net, "head", 2, 2);
+  head.reset();
+  CHECK(net->parameters().empty());
+  head = std::make_unique<nn::Dense>(*net, "head", 2, 3);
+  CHECK(net->parameter_count() == 9);
+  net.reset();
+  CHECK(head->parameter_count() == 9);
+}
