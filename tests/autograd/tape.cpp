@@ -59,7 +59,8 @@ TEST_CASE("each parameter's gradient is its own, and a rule may not write to one
   CHECK(b.gradient().item() == 1);
   tape.backward(triple(b));
   CHECK(b.gradient().item() == 4);
-  CHECK_ERROR(tape.backward(-a + triple(b)), "triple: the backward rule changed its gradient in place");
+  const Variable earlier = -a;  // its rule runs last, so it still holds the gradient
+  CHECK_ERROR(tape.backward(earlier + triple(b)), "triple: the backward rule changed its gradient in place");
 }
 
 TEST_CASE("no gradient flows through detach, NoRecord or a frozen parameter") {
