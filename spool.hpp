@@ -5,6 +5,7 @@
 #include <spool/autograd/inspect.hpp>
 #include <spool/autograd/layer_ops.hpp>
 #include <spool/autograd/ops.hpp>
+#include <spool/core/cuda_graph.hpp>
 #include <spool/core/io/checkpoint.hpp>
 #include <spool/core/io/file_system.hpp>
 #include <spool/core/io/safetensors.hpp>

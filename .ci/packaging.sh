@@ -64,6 +64,18 @@ package() {
   user_project shared 1 -DCMAKE_PREFIX_PATH="$scratch/with_package/usr"
 }
 
+# The acceptance pack on a minimal Debian, with the emulator for a GPU. Only compute-sanitizer's stage may be skipped.
+acceptance() {
+  build all
+  [[ -d build/tests/cuda ]] || return 0
+  debian_root
+  tests/acceptance/pack "$scratch/real.tar.gz"
+  (($(stat -c %s "$scratch/real.tar.gz") < 60 << 20))
+  tests/acceptance/pack --emulator "$scratch/debian/tmp/pack.tar.gz"
+  inside "$scratch/debian" 'cd /tmp && tar -xzf pack.tar.gz && spool-acceptance/accept --rounds 1 || { cat acceptance/report.md; false; }'
+  (($(grep -c '| passed |' "$scratch/debian/tmp/acceptance/report.md") == 9))
+}
+
 # FetchContent of the last commit, without the optional libraries. It builds no apps or tests, and leaks no flags.
 fetched() {
   user_project fetched 2 -Dspool_repository="file://$root" -Dspool_version="$(git rev-parse HEAD)" -DSPOOL_CUDA=OFF \

@@ -150,6 +150,7 @@ void time_steps(Task& task, const TapeOptions& options, Reporter& reporter) {
               {"first_step_seconds", seconds[0]},
               {"threads", thread_count()},
               {"instruction_set", instruction_set()}};
+  if (settings.device.is_cuda()) result["cuda_graph"] = stepper.graph().replays() > 0;
   std::string text =
       fmt::format("{} at batch {} on {}: {:.2f} samples/s, {:.4f} s a step (the first took {:.2f} s), {}", task.model(),
                   batch_size, machine_text(settings), rate, step, seconds[0], add_machine(settings, result));

@@ -35,11 +35,26 @@ bool same_bits(const Tensors& first, const Tensors& second) {
                     [](const Tensor& a, const Tensor& b) { return std::memcmp(a.data(), b.data(), a.bytes()) == 0; });
 }
 
+/// That of --precision, or else those that every worker's GPU has.
+std::vector<Precision> precisions_to_check(const Settings& settings) {
+  if (settings.precision) return {*settings.precision};
+  std::vector<Precision> precisions;
+  for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16}) {
+    const std::vector<Json> able = together([&] { return supports(settings.device, precision); });
+    if (std::count(able.begin(), able.end(), false) == 0) {
+      precisions.push_back(precision);
+    } else {
+      note(fmt::format("{} is skipped: it needs a GPU of compute capability 8.0 or more", to_string(precision)));
+    }
+  }
+  return precisions;
+}
+
 }  // namespace
 
 int check(const Settings& settings) {
   if (!settings.device.is_cuda()) throw Error("check compares a GPU with the CPU. Pass --device cuda.");
-  const std::vector<Precision> all{Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16};
+  const std::vector<Precision> precisions = precisions_to_check(settings);
   int64_t passed = 0;
   int64_t failed = 0;
   // A line shows the worst of the workers.
@@ -73,8 +88,9 @@ int check(const Settings& settings) {
     });
   }
   for (const CheckCase& test : check_cases(settings.model)) {
+    if (test.compares_bits && settings.autotune) continue;
     const Tensors expected = run_on(Device::cpu(), test);
-    for (const Precision precision : settings.precision ? std::vector{*settings.precision} : all) {
+    for (const Precision precision : precisions) {
       judge(test.name, precision, test.tolerances.at(static_cast<size_t>(precision)), [&] {
         const PrecisionScope scope(precision);
         const Tensors found = run_on(settings.device, test);

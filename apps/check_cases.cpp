@@ -35,9 +35,10 @@ CheckCase op(const char* name, const std::vector<Shape>& shapes, Variable (*func
   return {name, run, rounded};
 }
 
-template <class Layer>
+/// A GPU has one kernel for each step if the hidden size is a multiple of 8, and else two.
+template <class Layer, int Hidden>
 Variable recurrence(const Variables& in) {
-  return Layer(24, 40, {.bidirectional = true})(in[0], {7, 2, 5, 1, 7}).output;
+  return Layer(24, Hidden, {.bidirectional = true})(in[0], {7, 2, 5, 1, 7}).output;
 }
 
 /// Four steps with loss scaling, of which the second overflows.
@@ -62,6 +63,35 @@ Tensors running_statistics() {
   nn::BatchNorm norm(24);
   norm(draw({300, 24}) + 5);
   return {norm.state().at("running_mean"), norm.state().at("running_var")};
+}
+
+/// Six steps, each with its own rate, batch and dropout mask, plainly and then by a CudaGraph. It gives 1 if the bits
+/// are the same and, on a GPU, the last three steps were replays.
+Tensors captured_steps() {
+  Tensors ends;
+  CudaGraph graph;
+  for (const bool captured : {false, true}) {
+    set_seed(0);
+    nn::ResNet network({.block = nn::ResNetOptions::Block::cifar, .depths = {1, 1}, .classes = 10, .dropout = 0.3F});
+    optim::AdamW adam(network.parameters());
+    const auto step = [&](const Tensors& batch) {
+      Tape tape;
+      tape.backward(cross_entropy(network(batch[0]), batch[1]));
+      adam.step();
+      return Tensor();
+    };
+    for (int count = 1; count <= 6; ++count) {
+      adam.set_learning_rate(0.01 / count);
+      const Tensors batch{draw({4, 8, 8, 3}), labels({4}, 0, 10)};
+      captured ? graph.run(batch, step) : step(batch);
+    }
+    Tensors parts;
+    for (const auto& [name, tensor] : network.state())
+      parts.push_back(tensor.to(Device::cpu()).to(DType::float32).reshape({-1}));
+    ends.push_back(concatenate(parts, 0));
+  }
+  const bool replayed = !Device::current().is_cuda() || graph.replays() == 3;
+  return {Tensor::full({}, replayed && ends[0].to_vector() == ends[1].to_vector() ? 1 : 0)};
 }
 
 Tensors pixels() { return {data::normalize(uniform({2, 9, 11, 3}, 0, 255).to(DType::uint8), {})}; }
@@ -92,6 +122,9 @@ std::vector<CheckCase> kernel_cases() {
       op("conv2d 7x7, stride 2", {{2, 33, 31, 3}, {7, 7, 3, 20}}, [](const Variables& in) {
         return conv2d(in[0], in[1], {}, {.stride = 2, .padding = 3});
       }),
+      op("conv2d 3x3, of 3 channels", {{2, 12, 13, 3}, {3, 3, 3, 16}}, [](const Variables& in) {
+        return conv2d(in[0], in[1], {}, {.padding = 1});
+      }),
       op("conv_transpose2d", {{3, 7, 6, 32}, {4, 4, 16, 32}, {16}}, [](const Variables& in) {
         return conv_transpose2d(in[0], in[1], in[2], {.stride = 2, .padding = 1});
       }),
@@ -112,10 +145,13 @@ std::vector<CheckCase> kernel_cases() {
         return cross_entropy(in[0] * 4, labels({40}, 0, 5), {.label_smoothing = 0.1F, .ignore_index = 2});
       }),
       op("embedding", {{30, 48}}, [](const Variables& in) { return embedding(in[0], labels({200}, 0, 30)); }),
-      op("lstm", {{5, 7, 24}}, recurrence<nn::Lstm>),
-      op("gru", {{5, 7, 24}}, recurrence<nn::Gru>),
+      op("lstm", {{5, 7, 24}}, recurrence<nn::Lstm, 136>),
+      op("gru", {{5, 7, 24}}, recurrence<nn::Gru, 40>),
+      op("lstm, by cuBLAS", {{5, 7, 24}}, recurrence<nn::Lstm, 21>),
+      op("gru, by cuBLAS", {{5, 7, 24}}, recurrence<nn::Gru, 21>),
       optimizer<optim::Sgd>("sgd, with an overflow", optim::SgdOptions{0.1, 0.9, 0.01, true}),
       optimizer<optim::AdamW>("adam, with an overflow", optim::AdamOptions{.learning_rate = 0.1}),
+      {"a captured step", captured_steps, exact, true},
   };
 }
 // clang-format on

@@ -199,6 +199,8 @@ void add_optimizer_flags(Group& group, Settings& s) {
   group.add_option("--epsilon", s.epsilon, "For adam and adamw [1e-8]")->check(within(0, 1e30));
   group.add_option("--clip-norm", s.clip_norm, "Limit on the gradients' joint L2 norm")->check(within(1e-30, 1e30));
   group.add_option("--label-smoothing", s.label_smoothing, "")->check(within(0, 1))->capture_default_str();
+  group.add_flag("--cuda-graph,!--no-cuda-graph", s.cuda_graph,
+                 "Let the GPU replay each step by itself; the bits stay the same");
   group.add_option("--dropout", s.dropout, "[0.5 for vgg16, else 0]")->check(within(0, 1));
 }
 

@@ -21,9 +21,9 @@ void require_usable_device(const Settings& settings, Precision precision) {
   if (settings.device == Device::cpu() && precision != Precision::fp32)
     throw Error(detail::text("--precision ", precision, " needs a GPU: the CPU computes only in fp32."));
   if (settings.device == Device::cpu() && settings.autotune) throw Error("--autotune needs a GPU.");
+  if (settings.device == Device::cpu() && settings.cuda_graph) throw Error("--cuda-graph needs a GPU.");
   synchronize(settings.device);  // throws if it cannot be used
-  const bool for_ampere = precision == Precision::bf16 || precision == Precision::tf32;
-  if (for_ampere && find_gpus().devices.at(settings.device.index()).capability < 80)
+  if (!supports(settings.device, precision))
     throw Error(detail::text("--precision ", precision, " needs a GPU of compute capability 8.0 or more. Use fp16."));
 }
 

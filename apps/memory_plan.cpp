@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <spool/apps/stepper.hpp>
+#include <spool/core/profile.hpp>
 
 namespace spool::app {
 namespace {
@@ -38,21 +39,41 @@ int64_t least_tensors_of(Task& task, int64_t batch_size) {
   return rehearse(task, task.largest_example(batch_size), true, 0).peak;
 }
 
+/// cuDNN's largest workspace, and the copies that a GPU keeps of the weights.
+int64_t library_bytes(Task& task, int64_t batch_size) {
+  task.build(Device::meta());
+  const Profile profile;
+  task.loss(task.largest_example(std::min(batch_size, task.batch_size())));
+  double convolved = 0;
+  for (const Profile::Entry& entry : profile.entries)
+    convolved = std::max(convolved, entry.kernel == "conv2d" ? entry.bytes : 0);
+  const std::vector<Gpus::Gpu> gpus = find_gpus().devices;
+  const int index = task.settings().device.index();
+  const Precision precision = current_precision();
+  int64_t copied = 0;
+  for (const Parameter& parameter : task.network().parameters()) {
+    const int64_t bytes = size_of(detail::stored_as(precision));
+    if (bytes == 2 || parameter.shape().rank() == 4) copied += bytes * parameter.shape().elements();
+  }
+  return copied + detail::largest_workspace(precision, static_cast<int64_t>(convolved),
+                                            index < std::ssize(gpus) ? gpus[index].bytes : INT64_MAX);
+}
+
 /// What takes memory beside a step's tensors.
 struct Overhead {
   int64_t outside;  // of the allocator
   int64_t inside;   // of it: workspaces, and on the CPU the loader's batches
   double spread;    // what it holds for each byte of tensors, since blocks do not pack perfectly
 
-  Overhead(const Task& task, int64_t batch_size) {
+  Overhead(Task& task, int64_t batch_size) {
     const Settings& settings = task.settings();
     const Tensor inputs = task.largest_example(batch_size).inputs;
     const int64_t batch =
         inputs.dtype() == DType::float32 ? inputs.size() : 2 * inputs.bytes();  // images wait as bytes
     if (settings.device.is_cuda()) {
-      // CUDA's context, the libraries' kernels and NCCL's buffers; then uploads under way, and cuDNN's workspace.
+      // CUDA's context, the libraries' kernels and NCCL's buffers; then uploads under way.
       *this = {(team().count() > 1 ? 1408 : 896) * mebibyte + std::min(3 * batch + 16 * mebibyte, 320 * mebibyte),
-               256 * mebibyte, 1.25};
+               library_bytes(task, batch_size), 1.25};
       return;
     }
     const int64_t threads = settings.loader_threads;

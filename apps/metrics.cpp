@@ -11,7 +11,13 @@
 namespace spool::app {
 namespace {
 
-/// NVML comes with the driver. It lists all of the machine's GPUs, in the order of nvidia-smi.
+/// nvmlMemory_v2_t. `used` is what all processes hold, as nvidia-smi shows it.
+struct NvmlMemory {
+  unsigned version = sizeof(NvmlMemory) | 2U << 24;
+  int64_t total = 0, reserved = 0, free = 0, used = 0;
+};
+
+/// NVML comes with the driver. It numbers all of the machine's GPUs, and CUDA only those that this job may use.
 void add_gpu_loads(Json& figures) {
   static void* const library = dlopen("libnvidia-ml.so.1", RTLD_LAZY);
   const auto call = [](const char* name, auto... arguments) {
@@ -19,15 +25,16 @@ void add_gpu_loads(Json& figures) {
     return function != nullptr && reinterpret_cast<int (*)(decltype(arguments)...)>(function)(arguments...) == 0;
   };
   static const bool started = call("nvmlInit_v2");
-  unsigned count = 0;
-  if (!started || !call("nvmlDeviceGetCount_v2", &count)) return;
-  for (unsigned index = 0; index < count; ++index) {
+  static const auto count = static_cast<int>(find_gpus().devices.size());
+  for (int index = 0; started && index < count; ++index) {
     void* gpu = nullptr;
     unsigned percents[2] = {};  // of the time in kernels, and in memory accesses
     unsigned milliwatts = 0;
-    if (!call("nvmlDeviceGetHandleByIndex_v2", index, &gpu)) continue;
+    if (!call("nvmlDeviceGetHandleByPciBusId_v2", pci_address(Device::cuda(index)).c_str(), &gpu)) continue;
     if (call("nvmlDeviceGetUtilizationRates", gpu, percents))
       figures[fmt::format("gpu{}_percent", index)] = percents[0];
+    if (NvmlMemory memory; call("nvmlDeviceGetMemoryInfo_v2", gpu, &memory))
+      figures[fmt::format("gpu{}_mib", index)] = mebibytes(memory.used);
     if (call("nvmlDeviceGetPowerUsage", gpu, &milliwatts))
       figures[fmt::format("gpu{}_watts", index)] = milliwatts / 1e3;
   }

@@ -35,7 +35,7 @@ std::string draw_curves(const std::vector<Json>& records);
 /// What the machine is doing.
 class MachineLoad {
  public:
-  /// Memory, the CPU's use since the last call, and on CUDA each GPU's use and power, if NVML tells them.
+  /// Memory, the CPU's use since the last call, and on CUDA each GPU's use, memory and power, if NVML tells them.
   Json read(Device device);
 
  private:

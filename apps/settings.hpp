@@ -71,6 +71,7 @@ struct Settings {
   Device device = Device::cpu();
   std::optional<Precision> precision;
   bool autotune = false;
+  bool cuda_graph = false;
   std::optional<int> threads;
   int loader_threads = 0, prefetch = 2;
 

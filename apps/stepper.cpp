@@ -58,6 +58,17 @@ int64_t Stepper::pieces_in(const data::Batch& batch) const {
 }
 
 Tensor Stepper::step(const data::Batch& batch, double learning_rate, int64_t terms) {
+  optimizer_->set_learning_rate(learning_rate);
+  if (!task_.settings().cuda_graph || !parameters_[0].value().device().is_cuda()) return plain_step(batch, terms);
+  Tensor loss = graph_.run({batch.inputs, batch.targets}, [&](const Tensors& in) {
+    return plain_step({in[0], in[1]}, terms);
+  });
+  if (++steps_ == 2 && !graph_.obstacle().empty())
+    note("--cuda-graph: the step stays plain, since " + graph_.obstacle());
+  return loss;
+}
+
+Tensor Stepper::plain_step(const data::Batch& batch, int64_t terms) {
   const int workers = alone_ ? 1 : team().count();
   const int64_t pieces = pieces_in(batch);
   Tensor total = Tensor::zeros({}, DType::float32, parameters_[0].value().device());
@@ -77,12 +88,12 @@ Tensor Stepper::step(const data::Batch& batch, double learning_rate, int64_t ter
   // An overflow on one worker has reached all through the sum.
   const Tensor finite = scaler_ ? scaler_->unscale(parameters_) : Tensor();
   if (const auto limit = task_.settings().clip_norm) optim::clip_norm(parameters_, *limit);
-  optimizer_->set_learning_rate(learning_rate);
   optimizer_->step(finite);
   return total;
 }
 
 bool Stepper::is_sound(const data::Batch& batch) {
+  graph_.reset();
   NamedTensors buffers = task_.network().buffers();
   for (auto& [name, tensor] : buffers) tensor = tensor.clone();  // batch norm's statistics will move
   double loss = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <spool/apps/task.hpp>
+#include <spool/core/cuda_graph.hpp>
 #include <spool/optim/averager.hpp>
 #include <spool/optim/loss_scaler.hpp>
 #include <spool/optim/optimizer.hpp>
@@ -25,11 +26,13 @@ class Stepper {
   optim::Optimizer& optimizer() { return *optimizer_; }
   /// There is one in fp16 alone: bfloat16 has the range of float32.
   std::optional<optim::LossScaler>& scaler() { return scaler_; }
+  CudaGraph& graph() { return graph_; }
   /// Of the last step.
   const TapeStatistics& statistics() const { return statistics_; }
 
  private:
   int64_t pieces_in(const data::Batch& batch) const;
+  Tensor plain_step(const data::Batch& batch, int64_t terms);
 
   Task& task_;
   TapeOptions options_;
@@ -38,6 +41,8 @@ class Stepper {
   std::unique_ptr<optim::Optimizer> optimizer_;
   std::optional<optim::LossScaler> scaler_;
   optim::Averager averager_;
+  CudaGraph graph_;
+  int64_t steps_ = 0;  // by the graph
   bool alone_ = false;
 };
 

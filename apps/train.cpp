@@ -151,6 +151,7 @@ void Run::collect(size_t left) {
 void Run::validate(int64_t epoch) {
   std::string line = fmt::format("epoch {}: loss {:.4f}", epoch, epoch_.loss / epoch_.counted);
   if (task_.validation) {
+    stepper_.graph().reset();  // for its memory
     task_.network().eval();
     // Each worker has its own batch-norm statistics. Worker 0's are the ones that are saved.
     if (team().count() > 1) task_.network().load_buffers(team().broadcast(task_.network().buffers()));

@@ -60,8 +60,9 @@ inline std::vector<Variable> convolution(const Variable& x, const Variable& weig
       [=](Backward& op) {
         const Tensor g = gradient_before(options.activation, op);
         if (op.wanted(2)) op.add(2, sum_to(g, op.shape(2)));
-        if (op.wanted(1)) op.add(1, conv2d_weight_gradient(op.input(0), g, op.shape(1), sliding));
         if (op.wanted(0)) op.add(0, conv2d_input_gradient(g, op.input(1), op.shape(0), sliding, op.take_sum(0)));
+        // Last, since a GPU runs it beside the next rule.
+        if (op.wanted(1)) op.add(1, conv2d_weight_gradient(op.input(0), g, op.shape(1), sliding));
       });
 }
 
@@ -126,22 +127,26 @@ namespace detail {
 /// Normalises by `moments`, a (2, C) of means and variances. If they are x's own, the gradient accounts for that.
 inline Variable normalize(const Variable& x, const Tensor& moments, bool own, const Variable& weight,
                           const Variable& bias, const NormalizationOptions& options) {
-  const bool relu = options.activation == Activation::relu, needs_output = relu && options.residual.defined();
-  return record(
-      "batch_norm", {x, moments, weight, bias, options.residual},
-      Keep::input(0) | Keep::input(1) | Keep::input(2) | Keep::input(3) | Keep::output(0, needs_output),
-      [relu, epsilon = options.epsilon](const Tensors& in) {
-        return batch_norm({in[0], in[1], in[2], in[3], epsilon, relu}, in[4]);
+  const std::vector<Variable> inputs{x, moments, weight, bias, options.residual};
+  // Without a residual, the backward pass tells from x where the ReLU was open.
+  const bool relu = options.activation == Activation::relu;
+  const bool masked = relu && options.residual.defined() && std::any_of(inputs.begin(), inputs.end(), Tape::tracks);
+  return record_outputs(
+      "batch_norm", inputs, Keep::input(0) | Keep::input(1) | Keep::input(2) | Keep::input(3) | Keep::output(1),
+      [relu, masked, epsilon = options.epsilon](const Tensors& in) {
+        Tensors out(masked ? 2 : 1);
+        out[0] = batch_norm({in[0], in[1], in[2], in[3], epsilon, relu}, in[4], masked ? &out[1] : nullptr);
+        return out;
       },
       [=, epsilon = options.epsilon](Backward& op) {
         auto gradients = batch_norm_gradients({op.input(0), op.input(1), op.input(2), op.input(3), epsilon, relu},
                                               {.batch_moments = own, .x = op.wanted(0), .residual = op.wanted(4)},
-                                              needs_output ? op.output() : Tensor(), op.take_gradient());
+                                              masked ? op.output(1) : Tensor(), op.take_gradient());
         op.add(0, std::move(gradients.x));
         op.add(2, std::move(gradients.weight));
         op.add(3, std::move(gradients.bias));
         op.add(4, std::move(gradients.residual));
-      });
+      })[0];
 }
 
 inline Tensor as_moments(const Tensor& mean, const Tensor& variance) {

@@ -76,11 +76,12 @@ inline Variable recurrent(const Variable& x, const std::vector<int64_t>& lengths
       Keep::input(1) | Keep::input(2) | Keep::output(3) | Keep::output(4) | Keep::output(5) | Keep::output(6),
       [=](const Tensors& in) {
         const auto start_from = [&](const Tensor& initial) {
-          Tensor all = Tensor::zeros(states, DType::float32, in[0].device());
+          Tensor all = (initial.defined() ? Tensor::empty : Tensor::zeros)(states, DType::float32, in[0].device());
           if (initial.defined()) paste(take_rows(initial, packing->order), all, 0, 0);
           return all;
         };
-        const Tensor packed = take_rows(in[0].reshape({-1, channels}), packing->sources);
+        const Tensor packed =
+            take_rows(in[0].reshape({-1, channels}), packing->sources).to(product_dtype(in[0].device()));
         RecurrentRun run{dense(packed, in[1], in[3], false, DType::float32), start_from(in[5]), start_from(in[6])};
         recur(*packing, in[2], in[4], run);
         const Tensor last_hidden = take_rows(run.hiddens, packing->finals),
@@ -98,21 +99,24 @@ inline Variable recurrent(const Variable& x, const std::vector<int64_t>& lengths
         const auto zeros = [&](const Shape& shape) { return Tensor::zeros(shape, DType::float32, run.gates.device()); };
         const auto scatter = [&](const Shape& shape, const Tensor& indices, const Tensor& rows) {
           Tensor all = zeros(shape);
-          if (rows.defined()) add_rows(all, indices, rows);
+          if (rows.defined()) add_rows(all, indices, rows, Indices::distinct);
           return all;
         };
         RecurrentRun d{
             {}, scatter(states, packing->outputs, op.gradient(0)), scatter(states, packing->finals, op.gradient(2))};
-        if (op.gradient(1).defined()) add_rows(d.hiddens, packing->finals, op.gradient(1));
+        if (op.gradient(1).defined()) add_rows(d.hiddens, packing->finals, op.gradient(1), Indices::distinct);
         const Tensor dproducts = recur_gradient(*packing, op.input(2), run, d);
+        // Several products read these, so they are rounded once.
+        const Tensor rounded_gates = d.gates.to(product_dtype(d.gates.device()));
+        const Tensor rounded_products = lstm ? rounded_gates : dproducts;
         if (op.wanted(0))
-          op.add(0,
-                 scatter({batch * steps, channels}, packing->sources, product(d.gates, op.input(1), {}, DType::float32))
-                     .reshape(op.shape(0)));
-        if (op.wanted(1)) op.add(1, product(d.gates, op.output(3), {.transpose_a = true}, DType::float32));
+          op.add(0, scatter({batch * steps, channels}, packing->sources,
+                            product(rounded_gates, op.input(1), {}, DType::float32))
+                        .reshape(op.shape(0)));
+        if (op.wanted(1)) op.add(1, product(rounded_gates, op.output(3), {.transpose_a = true}, DType::float32));
         if (op.wanted(2))
-          op.add(2,
-                 product(dproducts, take_rows(run.hiddens, packing->previous), {.transpose_a = true}, DType::float32));
+          op.add(2, product(rounded_products, take_rows(run.hiddens, packing->previous), {.transpose_a = true},
+                            DType::float32));
         if (op.wanted(3)) op.add(3, sum(d.gates, 0));
         if (op.wanted(4)) op.add(4, sum(dproducts, 0));
         if (op.wanted(5)) op.add(5, scatter(op.shape(5), packing->order, slice(d.hiddens, 0, 0, batch)));

@@ -58,11 +58,13 @@ target_include_directories(spool_cuda_headers SYSTEM INTERFACE ${CUDNN_INCLUDE_D
                            $<$<BOOL:${NCCL_INCLUDE_DIR}>:${NCCL_INCLUDE_DIR}>)
 
 # The host code and the kernels are apart, so that the tests can put the same host code on their emulator.
-add_library(spool_cuda_host OBJECT core/cuda/memory.cpp core/cuda/nccl.cpp core/cuda/products.cpp core/cuda/runtime.cpp
-                                   core/cuda/transfer.cpp)
+add_library(spool_cuda_host OBJECT core/cuda/backlog.cpp core/cuda/capture.cpp core/cuda/memory.cpp core/cuda/nccl.cpp
+                                   core/cuda/products.cpp core/cuda/runtime.cpp core/cuda/transfer.cpp)
 add_library(spool_cuda_plans OBJECT core/cuda/libraries.cpp core/cuda/plan.cpp)
 add_library(spool_cuda_kernels OBJECT core/cuda/kernels.cu)
+# Where the libraries were at build time is searched at run time too: a worker on another host has no PATH to a wheel.
 target_compile_definitions(spool_cuda_plans PRIVATE SPOOL_CUDNN_ROOT="${CUDNN_INCLUDE_DIR}/.."
+                           SPOOL_NCCL_ROOT="$<IF:$<BOOL:${NCCL_INCLUDE_DIR}>,${NCCL_INCLUDE_DIR},${CUDNN_INCLUDE_DIR}>/.."
                            SPOOL_CUDA_ROOT="${CUDAToolkit_BIN_DIR}/..")
 # In place of the C++ compiler's flags. CMake 3.25 does not know C++20 for CUDA.
 set(flags -std=c++20 --extended-lambda --expt-relaxed-constexpr --threads=2)

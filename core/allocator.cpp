@@ -183,6 +183,8 @@ void detail::MemoryGuard::watch(bool on) {
   if (guards->empty()) delete std::exchange(guards, nullptr);
 }
 
+bool detail::MemoryGuard::any() { return guards != nullptr; }
+
 int64_t detail::budgeted_bytes(Device device) { return counter(device).budgeted; }
 void detail::leave_budgets() { outside_budgets = true; }
 

@@ -50,6 +50,12 @@ std::string to_string(Precision precision) {
   return std::array{"fp32", "tf32", "fp16", "bf16"}.at(static_cast<size_t>(precision));
 }
 
+bool supports(Device device, Precision precision) {
+  if (precision == Precision::fp32 || !device.is_cuda()) return precision == Precision::fp32 || device != Device::cpu();
+  const std::vector<Gpus::Gpu> gpus = find_gpus().devices;
+  return device.index() < std::ssize(gpus) && (precision == Precision::fp16 || gpus[device.index()].capability >= 80);
+}
+
 Precision current_precision() { return thread_precision; }
 PrecisionScope::PrecisionScope(Precision precision) : outer_(std::exchange(thread_precision, precision)) {}
 PrecisionScope::~PrecisionScope() { thread_precision = outer_; }

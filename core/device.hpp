@@ -62,6 +62,8 @@ struct Gpus {
   std::map<std::string, std::string> versions = {};  // of the driver and the libraries
 };
 Gpus find_gpus();
+/// Such as "0000:3B:00.0". nvidia-smi and NVML know a GPU by this; their numbers need not be CUDA's.
+std::string pci_address(Device gpu);
 
 /// A GPU runs its work after the calls that queue it have returned. Reading a tensor waits for it, and so does this.
 void synchronize(Device device);
@@ -84,7 +86,7 @@ struct MemoryUse {
 MemoryUse memory_use(Device device);
 void reset_peak_memory(Device device);
 
-/// MachineLimits what a device's allocator holds, in use or spare. The CPU's gives spare pages back to the system. A
+/// Limits what a device's allocator holds, in use or spare. The CPU's gives spare pages back to the system. A
 /// GPU's takes all the bytes at once, and then no more.
 void limit_cache(Device device, int64_t bytes);
 

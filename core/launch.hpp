@@ -49,7 +49,9 @@ struct Operand {
     detail::require(tensor->dtype() == wanted, op, "the tensor ", tensor->shape(), " holds ", tensor->dtype(), ", but ",
                     wanted, " is needed. Convert it with to(DType::", wanted, ").");
     operand_bytes += traffic;
-    return KernelAccess::address(*tensor);
+    void* numbers = KernelAccess::address(*tensor);
+    if (device.is_cuda()) cuda::announce(device, numbers, std::is_const_v<T> ? cuda::Use::read : cuda::Use::write);
+    return numbers;
   }
 };
 

@@ -145,7 +145,7 @@ Tensor dense(const Tensor& x, const Tensor& weight, const Tensor& bias, bool rel
   Tensor y = Tensor::empty(shape, dtype, x.device());
   const seam::Epilogue epilogue{.bias = optional_input<float>(bias).address("dense", x.device()), .relu = relu};
   launch("dense", y, 2.0 * static_cast<double>(y.size()) * static_cast<double>(depth), &Kernels::matmul,
-         seam::Matmul{1, rows_of(x), depth, columns, false, true}, input(x), input(weight), epilogue, output(y));
+         seam::Matmul{1, rows_of(x), depth, columns, false, true, true}, input(x), input(weight), epilogue, output(y));
   return y;
 }
 
@@ -204,25 +204,29 @@ Tensor channel_moments(const Tensor& x) {
   return moments;
 }
 
-void follow_moments(const Tensor& moments, int64_t count, float momentum, Tensor& mean, Tensor& variance) {
+void follow_moments(const Tensor& moments, int64_t count, float momentum, const RunningStatistics& running) {
+  const auto& [mean, variance, batches] = running;
   // One value per channel, as from a last batch of one small image, says nothing about the variance.
   const double unbiased = count > 1 ? static_cast<double>(count) / static_cast<double>(count - 1) : 0;
   const seam::Following shares{1 - momentum, momentum, count > 1 ? 1 - momentum : 1,
-                               static_cast<float>(momentum * unbiased)};
-  for (const Tensor* running : {&mean, &variance})
-    require_per_channel("batch_norm", "running statistic", *running, moments.shape()[1]);
+                               static_cast<float>(momentum * unbiased), batches.mutable_data<int64_t>()};
+  for (const Tensor* statistic : {&mean, &variance})
+    require_per_channel("batch_norm", "running statistic", *statistic, moments.shape()[1]);
   launch("follow_moments", mean, 0, &Kernels::follow_moments, shares, mean.size(), input<float>(moments),
          output<float>(mean), output<float>(variance));
 }
 
-Tensor batch_norm(const Normalization& norm, const Tensor& residual) {
+Tensor batch_norm(const Normalization& norm, const Tensor& residual, Tensor* mask) {
   const seam::BatchNorm described = describe(norm);
   require_residual(residual, norm.x);
   Tensor y = like(norm.x, norm.x.shape());
   const Tensor addend = residual.defined() && is_float(residual.dtype()) ? residual.to(y.dtype()) : residual;
   require(!addend.defined() || addend.dtype() == y.dtype(), "batch_norm", "the residual holds ", addend.dtype(),
           ", not floats.");
-  launch("batch_norm", y, 0, &Kernels::batch_norm, described, optional_input(addend), output(y));
+  Tensor bits;
+  if (mask != nullptr)
+    bits = *mask = Tensor::empty({described.rows, seam::mask_bytes(described.channels)}, DType::uint8, y.device());
+  launch("batch_norm", y, 0, &Kernels::batch_norm, described, optional_input(addend), output(y), output<uint8_t>(bits));
   return y;
 }
 
@@ -246,7 +250,7 @@ Tensor conv2d_normalized(const Tensor& weight, const Tensor& bias, Sliding slidi
   return y;
 }
 
-NormalizationGradients batch_norm_gradients(const Normalization& norm, NormalizationNeeds needs, const Tensor& y,
+NormalizationGradients batch_norm_gradients(const Normalization& norm, NormalizationNeeds needs, const Tensor& mask,
                                             Tensor dy) {
   const seam::BatchNorm described = describe(norm);
   if (!dy.unique()) dy = dy.clone();
@@ -255,8 +259,8 @@ NormalizationGradients batch_norm_gradients(const Normalization& norm, Normaliza
   const auto sums = dy.size() > 0 ? Tensor::empty : Tensor::zeros;
   Tensor dweight = sums({described.channels}, DType::float32, dy.device());
   Tensor dbias = sums({described.channels}, DType::float32, dy.device());
-  launch("batch_norm_gradient", dy, 0, &Kernels::batch_norm_gradient, described, needs.batch_moments, optional_input(y),
-         output(dy), output<float>(dweight), output<float>(dbias), output(dx));
+  launch("batch_norm_gradient", dy, 0, &Kernels::batch_norm_gradient, described, needs.batch_moments,
+         optional_input<uint8_t>(mask), output(dy), output<float>(dweight), output<float>(dbias), output(dx));
   return {std::move(dx), std::move(dweight), std::move(dbias), needs.residual ? std::move(dy) : Tensor()};
 }
 
@@ -337,8 +341,10 @@ Tensor unscale(Tensor gradient, const Tensor& scale, Tensor& finite) {
 }
 
 void sgd_update(const SgdStep& step, const Tensor& gradient, Tensor& velocity, Tensor& weights) {
-  const seam::Sgd rates{static_cast<float>(step.learning_rate), static_cast<float>(step.momentum),
-                        static_cast<float>(step.weight_decay), step.nesterov,
+  const seam::Sgd rates{{&step.rate.base, step.rate.scale},
+                        static_cast<float>(step.momentum),
+                        static_cast<float>(step.weight_decay),
+                        step.nesterov,
                         optional_input<float>(step.proceed).address("sgd", weights.device())};
   launch("sgd", weights, 0, &Kernels::sgd, rates, weights.size(), input<float>(gradient), updated<float>(velocity),
          updated<float>(weights));
@@ -347,20 +353,17 @@ void sgd_update(const SgdStep& step, const Tensor& gradient, Tensor& velocity, T
 void adam_update(const AdamStep& step, const Tensor& gradient, Tensor& mean, Tensor& square, Tensor& weights) {
   if (weights.size() == 0) return;
   const Device device = weights.device();
-  const Tensor before = step.count.defined() ? step.count.to(device) : Tensor::zeros({}, DType::int64, device);
-  Tensor after = Tensor::empty({}, DType::int64, device);
-  const seam::Adam rates{.learning_rate = step.learning_rate,
+  step.count = step.count.defined() ? step.count.to(device) : Tensor::zeros({}, DType::int64, device);
+  const seam::Adam rates{.rate = {&step.rate.base, step.rate.scale},
                          .beta1 = step.beta1,
                          .beta2 = step.beta2,
+                         .decoupled_decay = step.decoupled ? step.weight_decay : 0,
                          .epsilon = static_cast<float>(step.epsilon),
                          .weight_decay = static_cast<float>(step.decoupled ? 0 : step.weight_decay),
-                         .shrink = static_cast<float>(step.decoupled ? 1 - step.learning_rate * step.weight_decay : 1),
                          .proceed = optional_input<float>(step.proceed).address("adam", device),
-                         .steps_before = input<int64_t>(before).address("adam", device),
-                         .steps_after = output<int64_t>(after).address("adam", device)};
+                         .steps = updated<int64_t>(step.count).address("adam", device)};
   launch("adam", weights, 0, &Kernels::adam, rates, weights.size(), input<float>(gradient), updated<float>(mean),
          updated<float>(square), updated<float>(weights));
-  step.count = std::move(after);
 }
 
 }  // namespace spool::detail

@@ -25,15 +25,20 @@ Shape transposed_output(const Shape& x, const Shape& weight, Sliding sliding, Ex
 
 /// (..., C) -> (2, C): each channel's mean and biased variance.
 Tensor channel_moments(const Tensor& x);
-/// Moves running statistics, in place, towards the moments of `count` rows. An overflow leaves them as they are.
-void follow_moments(const Tensor& moments, int64_t count, float momentum, Tensor& mean, Tensor& variance);
+
+struct RunningStatistics {
+  Tensor &mean, &variance, &batches;  // the last is a count on the CPU
+};
+/// Moves them, in place, towards the moments of `count` rows. An overflow leaves the mean and variance as they are.
+void follow_moments(const Tensor& moments, int64_t count, float momentum, const RunningStatistics& running);
 
 struct Normalization {
   const Tensor &x, &moments, &weight, &bias;
   float epsilon;
   bool relu;
 };
-Tensor batch_norm(const Normalization& norm, const Tensor& residual);
+/// `mask`, if given, receives a bit for each output: whether the ReLU has let it through.
+Tensor batch_norm(const Normalization& norm, const Tensor& residual, Tensor* mask = nullptr);
 /// `batch_norm` of `conv2d` of `norm.x`. The CPU normalises each block of the output while it is in cache.
 Tensor conv2d_normalized(const Tensor& weight, const Tensor& bias, Sliding sliding, bool relu,
                          const Normalization& norm, const Tensor& residual);
@@ -45,8 +50,8 @@ struct NormalizationNeeds {
   bool batch_moments;  // the moments are x's own, so the gradient flows through them
   bool x, residual;
 };
-/// `y` is the output, needed only if a residual came before a ReLU. Given the only handle to dy, reuses its memory.
-NormalizationGradients batch_norm_gradients(const Normalization& norm, NormalizationNeeds needs, const Tensor& y,
+/// `mask` is needed only if a residual came before a ReLU. Given the only handle to dy, reuses its memory.
+NormalizationGradients batch_norm_gradients(const Normalization& norm, NormalizationNeeds needs, const Tensor& mask,
                                             Tensor dy);
 
 /// `winners`, if given, receives what the gradient needs.
@@ -72,16 +77,24 @@ Tensor normalize_pixels(const Tensor& pixels, const std::vector<float>& mean, co
 /// gradient / scale; the scalar `finite` becomes 0 if a number is not. Given the only handle, reuses the memory.
 Tensor unscale(Tensor gradient, const Tensor& scale, Tensor& finite);
 
+/// The learning rate base * scale. A captured step reads `base` again for each replay.
+struct LearningRate {
+  const double& base;
+  double scale;
+};
+
 /// A step changes nothing if the scalar `proceed` is defined and 0.
 struct SgdStep {
-  double learning_rate, momentum, weight_decay;
+  LearningRate rate;
+  double momentum, weight_decay;
   bool nesterov;
   const Tensor& proceed;
 };
 void sgd_update(const SgdStep& step, const Tensor& gradient, Tensor& velocity, Tensor& weights);
 
 struct AdamStep {
-  double learning_rate, beta1, beta2, epsilon, weight_decay;
+  LearningRate rate;
+  double beta1, beta2, epsilon, weight_decay;
   bool decoupled;
   const Tensor& proceed;
   Tensor& count;  // of the steps taken, on the device; undefined for none

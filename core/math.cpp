@@ -82,6 +82,11 @@ void map_into(Function function, const Tensor& x, const Tensor& y, Tensor& out) 
   launch(name_of(function), out, 0, &Kernels::map, function, walk, input(x), input(y), 0.0F, output(out));
 }
 
+void map_into(Function function, const Tensor& x, float y, Tensor& out) {
+  const seam::Walk walk{.rank = 1, .sizes = {x.size()}, .first = {1}, .second = {0}};
+  launch(name_of(function), out, 0, &Kernels::map, function, walk, input(x), seam::In{}, y, output(out));
+}
+
 /// An operand that starts `offset` elements into its tensor.
 template <class T>
 struct Shifted {
@@ -142,14 +147,18 @@ Tensor detail::map(Function function, Tensor x, const Tensor& y) {  // NOLINT(pe
 
 Tensor detail::map(Function function, Tensor x, float y) {  // NOLINT(performance-unnecessary-value-param)
   Tensor out = reuse_or_allocate(x, x.shape(), x.dtype());
-  const seam::Walk walk{.rank = 1, .sizes = {x.size()}, .first = {1}, .second = {0}};
-  launch(name_of(function), out, 0, &Kernels::map, function, walk, input(x), seam::In{}, y, output(out));
+  map_into(function, x, y, out);
   return out;
 }
 
 Tensor& detail::update(Function function, Tensor& x, const Tensor& y) {
   require(broadcast(x.shape(), y.shape()) == x.shape(), name_of(function), y.shape(), " does not broadcast to ",
           x.shape(), ".");
+  map_into(function, x, y, x);
+  return x;
+}
+
+Tensor& detail::update(Function function, Tensor& x, float y) {
   map_into(function, x, y, x);
   return x;
 }

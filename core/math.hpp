@@ -13,6 +13,7 @@ Tensor map(Function function, Tensor x, const Tensor& y);
 Tensor map(Function function, Tensor x, float y = 0);
 /// x = f(x, y) in place; y is broadcast to x.
 Tensor& update(Function function, Tensor& x, const Tensor& y);
+Tensor& update(Function function, Tensor& x, float y);
 
 /// The inverse of `slice`: writes `part` into `whole` at start, start + step, ... along `axis`.
 void paste(const Tensor& part, Tensor& whole, int axis, int64_t start, int64_t step = 1);
@@ -36,7 +37,7 @@ SPOOL_UNARY_FUNCTIONS(SPOOL_ENTRY)
   inline Tensor& operator symbol##=(Tensor& x, const Tensor& y) {                                                   \
     return detail::update(detail::Function::name, x, y);                                                            \
   }                                                                                                                 \
-  inline Tensor& operator symbol##=(Tensor& x, float y) { return x symbol## = Tensor::full({}, y, x.device()); }    \
+  inline Tensor& operator symbol##=(Tensor& x, float y) { return detail::update(detail::Function::name, x, y); }    \
   inline Tensor operator symbol(float x, const Tensor& y) { return Tensor::full({}, x, y.device()) symbol y; }
 SPOOL_OPERATOR(+, add)
 SPOOL_OPERATOR(-, subtract)

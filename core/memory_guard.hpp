@@ -14,6 +14,8 @@ class MemoryGuard {
   MemoryGuard& operator=(const MemoryGuard&) = delete;
 
   void watch(bool on);
+  /// Whether any hears of this thread's allocations.
+  static bool any();
   /// Before each new tensor. It may throw OutOfMemory.
   virtual void make_room(Device device, int64_t bytes) = 0;
   /// After the allocator has failed, as when its free bytes are not in one piece. Returns whether it freed any.

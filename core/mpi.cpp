@@ -67,8 +67,8 @@ class Courier {
     }
   }
 
-  void watch(std::function<bool()> finished) {
-    change([&] { std::tie(watched_, watched_since_) = std::pair(std::move(finished), Clock::now()); });
+  void watch(Watched work) {
+    change([&] { std::tie(watched_, watched_since_) = std::pair(std::move(work), Clock::now()); });
   }
 
   /// Ends the thread, whatever it waits for. With a status, it ends the job.
@@ -94,7 +94,10 @@ class Courier {
   void rest(Clock::duration most, const Condition& wake) {
     std::unique_lock lock(mutex_);
     if (changed_.wait_for(lock, most, [&] { return stopping_ || wake(); })) return;
+    const std::function<std::string()> failure = watched_.failure;
     lock.unlock();
+    if (const std::string cause = failure ? failure() : ""; !cause.empty())
+      end_job(detail::text("on ", hosts.at(rank), ": ", cause));
     for (int from = 0; joined && (from = sender_of(question_tag)) >= 0;) {
       MPI_Recv(nullptr, 0, MPI_BYTE, from, question_tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
       send(from, answer_tag);
@@ -105,8 +108,9 @@ class Courier {
     while (!stopping_) {
       rest(100ms, [&] { return !jobs_.empty(); });
       std::unique_lock lock(mutex_);
-      if (jobs_.empty() && watched_ && Clock::now() - watched_since_ > timeout_ && !std::exchange(watched_, {})())
-        end_job("NCCL on " + hosts.at(rank) + "; NCCL_DEBUG=INFO and nvidia-smi tell more");
+      if (jobs_.empty() && watched_.finished && Clock::now() - watched_since_ > timeout_ &&
+          !std::exchange(watched_.finished, {})())
+        time_out("NCCL on " + hosts.at(rank) + "; NCCL_DEBUG=INFO and nvidia-smi tell more");
       if (jobs_.empty()) continue;
       std::packaged_task<void()> job = std::move(jobs_.front());
       jobs_.pop_front();
@@ -144,12 +148,16 @@ class Courier {
       if (reached[other] <= finished_)
         late += detail::text(late.empty() ? "" : ", ", "worker ", other, " on ", hosts[other]);
     }
-    end_job(late.empty() ? "the network" : late);
+    time_out(late.empty() ? "the network" : late);
   }
 
-  [[noreturn]] void end_job(const std::string& awaited) const {
-    const std::string message = detail::text("spool: worker ", rank, " has waited ", timeout_.count(), " s for ",
-                                             awaited, ". If that is no fault, raise --worker-timeout.\n");
+  [[noreturn]] void time_out(const std::string& awaited) const {
+    end_job(detail::text("has waited ", timeout_.count(), " s for ", awaited,
+                         ". If that is no fault, raise --worker-timeout."));
+  }
+
+  [[noreturn]] void end_job(const std::string& why) const {
+    const std::string message = detail::text("spool: worker ", rank, " ", why, "\n");
     static_cast<void>(std::fputs(message.c_str(), stderr));
     MPI_Abort(MPI_COMM_WORLD, 1);
     std::_Exit(1);
@@ -163,7 +171,7 @@ class Courier {
   int64_t finished_ = 0;
   std::deque<int64_t> answers_;  // MPI reads them later
   std::atomic<bool> awaited_ = false, stopping_ = false;
-  std::function<bool()> watched_;
+  Watched watched_;
   Clock::time_point watched_since_;
   int abort_status_ = 0;
   std::thread thread_;
@@ -251,6 +259,7 @@ void leave(bool together) {
   if (together) {
     courier->post([] {
       barrier();  // which, unlike the next call, has a timeout
+      courier->watch({});
       MPI_Finalize();
       courier->joined = false;
     })();
@@ -299,6 +308,6 @@ std::function<void()> sum(const Tensor& x) {
 }
 
 void expect_others() { courier->post(barrier); }
-void watch(std::function<bool()> finished) { courier->watch(std::move(finished)); }
+void watch(Watched work) { courier->watch(std::move(work)); }
 
 }  // namespace spool::mpi

@@ -21,8 +21,14 @@ void broadcast(void* data, int64_t bytes);
 std::function<void()> sum(const Tensor& x);
 /// Returns at once. The timeout runs until every worker has called this.
 void expect_others();
-/// For what MPI does not see. If the timeout passes with no newer call, the job ends unless `finished`, which another
-/// thread calls.
-void watch(std::function<bool()> finished);
+
+/// Work that MPI does not see. Another thread calls these.
+struct Watched {
+  /// Asked once the timeout has passed with no newer `watch`. If it says no, the job ends.
+  std::function<bool()> finished;
+  /// Asked ten times a second. The job ends with any text that it gives.
+  std::function<std::string()> failure = {};
+};
+void watch(Watched work);
 
 }  // namespace spool::mpi

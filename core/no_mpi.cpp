@@ -14,6 +14,6 @@ std::vector<std::string> mpi::gather(const std::string& own) { return {own}; }
 void mpi::broadcast(void* /*data*/, int64_t /*bytes*/) {}
 std::function<void()> mpi::sum(const Tensor& /*x*/) { return {}; }
 void mpi::expect_others() {}
-void mpi::watch(std::function<bool()> /*finished*/) {}
+void mpi::watch(Watched /*work*/) {}
 
 }  // namespace spool

@@ -13,6 +13,9 @@ enum class Precision : uint8_t { fp32, tf32, fp16, bf16 };
 
 std::string to_string(Precision precision);
 
+/// Whether a device computes in this precision. tf32 and bf16 need a GPU of compute capability 8.0 or more.
+bool supports(Device device, Precision precision);
+
 /// This thread's: fp32, unless a `PrecisionScope` lives.
 Precision current_precision();
 
@@ -34,6 +37,14 @@ constexpr DType stored_as(Precision precision) {
   return precision == Precision::fp16   ? DType::float16
          : precision == Precision::bf16 ? DType::bfloat16
                                         : DType::float32;
+}
+
+/// The most bytes of workspace that cuDNN gets for a convolution whose operands and result have `bytes`. Its best
+/// engines for float32 copy all three into another layout; those for 16 bits need little.
+constexpr int64_t largest_workspace(Precision precision, int64_t bytes, int64_t gpu_bytes) {
+  const int64_t least = int64_t{256} << 20, copies = stored_as(precision) == DType::float32 ? bytes + bytes / 4 : 0;
+  const int64_t wanted = copies < gpu_bytes / 16 ? copies : gpu_bytes / 16;
+  return wanted > least ? wanted : least;
 }
 
 /// The dtype of a product's result on a device, in the current precision.

@@ -49,6 +49,7 @@ struct Axis {
 struct Matmul {
   int64_t batch, rows, depth, columns;
   bool transpose_a, transpose_b;
+  bool b_is_weights = false;  // so it may pay a device to keep a copy in its own form
 };
 
 /// A window that slides over (batch, height, width, channels) and yields (batch, out_height, out_width, filters).
@@ -66,6 +67,9 @@ struct BatchNorm {
   float epsilon;
   bool relu;
 };
+
+/// The bytes of a row of a ReLU's mask, which has a bit for each channel: whether its output was above 0.
+SPOOL_INLINE constexpr int64_t mask_bytes(int64_t channels) { return 2 * divide_up(channels, 16); }
 
 /// What happens to a product's output while it is in cache.
 struct Epilogue {
@@ -90,6 +94,7 @@ struct CrossEntropy {
 struct Lookup {
   int64_t count, rows, columns;
   const int64_t* indices;
+  bool distinct;  // no row is named twice
 };
 
 /// An LSTM or GRU over packed sequences: step t has the rows of the `running[t]` longest, and the steps follow each
@@ -106,25 +111,33 @@ struct RecurrenceGradients {
   float *gates, *products, *hiddens, *cells;
 };
 
+/// The learning rate *base * scale. `base` is on the host, where a captured step reads it again for each replay.
+struct Rate {
+  const double* base;
+  double scale;
+};
+
 /// An optimizer's step changes nothing if `proceed` is given and points to 0.
 struct Sgd {
-  float learning_rate, momentum, weight_decay;
+  Rate rate;
+  float momentum, weight_decay;
   bool nesterov;
   const float* proceed;
 };
 
-/// `weight_decay` * w is added to the gradient, and w is multiplied by `shrink`.
+/// `weight_decay` * w is added to the gradient, and w is multiplied by 1 - rate * `decoupled_decay`.
 struct Adam {
-  double learning_rate, beta1, beta2;
-  float epsilon, weight_decay, shrink;
+  Rate rate;
+  double beta1, beta2, decoupled_decay;
+  float epsilon, weight_decay;
   const float* proceed;
-  const int64_t* steps_before;
-  int64_t* steps_after;
+  int64_t* steps;  // counts this one
 };
 
 /// running = running * keep + the batch's moment * take, where that moment is finite.
 struct Following {
   float keep_mean, take_mean, keep_variance, take_variance;
+  int64_t* batches;  // on the host; counts this one
 };
 
 enum class Reduction { sum, max };
@@ -151,11 +164,12 @@ struct Kernels {
 
   void (*moments)(int64_t rows, int64_t channels, In x, float* moments);
   void (*follow_moments)(const Following&, int64_t channels, const float* moments, float* mean, float* variance);
-  /// In these two, all that has the shape of x has its dtype.
-  void (*batch_norm)(const BatchNorm&, In residual, Out y);
-  /// `y` is given if a residual came before a ReLU; dy is then masked in place, which makes it the residual's
+  /// In these two, all that has the shape of x has its dtype. `mask`, if given, receives the ReLU's.
+  void (*batch_norm)(const BatchNorm&, In residual, Out y, uint8_t* mask);
+  /// `mask` is given if a residual came before a ReLU; dy is then masked in place, which makes it the residual's
   /// gradient. `dx` may be null, or dy itself.
-  void (*batch_norm_gradient)(const BatchNorm&, bool batch_moments, In y, Out dy, float* dweight, float* dbias, Out dx);
+  void (*batch_norm_gradient)(const BatchNorm&, bool batch_moments, const uint8_t* mask, Out dy, float* dweight,
+                              float* dbias, Out dx);
 
   /// `winners`, if given, receives each maximum's position in its window.
   void (*max_pool)(const Window&, In x, Out y, Out winners);

@@ -20,9 +20,9 @@ seam::Recurrence describe(const Packing& packing, const Tensor& weight, const Re
           input<float>(weight).address("recurrent", run.hiddens.device())};
 }
 
-seam::Lookup describe(const Tensor& table, const Tensor& indices) {
+seam::Lookup describe(const Tensor& table, const Tensor& indices, Indices kind = Indices::any) {
   return {indices.size(), table.shape()[0], table.shape()[1],
-          input<int64_t>(indices).address("embedding", table.device())};
+          input<int64_t>(indices).address("embedding", table.device()), kind == Indices::distinct};
 }
 
 double flops_of(const Tensor& weight, const RecurrentRun& run) {
@@ -46,9 +46,9 @@ Tensor take_rows(const Tensor& table, const Tensor& indices) {
   return rows;
 }
 
-void add_rows(Tensor& table, const Tensor& indices, const Tensor& rows) {
+void add_rows(Tensor& table, const Tensor& indices, const Tensor& rows, Indices kind) {
   if (!table.unique()) table = table.clone();
-  launch("add_rows", table, 0, &Kernels::add_rows, describe(table, indices), input(rows),
+  launch("add_rows", table, 0, &Kernels::add_rows, describe(table, indices, kind), input(rows),
          output(table).moving(2 * rows.bytes()));
 }
 

@@ -7,8 +7,10 @@ namespace spool::detail {
 
 /// (rows, C) and int64 indices (...) -> (..., C). The index -1 gives zeros.
 Tensor take_rows(const Tensor& table, const Tensor& indices);
-/// The reverse, in place: adds each row of (..., C) to the table's row that its index names.
-void add_rows(Tensor& table, const Tensor& indices, const Tensor& rows);
+/// The reverse, in place: adds each row of (..., C) to the table's row that its index names. A GPU is faster if it is
+/// told that no row is named twice.
+enum class Indices { any, distinct };
+void add_rows(Tensor& table, const Tensor& indices, const Tensor& rows, Indices kind = Indices::any);
 
 /// Where the steps of a padded batch (N, T) lie once it is packed: step by step, longest sequence first, with no
 /// padding. States have N more rows in front, for the initial ones.

@@ -109,15 +109,15 @@ int detail::open_nameless_file(const std::string& folder) {
 int64_t available_memory() {
   const auto kibibytes = read_number("/proc/meminfo", "MemAvailable:");
   int64_t bytes = kibibytes ? *kibibytes * 1024 : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  // A group's file cache gives way to us, so only its anonymous memory counts as taken.
-  const auto limit = [&](const fs::path& group, const char* limit_file, const char* taken_key) {
-    if (const auto most = read_number(group / limit_file)) {
-      bytes = std::min(bytes, *most - read_number(group / "memory.stat", taken_key).value_or(0));
-    }
+  // A group's file cache gives way to us. Its anonymous and shared memory do not, and pinned memory is of the second.
+  const auto limit = [&](const fs::path& group, const char* limit_file, const char* anonymous, const char* shared) {
+    const auto taken = [&](const char* key) { return read_number(group / "memory.stat", key).value_or(0); };
+    if (const auto most = read_number(group / limit_file))
+      bytes = std::min(bytes, *most - taken(anonymous) - taken(shared));
   };
   for (const fs::path& group : control_groups()) {
-    limit(group, "memory.max", "anon");
-    limit(group, "memory.limit_in_bytes", "total_rss");
+    limit(group, "memory.max", "anon", "shmem");
+    limit(group, "memory.limit_in_bytes", "total_rss", "total_shmem");
   }
   return std::max<int64_t>(bytes, 0);
 }

@@ -92,6 +92,16 @@ Tensor Tensor::to(Device device) const {
   return result;
 }
 
+std::function<Tensor()> detail::prepare_transfer(const Tensor& tensor, Device device) {
+  const auto upload = device.is_cuda() ? cuda::prepare_upload(device, tensor.data<void>(), tensor.bytes()) : nullptr;
+  if (!upload) return [=] { return tensor.to(device); };
+  return [upload, shape = tensor.shape(), dtype = tensor.dtype(), device] {
+    Tensor result = Tensor::empty(shape, dtype, device);
+    upload(KernelAccess::address(result));
+    return result;
+  };
+}
+
 Tensor Tensor::to(DType dtype) const {
   if (dtype == dtype_) return *this;
   Tensor result = empty(shape_, dtype, device_);

@@ -21,6 +21,10 @@ struct Sharing {
   int64_t handles;
 };
 Sharing sharing(const Tensor& tensor);
+
+/// `to(device)` in two halves. This call does the host's copying, and may be made by any thread at any time. The
+/// result makes the tensor, and queues the transfer.
+std::function<Tensor()> prepare_transfer(const Tensor& tensor, Device device);
 }  // namespace detail
 
 /// Copies of a Tensor, and its reshapes, share their numbers. So does a `to`, `broadcast_to` or `sum_to` that has

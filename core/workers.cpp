@@ -8,6 +8,7 @@
 #include <spool/core/random.hpp>
 #include <spool/core/system.hpp>
 #include <thread>
+#include <utility>
 
 namespace spool {
 
@@ -28,6 +29,21 @@ int64_t agreed(int64_t number) {
   mpi::broadcast(&number, sizeof number);
   return number;
 }
+
+/// A sum under way. If it is dropped, NCCL still writes to the tensor, whose next user must queue behind that. MPI's
+/// thread holds the tensor itself.
+struct PendingSum {
+  Tensor numbers;
+  std::function<void()> wait = {};
+
+  explicit PendingSum(Tensor x) : numbers(std::move(x)) {}
+  ~PendingSum() {
+    try {
+      if (wait && numbers.device().is_cuda()) wait();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the GPU has failed, which its next user is told
+    }
+  }
+};
 
 }  // namespace
 
@@ -118,16 +134,17 @@ NamedTensors Workers::broadcast(NamedTensors tensors) const {
 std::function<Tensor()> Workers::sum_later(Tensor x) const {
   require(x.defined() && (x.dtype() == DType::float32 || x.dtype() == DType::bfloat16), "sum",
           "workers add float32 or bfloat16, not ", x.dtype(), ".");
-  std::function<void()> wait = [] {};
-  if (count() > 1 && x.device() != Device::meta()) {
-    if (!x.unique()) x = x.clone();
-    KernelAccess::mark_changed(x);
-    wait = x.device().is_cuda() ? cuda::sum_over(*this, x.device(), KernelAccess::address(x), x.size(), x.dtype())
-                                : mpi::sum(x);
-  }
-  return [wait, x]() mutable {
-    wait();
-    return std::move(x);
+  if (count() == 1 || x.device() == Device::meta()) return [x]() mutable { return std::move(x); };
+  if (!x.unique()) x = x.clone();
+  KernelAccess::mark_changed(x);
+  const auto sum = std::make_shared<PendingSum>(std::move(x));
+  const Tensor& numbers = sum->numbers;
+  sum->wait = numbers.device().is_cuda() ? cuda::sum_over(*this, numbers.device(), KernelAccess::address(numbers),
+                                                          numbers.size(), numbers.dtype())
+                                         : mpi::sum(numbers);
+  return [sum] {
+    if (sum->wait) std::exchange(sum->wait, {})();
+    return std::move(sum->numbers);
   };
 }
 

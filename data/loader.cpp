@@ -60,7 +60,7 @@ std::vector<int64_t> shuffle(const Dataset& dataset, int64_t batch_size, Random 
 class Loader::Crew {
  public:
   struct Result {
-    Batch batch;  // undefined if every sample was skipped
+    std::function<Tensor()> inputs, targets;  // these bring them to the device; empty if every sample was skipped
     std::vector<BadSample> skipped;
     std::exception_ptr failure;
   };
@@ -156,7 +156,9 @@ class Loader::Crew {
       }
     }
     const bool sequences = dataset_.sample_length(0) > 0;
-    if (!inputs.empty()) result.batch = {stack(inputs, sequences), stack(targets, sequences)};
+    if (inputs.empty()) return result;
+    result.inputs = detail::prepare_transfer(stack(inputs, sequences), options_.device);
+    result.targets = detail::prepare_transfer(stack(targets, sequences), options_.device);
     return result;
   }
 
@@ -202,9 +204,9 @@ std::optional<Batch> Loader::next() {
     ++position_;
     if (result.failure) std::rethrow_exception(result.failure);
     for (const BadSample& bad : result.skipped) options_.on_bad_sample(bad);
-    if (!result.batch.inputs.defined() && options_.workers > 1) return Batch();
-    if (!result.batch.inputs.defined()) continue;
-    return dataset_->finish({result.batch.inputs.to(options_.device), result.batch.targets.to(options_.device)});
+    if (!result.inputs && options_.workers > 1) return Batch();
+    if (!result.inputs) continue;
+    return dataset_->finish({result.inputs(), result.targets()});
   }
   ++epoch_;
   position_ = 0;

@@ -57,8 +57,8 @@ class BatchNorm : public Layer {
     if (!moments.defined()) moments = detail::channel_moments(x.value());
     Variable y = detail::normalize(x, moments, true, weight, bias, options);
     // Outside the op, so that a replay does not repeat it.
-    detail::follow_moments(moments, x.shape().elements() / x.shape()[-1], options_.momentum, mean_, variance_);
-    ++*batches_.mutable_data<int64_t>();
+    detail::follow_moments(moments, x.shape().elements() / x.shape()[-1], options_.momentum,
+                           {mean_, variance_, batches_});
     return y;
   }
 

@@ -1,7 +1,6 @@
 // Adam (Kingma and Ba, 2014) and AdamW (Loshchilov and Hutter, 2017), by PyTorch's formulas.
 #pragma once
 
-#include <spool/core/layer_math.hpp>
 #include <spool/optim/optimizer.hpp>
 
 namespace spool::optim {
@@ -30,8 +29,8 @@ class Adam : public Optimizer {
  private:
   bool heeds_proceed() const override { return true; }
   void update(const Update& turn) override {
-    detail::adam_update({turn.learning_rate, options_.beta1, options_.beta2, options_.epsilon, turn.weight_decay,
-                         decoupled_, turn.proceed, turn.state["step"]},
+    detail::adam_update({live_rate(), options_.beta1, options_.beta2, options_.epsilon, turn.weight_decay, decoupled_,
+                         turn.proceed, turn.state["step"]},
                         turn.gradient, turn.buffer("exp_avg"), turn.buffer("exp_avg_sq"), turn.weights);
   }
 

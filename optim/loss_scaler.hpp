@@ -27,9 +27,16 @@ class LossScaler {
                     "LossScaler", "the initial scale must be positive, and the growth interval from 1 to 2^24.");
   }
 
+  LossScaler(const LossScaler& other) : interval_(other.interval_) { load_state(other.state()); }
+  LossScaler& operator=(const LossScaler& other) {
+    interval_ = other.interval_;
+    load_state(other.state());
+    return *this;
+  }
+
   Variable scale(const Variable& loss) {
     move_to(loss.value().device());
-    return loss * scale_;
+    return loss * scale_.clone();  // `unscale` changes it, perhaps before another backward pass
   }
 
   /// Divides the gradients by the scale, and sets the next step's. Returns a scalar: 1 if all are finite, else 0.
@@ -41,11 +48,15 @@ class LossScaler {
       parameter.zero_grad();  // so that its memory can be reused
       if (gradient.defined()) parameter.set_gradient(detail::unscale(std::move(gradient), scale_, finite));
     }
-    const Tensor streak = (streak_ + 1) * finite, grows = map(detail::Function::at_least, streak, interval_);
-    const Tensor factor = (finite + 1) / 2 + grows;  // 0.5, 1 or 2
-    scale_ = clamp(scale_ * factor, 0x1p-14F, 0x1p24F);
-    streak_ = streak - streak * grows;
-    skipped_ = skipped_ - (finite - 1);
+    // The state changes in place, so that a captured step finds it where it left it.
+    streak_ += 1;
+    streak_ *= finite;
+    const Tensor grows = map(detail::Function::at_least, streak_, interval_);
+    streak_ -= streak_ * grows;
+    scale_ *= map(detail::Function::maximum, finite, 0.5F) + grows;  // 0.5, 1 or 2
+    update(detail::Function::minimum, scale_, 0x1p24F);
+    update(detail::Function::maximum, scale_, 0x1p-14F);
+    skipped_ -= finite - 1;
     return finite;
   }
 
@@ -53,7 +64,9 @@ class LossScaler {
   float current_scale() const { return scale_.item(); }
   int64_t skipped_steps() const { return static_cast<int64_t>(skipped_.item()); }
 
-  NamedTensors state() const { return {{"scale", scale_}, {"streak", streak_}, {"skipped", skipped_}}; }
+  NamedTensors state() const {
+    return {{"scale", scale_.clone()}, {"streak", streak_.clone()}, {"skipped", skipped_.clone()}};
+  }
   void load_state(const NamedTensors& state) {
     const auto entry = [&](const char* name) { return detail::state_entry("LossScaler", state, name, {}).clone(); };
     std::tie(scale_, streak_, skipped_) = std::tuple(entry("scale"), entry("streak"), entry("skipped"));

@@ -1,6 +1,7 @@
 #include <spool/optim/optimizer.hpp>
 
 #include <cmath>
+#include <spool/core/cuda_graph.hpp>
 
 namespace spool::optim {
 
@@ -26,9 +27,12 @@ void Optimizer::step(const Tensor& proceed) {
     detail::require(proceed.size() == 1, "step", "`proceed` is ", proceed.shape(), ", not a single number.");
     if (!heeds_proceed() && proceed.item() == 0) return zero_grad();
   }
+  if (!heeds_proceed() && !items_.empty())
+    detail::prevent_capture(items_[0].parameter.value().device(), "its optimizer computes on the host");
   for (Item& item : items_) {
     if (!item.parameter.gradient().defined()) continue;
     Tensor weights = item.parameter.value();
+    scale_ = item.scale;
     update({weights, item.parameter.gradient(), item.state, learning_rate_ * item.scale, item.weight_decay, proceed});
     item.parameter.zero_grad();
   }

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <spool/autograd/variable.hpp>
+#include <spool/core/layer_math.hpp>
 
 namespace spool::optim {
 
@@ -61,6 +62,11 @@ class Optimizer {
   static void require_not_negative(const char* what, double value);
 
  private:
+  friend class Adam;
+  friend class Sgd;
+  /// The running update's `learning_rate`, in the form that a captured step can read again.
+  detail::LearningRate live_rate() const { return {learning_rate_, scale_}; }
+
   struct Item {
     Parameter parameter;
     double scale, weight_decay;
@@ -72,6 +78,7 @@ class Optimizer {
 
   std::vector<Item> items_;
   double learning_rate_ = 0, weight_decay_;
+  double scale_ = 1;  // of the running update
 };
 
 }  // namespace spool::optim

@@ -1,7 +1,6 @@
 // Stochastic gradient descent, by PyTorch's formulas.
 #pragma once
 
-#include <spool/core/layer_math.hpp>
 #include <spool/optim/optimizer.hpp>
 
 namespace spool::optim {
@@ -24,7 +23,7 @@ class Sgd : public Optimizer {
   bool heeds_proceed() const override { return true; }
   void update(const Update& turn) override {
     Tensor none;
-    detail::sgd_update({turn.learning_rate, options_.momentum, turn.weight_decay, options_.nesterov, turn.proceed},
+    detail::sgd_update({live_rate(), options_.momentum, turn.weight_decay, options_.nesterov, turn.proceed},
                        turn.gradient, options_.momentum > 0 ? turn.buffer("momentum_buffer") : none, turn.weights);
   }
 

@@ -41,7 +41,8 @@ if(TARGET spool_kernels_avx512 AND NOT SPOOL_SANITIZE)
   endforeach()
 endif()
 
-if(SPOOL_HAS_CUDA AND NOT BUILD_SHARED_LIBS) # the emulator replaces parts of the static library
+# The emulator replaces parts of the static library, and has a sanitizer of its own.
+if(SPOOL_HAS_CUDA AND NOT BUILD_SHARED_LIBS AND NOT SPOOL_SANITIZE)
   add_subdirectory(cuda)
 endif()
 

@@ -23,6 +23,7 @@ inline void moments(int64_t rows, int64_t channels, const float* x, float* out) 
 
 inline void follow_moments(const Following& shares, int64_t channels, const float* moments, float* mean,
                            float* variance) {
+  ++*shares.batches;
   for (int64_t c = 0; c < channels; ++c) {
     if (!__builtin_isfinite(moments[c] + moments[channels + c])) continue;
     mean[c] = mean[c] * shares.keep_mean + moments[c] * shares.take_mean;
@@ -30,32 +31,40 @@ inline void follow_moments(const Following& shares, int64_t channels, const floa
   }
 }
 
-/// Calls body(i, c, n) for each packet of some rows: n floats at offset i, which begin at channel c.
+/// Calls body(row, i, c, n) for each packet of some rows: n floats at offset i, which begin at channel c.
 template <class Body>
 void for_rows(int64_t first, int64_t last, int64_t channels, const Body body) {
   for (int64_t row = first; row < last; ++row) {
-    for_packets(channels, [&](int64_t c, int64_t n) SPOOL_INLINE { body(row * channels + c, c, n); });
+    for_packets(channels, [&](int64_t c, int64_t n) SPOOL_INLINE { body(row, row * channels + c, c, n); });
   }
 }
 
-inline void batch_norm(const BatchNorm& norm, const float* residual, float* y) {
+/// The position of the 16 bits of a ReLU's mask that hold a channel's.
+SPOOL_INLINE inline uint64_t mask_word(const BatchNorm& norm, int64_t row, uint64_t channel) {
+  return row * (mask_bytes(norm.channels) / 2) + channel / 16;
+}
+
+inline void batch_norm(const BatchNorm& norm, const float* residual, float* y, uint8_t* mask) {
   const Scratch<> scale(norm.channels);
   const Affine affine(norm, scale);
   parallel_rows(norm.rows, norm.channels, [&](int64_t first, int64_t last) {
-    for_rows(first, last, norm.channels, [=](int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
+    for_rows(first, last, norm.channels, [=](int64_t row, int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
       Packet value = affine.apply(affine.centre(norm.x.floats() + i, c, n), c, n);
       if (residual != nullptr) value += load(residual + i, n);
       store(y + i, norm.relu ? relu(value) : value, n);
+      if (mask == nullptr) return;
+      uint16_t& word = reinterpret_cast<uint16_t*>(mask)[mask_word(norm, row, c)];
+      word = lanes == 16 || c % 16 == 0 ? positive_bits(value) : word | positive_bits(value) << c % 16;
     });
   });
 }
 
-inline void batch_norm_gradient(const BatchNorm& norm, bool batch_moments, const float* y, float* dy, float* dweights,
-                                float* dbiases, float* dx) {
+inline void batch_norm_gradient(const BatchNorm& norm, bool batch_moments, const uint8_t* mask, float* dy,
+                                float* dweights, float* dbiases, float* dx) {
   const int64_t channels = norm.channels;
   const Scratch<> scale(channels);
   const Affine affine(norm, scale);
-  const bool recompute_mask = norm.relu && y == nullptr;
+  const bool recompute_mask = norm.relu && mask == nullptr;
   const auto masked = [=](Packet centred, int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
     const Packet g = load(dy + i, n);
     return !recompute_mask ? g : affine.apply(centred, c, n) > 0.0F ? g : zero;
@@ -70,10 +79,13 @@ inline void batch_norm_gradient(const BatchNorm& norm, bool batch_moments, const
     float* totals = partial + index * 2 * half;
     clear_floats(totals, 2 * half);
     for_rows(index * chunk, min(norm.rows, (index + 1) * chunk), channels,
-             [=](int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
+             [=](int64_t row, int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
                const Packet centred = affine.centre(norm.x.floats() + i, c, n);
                Packet g = masked(centred, i, c, n);
-               if (y != nullptr) store(dy + i, g = load(y + i, n) > 0.0F ? g : zero, n);
+               if (mask != nullptr) {
+                 g = where_set(reinterpret_cast<const uint16_t*>(mask)[mask_word(norm, row, c)] >> (c & 15), g);
+                 store(dy + i, g, n);
+               }
                store(totals + c, load(totals + c) + g);
                store(totals + half + c, madd(g, centred, load(totals + half + c)));
              });
@@ -94,7 +106,7 @@ inline void batch_norm_gradient(const BatchNorm& norm, bool batch_moments, const
   });
   if (dx == nullptr) return;
   parallel_rows(norm.rows, channels, [&](int64_t first, int64_t last) {
-    for_rows(first, last, channels, [=](int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
+    for_rows(first, last, channels, [=](int64_t, int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
       const Packet centred = affine.centre(norm.x.floats() + i, c, n);
       const Packet trend = madd(load(slope + c, n), centred, load(level + c, n));
       store(dx + i, load(affine.scale + c, n) * (masked(centred, i, c, n) - trend), n);

@@ -60,6 +60,30 @@ inline Packet first_lanes(Packet x, int64_t count, Packet other = zero) {
   return count >= lanes ? x : lane_numbers() < static_cast<float>(count) ? x : other;
 }
 
+/// Bit k says whether lane k is above 0.
+inline unsigned positive_bits(Packet x) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(x, zero, _CMP_GT_OQ);
+#elif defined(__AVX__)
+  return _mm256_movemask_ps(_mm256_cmp_ps(x, zero, _CMP_GT_OQ));
+#else
+  const auto bits = (x > 0.0F) & decltype(x > 0.0F){1, 2, 4, 8};
+  return bits[0] | bits[1] | bits[2] | bits[3];
+#endif
+}
+
+/// x in the lanes whose bits are set, 0 in the rest.
+inline Packet where_set(unsigned bits, Packet x) {
+#ifdef __AVX512F__
+  return _mm512_maskz_mov_ps(static_cast<uint16_t>(bits), x);
+#else
+  decltype(x > 0.0F) own{};
+  SPOOL_UNROLL
+  for (int lane = 0; lane < lanes; ++lane) own[lane] = 1 << lane;
+  return (own & static_cast<int>(bits)) != 0 ? x : zero;
+#endif
+}
+
 inline Packet load(const float* from) { return Eigen::internal::ploadu<Packet>(from); }
 inline void store(float* to, Packet x) { Eigen::internal::pstoreu(to, x); }
 

@@ -30,6 +30,11 @@ class Turn {
 /// Its functions need a Turn, and return before the GPU has run them.
 const seam::Kernels& kernels();
 
+enum class Use { read, write };
+/// Comes before each kernel's use of a tensor. The back end holds some work back, and keeps copies of weights; this is
+/// how it learns that the work is due, or a copy out of date.
+void announce(Device device, const void* tensor, Use use);
+
 /// Aligned to 256 bytes. A block may be released while work on it is queued: its next user queues behind that.
 void* allocate(Device device, int64_t bytes);
 void release(Device device, void* address, int64_t bytes);
@@ -38,6 +43,8 @@ void set_limit(Device device, int64_t bytes);
 
 /// Returns once `from` has been read, without waiting for the GPU's work.
 void upload(Device device, const void* from, void* to, int64_t bytes);
+/// The same in two halves: this reads `from` without a Turn, and the result takes `to`. Empty if it cannot.
+std::function<void(void*)> prepare_upload(Device device, const void* from, int64_t bytes);
 /// Waits for the GPU's work.
 void download(Device device, const void* from, void* to, int64_t bytes);
 /// Queues a download of one number. The function that is returned waits for that alone.

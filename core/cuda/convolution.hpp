@@ -1,73 +1,11 @@
-// Products and convolutions. cuBLAS and cuDNN do the arithmetic; these kernels bring the operands into the dtype and
-// the layout that they want. Weights stay float32 and in the CPU's layout, and are converted for each pass.
+// Products and convolutions. cuBLAS and cuDNN do the arithmetic; the bias, the ReLU and the statistics follow it.
 #pragma once
 
-#include <optional>
 #include <spool/core/cuda/batch_norm.hpp>
-#include <spool/core/cuda/elementwise.hpp>
 #include <spool/core/cuda/products.hpp>
+#include <spool/core/cuda/staging.hpp>
 
 namespace spool::cuda {
-
-/// Numbers as (rows, columns).
-struct Table {
-  Out numbers;
-  int64_t columns;
-
-  Table(In from, int64_t width, int64_t first_row = 0)
-      : numbers{static_cast<char*>(const_cast<void*>(from.address)) + first_row * width * size_of(from.dtype),
-                from.dtype},
-        columns(width) {}
-};
-
-/// to = or += from. Columns that `from` lacks are zeros.
-template <int N>
-void copy_table(int64_t rows, Table from, Table to, bool add) {
-  for_each(rows * to.columns / N, [=] __device__(int64_t i) {
-    const int64_t row = i * N / to.columns, column = i * N - row * to.columns;
-    Vector<N> values = add ? load<N>(to.numbers, i * N) : Vector<N>{};
-    each<N>([&](int k) {
-      values[k] += column + k < from.columns ? read(from.numbers, row * from.columns + column + k) : 0;
-    });
-    store(to.numbers, i * N, values);
-  });
-}
-
-/// A table in the dtype and width that a library needs: itself if it has them, else scratch space.
-class Staged {
- public:
-  Staged(int64_t rows, Table given, DType dtype, int64_t columns) : rows_(rows), given_(given), staged_(given) {
-    if (dtype == given.numbers.dtype && columns == given.columns) return;
-    staged_ = Table({space_.emplace(rows * columns * size_of(dtype)).address(), dtype}, columns);
-  }
-
-  Out numbers() const { return staged_.numbers; }
-  bool is_copy() const { return space_.has_value(); }
-
-  /// For an operand, before the library's call.
-  const void* fetch() const {
-    if (is_copy()) transfer(given_, staged_, false);
-    return staged_.numbers.address;
-  }
-
-  /// For a result, after it.
-  void deliver(bool add) const {
-    if (is_copy()) transfer(staged_, given_, add);
-  }
-
- private:
-  void transfer(Table from, Table to, bool add) const {
-    if (from.columns == to.columns && !add) {
-      return convert(rows_ * to.columns, from.numbers.dtype, from.numbers.address, to.numbers.dtype,
-                     to.numbers.address);
-    }
-    (to.columns % 8 == 0 ? copy_table<8> : copy_table<1>)(rows_, from, to, add);
-  }
-
-  int64_t rows_;
-  Table given_, staged_;
-  std::optional<Scratch> space_;
-};
 
 template <int N>
 void activate(int64_t rows, int64_t columns, const Epilogue& epilogue, Out y) {
@@ -85,70 +23,97 @@ inline void finish(int64_t rows, int64_t columns, const Epilogue& epilogue, Out 
   if (epilogue.moments != nullptr) moments(rows, columns, y, epilogue.moments);
 }
 
+/// A product's second operand, or a kept copy of it in the dtype that is needed.
+inline In second_operand(const Matmul& sizes, In b, DType dtype) {
+  const int64_t size = sizes.batch * sizes.depth * sizes.columns;
+  if (b.dtype == dtype || size == 0) return b;
+  auto& kept = per_gpu<KeptWeights>();
+  const WeightLayout layout = WeightLayout::flat(size, dtype);
+  KeptWeights::Copy* copy = sizes.b_is_weights ? &kept.find_or_add(b, layout) : kept.find(b.address, layout);
+  return copy != nullptr ? In{use_copy(*copy), dtype} : b;
+}
+
 inline void matmul(const Matmul& sizes, In a, In b, const Epilogue& epilogue, Out out) {
   const Precision precision = current_precision();
   const DType dtype = detail::stored_as(precision);
   const int64_t rows = sizes.batch * sizes.rows, depth = sizes.depth, columns = sizes.columns;
-  const Staged left(rows, {a, depth}, dtype, depth), right(sizes.batch * depth, {b, columns}, dtype, columns);
+  const Staged left(rows, {a, depth}, dtype, depth);
+  const Staged right(sizes.batch * depth, {second_operand(sizes, b, dtype), columns}, dtype, columns);
   const Staged result(rows, {out, columns}, out.dtype == dtype ? dtype : DType::float32, columns);
   run_product(sizes, precision, left.fetch(), right.fetch(), epilogue.add && !result.is_copy(), result.numbers());
   result.deliver(epilogue.add);
   finish(rows, columns, epilogue, out);
 }
 
-/// Between our (taps, channels, filters) and cuDNN's (filters, taps, channels) with the planned sizes. Neighbouring
-/// threads have neighbouring filters, and each has 8 channels, so both sides move 16 bytes or more at a time.
-inline void turn_weights(const Window& w, const Window& planned, Out ours, Out theirs, bool back, bool add) {
-  const int64_t taps = w.kernel_height * w.kernel_width, channels = w.channels, filters = w.filters;
-  const int64_t all_channels = planned.channels, all_filters = planned.filters;
-  for_each(taps * all_channels / 8 * all_filters, [=] __device__(int64_t i) {
-    const int64_t filter = i % all_filters, depth = i / all_filters * 8, channel = depth % all_channels;
-    const int64_t there = filter * taps * all_channels + depth;
-    Vector<8> values = back ? load<8>(theirs, there) : Vector<8>{};
-    each<8>([&](int k) {
-      if (filter >= filters || channel + k >= channels) return;
-      const int64_t here = (depth / all_channels * channels + channel + k) * filters + filter;
-      if (!back || add) values[k] += read(ours, here);
-      if (back) write(ours, here, values[k]);
-    });
-    if (!back) store(theirs, there, values);
-  });
-}
+/// One pass of a convolution, over as many images as its plan takes at once.
+class ConvolutionPiece {
+ public:
+  ConvolutionPiece(Pass pass, const Window& w, int64_t first)
+      : pass_(pass), w_(w), first_(first), planned_(as_planned(w, pass)) {
+    planned_.window.batch = min(planned_.window.batch, w.batch - first);
+  }
 
-/// Any of the three passes: the one that `pass` names is written, and the other two are read.
-inline void convolve_in(Pass pass, const Window& w, In x, In weights, In y, bool add) {
-  const Precision precision = current_precision();
-  const DType dtype = detail::stored_as(precision);
-  const Window planned = as_planned(w);
-  const Scratch space(planned.filters * w.kernel_height * w.kernel_width * planned.channels * size_of(dtype));
-  const Out ours{const_cast<void*>(weights.address), weights.dtype}, theirs{space.address(), dtype};
-  if (pass != Pass::weight_gradient) turn_weights(w, planned, ours, theirs, false, false);
-  for (int64_t first = 0; first < w.batch; first += planned.batch) {
-    Window piece = planned;
-    piece.batch = min(planned.batch, w.batch - first);
-    const int64_t pixels = w.height * w.width, out_pixels = w.out_height * w.out_width;
-    const Staged input(piece.batch * pixels, {x, w.channels, first * pixels}, dtype, planned.channels);
-    const Staged output(piece.batch * out_pixels, {y, w.filters, first * out_pixels}, dtype, planned.filters);
-    if (pass != Pass::input_gradient) input.fetch();
-    if (pass != Pass::forward) output.fetch();
-    const Staged& result = pass == Pass::forward ? output : input;
-    run_convolution({piece, pass, precision, add && !result.is_copy()}, input.numbers().address, theirs.address,
+  /// The first image of the next piece.
+  int64_t end() const { return first_ + planned_.window.batch; }
+  WeightLayout layout() const { return {w_, planned_, detail::stored_as(current_precision())}; }
+
+  /// The pass says which of the three is written. The weights are in their layout.
+  void run(In x, const void* weights, In y, bool add) const {
+    const Window& planned = planned_.window;
+    const DType dtype = layout().dtype;
+    const int64_t pixels = planned.height * planned.width, out_pixels = w_.out_height * w_.out_width;
+    const Scratch folded(planned_.folded() ? planned.batch * pixels * planned.channels * size_of(dtype) : 0);
+    if (planned_.folded()) fold_images(w_, planned_, x, first_, {folded.address(), dtype});
+    const Table images =
+        planned_.folded() ? Table({folded.address(), dtype}, planned.channels) : Table(x, w_.channels, first_ * pixels);
+    const Staged input(planned.batch * pixels, images, dtype, planned.channels);
+    const Staged output(planned.batch * out_pixels, {y, w_.filters, first_ * out_pixels}, dtype, planned.filters);
+    if (pass_ != Pass::input_gradient) input.fetch();
+    if (pass_ != Pass::forward) output.fetch();
+    const Staged& result = pass_ == Pass::forward ? output : input;
+    run_convolution({planned, pass_, current_precision(), add && !result.is_copy()}, input.numbers().address, weights,
                     output.numbers().address);
-    pass == Pass::weight_gradient ? turn_weights(w, planned, ours, theirs, true, first > 0) : result.deliver(add);
+    if (pass_ != Pass::weight_gradient) result.deliver(add);
+  }
+
+ private:
+  Pass pass_;
+  Window w_;
+  int64_t first_;
+  Planned planned_;
+};
+
+/// The forward pass or the input's gradient.
+inline void apply_weights(Pass pass, const Window& w, In x, In weights, In y, bool add) {
+  for (int64_t first = 0; first < w.batch;) {
+    const ConvolutionPiece piece(pass, w, first);
+    piece.run(x, use_copy(per_gpu<KeptWeights>().find_or_add(weights, piece.layout())), y, add);
+    first = piece.end();
   }
 }
 
 inline void convolve(const Window& w, In x, In weights, const Epilogue& epilogue, Out y) {
-  convolve_in(Pass::forward, w, x, weights, y, epilogue.add);
+  apply_weights(Pass::forward, w, x, weights, y, epilogue.add);
   finish(w.batch * w.out_height * w.out_width, w.filters, epilogue, y);
 }
 
 inline void convolve_input_gradient(const Window& w, In dy, In weights, bool add, Out dx) {
-  convolve_in(Pass::input_gradient, w, dx, weights, dy, add);
+  apply_weights(Pass::input_gradient, w, dx, weights, dy, add);
 }
 
+/// Nothing in the backward pass waits for this. Arithmetic bounds it, and memory bounds batch norm, so it runs beside
+/// that.
 inline void convolve_weight_gradient(const Window& w, In x, In dy, float* dweights) {
-  convolve_in(Pass::weight_gradient, w, x, {dweights}, dy, false);
+  for (int64_t first = 0; first < w.batch;) {
+    const ConvolutionPiece piece(Pass::weight_gradient, w, first);
+    const WeightLayout layout = piece.layout();
+    const Scratch theirs(layout.size() * size_of(layout.dtype));
+    overlap({x.address, dy.address}, [&] { piece.run(x, theirs.address(), dy, false); });
+    announce(device(), dweights, Use::write);  // the piece before this one may have a job waiting
+    add_job(TurnJob<true>::of(layout, {dweights}, theirs.address(), first > 0),
+            {.reads = {theirs.address()}, .writes = {dweights}});
+    first = piece.end();
+  }
 }
 
 }  // namespace spool::cuda

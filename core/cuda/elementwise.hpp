@@ -1,6 +1,7 @@
-// Kernels that treat each element alone: fills, copies, the function table, random numbers and optimizers.
+// Kernels that treat each element alone: fills, copies, the function table and random numbers.
 #pragma once
 
+#include <spool/core/cuda/capture.hpp>
 #include <spool/core/cuda/grid.hpp>
 #include <spool/core/random_bits.hpp>
 
@@ -13,8 +14,9 @@ inline void fill(float* out, int64_t size, float value) {
 }
 
 inline void random(Distribution distribution, uint64_t key, float offset, float scale, float* out, int64_t size) {
+  const Live<uint64_t> live = live_key(key);
   for_each(size, [=] __device__(int64_t i) {
-    const uint64_t bits = detail::random_bits(key, i);
+    const uint64_t bits = detail::random_bits(live.get(), i);
     float x = static_cast<float>(bits >> 40) * 0x1p-24F;
     if (distribution == Distribution::normal) {  // Box and Muller's method
       x = sqrtf(-2 * logf(1 - x)) * cosf(6.2831853F * (static_cast<float>(bits & 0xffffff) * 0x1p-24F));
@@ -144,45 +146,6 @@ inline void scale_pixels(int64_t size, int64_t channels, const uint8_t* pixels, 
     for (int64_t c = 0, i = pixel * channels; c < channels; ++c, ++i) {
       out[i] = static_cast<float>(pixels[i]) * line[c] + line[channels + c];
     }
-  });
-}
-
-inline void unscale(int64_t size, const float* scale, float* gradient, float* finite) {
-  for_each(size, [=] __device__(int64_t i) {
-    if (!std::isfinite(gradient[i] /= *scale)) *finite = 0;  // all who write, write the same
-  });
-}
-
-inline void sgd(const Sgd& step, int64_t size, const float* gradient, float* velocity, float* weights) {
-  for_each(size, [=] __device__(int64_t i) {
-    if (step.proceed != nullptr && *step.proceed == 0) return;
-    const float w = weights[i];
-    float g = gradient[i] + step.weight_decay * w;
-    if (velocity != nullptr) {
-      const float v = velocity[i] = step.momentum * velocity[i] + g;
-      g = step.nesterov ? g + step.momentum * v : v;
-    }
-    weights[i] = w - step.learning_rate * g;
-  });
-}
-
-inline void adam(const Adam& step, int64_t size, const float* gradient, float* mean, float* square, float* weights) {
-  const auto rate = static_cast<float>(step.learning_rate), keep_square = static_cast<float>(step.beta2);
-  const auto take_mean = static_cast<float>(1 - step.beta1), take_square = static_cast<float>(1 - step.beta2);
-  // 1 - beta^n = -expm1(n log beta), which float32 can compute accurately.
-  const auto log1 = static_cast<float>(std::log(step.beta1)), log2 = static_cast<float>(std::log(step.beta2));
-  for_each(size, [=] __device__(int64_t i) {
-    const bool proceed = step.proceed == nullptr || *step.proceed != 0;
-    const int64_t steps = *step.steps_before + (proceed ? 1 : 0);
-    if (i == 0) *step.steps_after = steps;
-    if (!proceed) return;
-    const auto number = static_cast<float>(steps);
-    const float w = weights[i], g = gradient[i] + step.weight_decay * w;
-    const float m = mean[i] + take_mean * (g - mean[i]), v = keep_square * square[i] + take_square * g * g;
-    mean[i] = m;
-    square[i] = v;
-    weights[i] =
-        step.shrink * w - rate / -expm1f(number * log1) * m / (sqrtf(v / -expm1f(number * log2)) + step.epsilon);
   });
 }
 

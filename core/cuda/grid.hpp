@@ -1,7 +1,7 @@
-// The vocabulary of the CUDA kernels: launches, vectors of numbers, and tiles for sums.
+// The vocabulary of the CUDA kernels: launches, and vectors of numbers.
 //
-// A kernel is a lambda, and `launch` is the only way to run one. With no <<<>>>, warp intrinsics or atomics, this
-// folder also compiles for the host, where the tests' emulator runs it.
+// A kernel is a lambda, and `launch` is the only way to run one. With no <<<>>> or warp intrinsics, this folder also
+// compiles for the host, where the tests' emulator runs it.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -10,7 +10,7 @@
 
 #include <cmath>
 #include <cstring>
-#include <spool/core/cuda/runtime.hpp>
+#include <spool/core/cuda/memory.hpp>
 
 #ifdef __CUDACC__
 #define SPOOL_UNROLL_ALL _Pragma("unroll")
@@ -20,6 +20,15 @@
 #define SPOOL_UNROLL_FOUR
 #endif
 
+// A kernel's argument, which its threads may index without each copying it.
+#ifndef __CUDACC__
+#define SPOOL_ARGUMENT(Type) const Type&
+#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#define SPOOL_ARGUMENT(Type) const Type
+#else
+#define SPOOL_ARGUMENT(Type) const __grid_constant__ Type
+#endif
+
 namespace spool::cuda {
 
 using namespace seam;  // NOLINT(google-build-using-namespace)
@@ -27,7 +36,7 @@ using namespace seam;  // NOLINT(google-build-using-namespace)
 constexpr int block_size = 256;
 
 template <class Body>
-__global__ void __launch_bounds__(block_size) kernel(const Body body) {
+__global__ void __launch_bounds__(block_size) kernel(SPOOL_ARGUMENT(Body) body) {
   body(static_cast<int64_t>(blockIdx.x) * block_size + threadIdx.x);
 }
 
@@ -48,6 +57,28 @@ void for_each(int64_t count, Body body) {
   launch(count, [=] __device__(int64_t i) {
     if (i < count) body(i);
   });
+}
+
+/// Counters on the device for `finishes_last`. They are 0 between launches.
+struct Counters {
+  static constexpr int64_t count = 4096;
+  unsigned* all = reinterpret_cast<unsigned*>(reserve(4 * count));
+
+  Counters() { check(cudaMemsetAsync(all, 0, 4 * count, stream()), "cudaMemsetAsync"); }
+};
+
+/// Whether this block is the last of `blocks` to get here with this counter. That one sees all that the others wrote
+/// before, and so can finish their work without a second launch. Every thread of the block must call it.
+__device__ inline bool finishes_last(unsigned* counter, int64_t blocks) {
+  __shared__ bool last;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    __threadfence();
+    last = atomicInc(counter, static_cast<unsigned>(blocks - 1)) == blocks - 1;
+    __threadfence();
+  }
+  __syncthreads();
+  return last;
 }
 
 /// A thread's N neighbouring numbers. Kernels take 8, which is 16 bytes or more, where sizes allow, and else 1.
@@ -77,26 +108,46 @@ __device__ __forceinline__ Vector<N> repeat(float value) {
 template <int N, class T>
 using Word = std::conditional_t<N == 1, std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>, uint4>;
 
+/// N numbers as they lie in memory. Until they are used, the load that brings them may still be under way.
+template <int N, class T>
+struct Packed {
+  static constexpr int count = N * sizeof(T) / sizeof(Word<N, T>);
+  Word<N, T> words[count];
+
+  __device__ __forceinline__ static Packed at(const void* address, int64_t position) {
+    Packed result;
+    const auto* from = reinterpret_cast<const Word<N, T>*>(static_cast<const T*>(address) + position);
+    each<count>([&](int k) { result.words[k] = from[k]; });
+    return result;
+  }
+
+  __device__ __forceinline__ static Packed of(const Vector<N>& vector) {
+    T numbers[N];
+    each<N>([&](int k) { numbers[k] = static_cast<T>(vector[k]); });
+    Packed result;
+    memcpy(result.words, static_cast<void*>(numbers), sizeof numbers);
+    return result;
+  }
+
+  __device__ __forceinline__ Vector<N> floats() const {
+    T numbers[N];
+    memcpy(static_cast<void*>(numbers), words, sizeof numbers);
+    Vector<N> result;
+    each<N>([&](int k) { result[k] = static_cast<float>(numbers[k]); });
+    return result;
+  }
+};
+
 template <int N, class T>
 __device__ __forceinline__ Vector<N> load_as(const void* address, int64_t at) {
-  constexpr int count = N * sizeof(T) / sizeof(Word<N, T>);
-  Word<N, T> words[count];
-  each<count>([&](int k) { words[k] = reinterpret_cast<const Word<N, T>*>(static_cast<const T*>(address) + at)[k]; });
-  T numbers[N];
-  memcpy(static_cast<void*>(numbers), words, sizeof words);
-  Vector<N> result;
-  each<N>([&](int k) { result[k] = static_cast<float>(numbers[k]); });
-  return result;
+  return Packed<N, T>::at(address, at).floats();
 }
 
 template <int N, class T>
 __device__ __forceinline__ void store_as(void* address, int64_t at, const Vector<N>& vector) {
-  constexpr int count = N * sizeof(T) / sizeof(Word<N, T>);
-  T numbers[N];
-  each<N>([&](int k) { numbers[k] = static_cast<T>(vector[k]); });
-  Word<N, T> words[count];
-  memcpy(words, static_cast<void*>(numbers), sizeof words);
-  each<count>([&](int k) { reinterpret_cast<Word<N, T>*>(static_cast<T*>(address) + at)[k] = words[k]; });
+  const auto packed = Packed<N, T>::of(vector);
+  auto* to = reinterpret_cast<Word<N, T>*>(static_cast<T*>(address) + at);
+  each<Packed<N, T>::count>([&](int k) { to[k] = packed.words[k]; });
 }
 
 /// The N numbers from position `at`, which is a multiple of N. All threads take the same branch.
@@ -121,85 +172,5 @@ __device__ inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 /// These two pass a NaN on.
 __device__ inline float relu(float x) { return x < 0 ? 0 : x; }
 __device__ inline float larger(float best, float x) { return x > best || std::isnan(x) ? x : best; }
-
-struct Sum {
-  static constexpr float start = 0;
-  __device__ static float join(float a, float b) { return a + b; }
-};
-
-struct Max {
-  static constexpr float start = -INFINITY;
-  __device__ static float join(float a, float b) { return larger(a, b); }
-};
-
-/// A thread's share of an array (outer, rows, vectors): of one column, every `step`th row of one chunk.
-struct Place {
-  int64_t outer, chunk, column, first, last;
-  int step;
-  bool leads;  // it is the one that writes its lanes' result
-};
-
-/// Shares out such an array. A group of threads is `width` columns wide, so that its loads are side by side, and
-/// `lanes` rows deep. All follows from the sizes, never from the GPU, and so does the order of a sum.
-struct Tiles {
-  int64_t outer, rows, vectors, strips, chunks, chunk_rows;
-  int width = 1, lanes = 1;
-
-  /// The rows are cut into chunks until there are about `blocks` blocks; with 0, they are one chunk.
-  Tiles(Axis sizes, int64_t blocks, int widest = 32) : outer(sizes.outer), rows(sizes.length), vectors(sizes.inner) {
-    while (width < min(vectors, widest)) width *= 2;
-    while (width * lanes < block_size && 4 * lanes < rows) lanes *= 2;
-    strips = divide_up(vectors, width);
-    chunk_rows = lanes * max(8, divide_up(rows, lanes * max(1, blocks / max(1, outer * strips))));
-    chunks = max(1, divide_up(rows, chunk_rows));
-  }
-
-  int64_t threads() const { return outer * chunks * strips * width * lanes; }
-
-  __device__ Place place(int64_t thread) const {
-    const int64_t group = thread / (width * lanes), part = group / strips, chunk = part % chunks;
-    const int64_t column = group % strips * width + static_cast<int>(threadIdx.x) % width;
-    const bool inside = part < outer * chunks && column < vectors;
-    return {part / chunks,
-            chunk,
-            inside ? column : 0,
-            chunk * chunk_rows + lane(),
-            inside ? min(rows, (chunk + 1) * chunk_rows) : 0,
-            lanes,
-            inside && lane() == 0};
-  }
-
-  __device__ int lane() const { return static_cast<int>(threadIdx.x) / width % lanes; }
-
-  /// Gives each lane of a column the result of all of them. Every thread of the block must call it.
-  template <class Join, int N>
-  __device__ Vector<N> join(Vector<N> own) const {
-    if (lanes == 1) return own;
-    __shared__ float shared[N][block_size];
-    const int me = static_cast<int>(threadIdx.x), my_lane = lane();
-    for (int half = lanes / 2; half > 0; half /= 2) {
-      if (half <= my_lane && my_lane < 2 * half) each<N>([&](int k) { shared[k][me] = own[k]; });
-      __syncthreads();
-      if (my_lane < half) each<N>([&](int k) { own[k] = Join::join(own[k], shared[k][me + half * width]); });
-    }
-    if (my_lane == 0) each<N>([&](int k) { shared[k][me] = own[k]; });
-    __syncthreads();
-    each<N>([&](int k) { own[k] = shared[k][me - my_lane * width]; });
-    __syncthreads();
-    return own;
-  }
-
-  /// Joins term(row) over the rows of the place's chunk.
-  template <class Join, class Term>
-  __device__ float join_rows(const Place& place, const Term& term) const {
-    float total = Join::start;
-    SPOOL_UNROLL_FOUR
-    for (int64_t row = place.first; row < place.last; row += place.step) total = Join::join(total, term(row));
-    return join<Join, 1>({total})[0];
-  }
-};
-
-/// Enough blocks to fill a large GPU twice.
-constexpr int64_t plenty_of_blocks = 1056;
 
 }  // namespace spool::cuda

@@ -24,7 +24,7 @@ std::vector<std::string> folders() {
   for (const char* variable : {"CUDNN_ROOT", "NCCL_ROOT"}) below(variable, "/lib*/");
   all.emplace_back();
   for (const char* variable : {"CUDA_HOME", "CONDA_PREFIX"}) below(variable, "/lib*/");
-  for (const char* root : {SPOOL_CUDNN_ROOT, SPOOL_CUDA_ROOT, "/usr/local/cuda"})
+  for (const char* root : {SPOOL_CUDNN_ROOT, SPOOL_NCCL_ROOT, SPOOL_CUDA_ROOT, "/usr/local/cuda"})
     all.push_back(root + std::string("/lib*/"));
   // On many machines, only PyTorch's wheels supply these libraries.
   below("PATH", "/../lib/python3*/*-packages/nvidia/*/lib/");
@@ -59,11 +59,22 @@ void* cublas() {
   return library;
 }
 
+/// NVRTC opens its builtins by name when it first compiles, and a wheel's copy is in no folder that the system
+/// searches.
+void open_nvrtc() {
+  void* library = open(detail::text("libnvrtc.so.", CUDART_VERSION / 1000));
+  void* function = library != nullptr ? dlsym(library, "nvrtcVersion") : nullptr;
+  int major = 0;
+  int minor = 0;
+  if (function != nullptr && reinterpret_cast<int (*)(int*, int*)>(function)(&major, &minor) == 0)
+    open(detail::text("libnvrtc-builtins.so.", major, ".", minor));
+}
+
 void* cudnn() {
   static void* const library = [] {
     // cuDNN asks for these by name, and would not look where we do.
     cublas();
-    open(detail::text("libnvrtc.so.", CUDART_VERSION / 1000));
+    open_nvrtc();
     return open_or_explain(detail::text("libcudnn.so.", CUDNN_MAJOR),
                            "Install cuDNN, and set CUDNN_ROOT to its folder.");
   }();

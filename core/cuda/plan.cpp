@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <spool/core/shape.hpp>
+#include <utility>
 
 namespace spool::cuda {
 
@@ -31,14 +32,15 @@ Descriptor& Descriptor::finalize() {
   return *this;
 }
 
+bool is_machine_fault(cudnnStatus_t status) {
+  return status == CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED || status == CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH ||
+         status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
+         status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
+}
+
 bool Descriptor::try_finalize() {
   const cudnnStatus_t status = SPOOL_FUNCTION(cudnnBackendFinalize)(raw());
-  // These are the machine's faults, not the engine's. Passing on to the next engine would change the bits.
-  for (const cudnnStatus_t fault :
-       {CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED, CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH,
-        CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED, CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED}) {
-    if (status == fault) check(status, "cudnnBackendFinalize");
-  }
+  if (is_machine_fault(status)) check(status, "cudnnBackendFinalize");
   return status == CUDNN_STATUS_SUCCESS;
 }
 
@@ -49,8 +51,6 @@ int64_t Descriptor::get(Name name, cudnnBackendAttributeType_t type, int64_t mos
 }
 
 namespace {
-
-constexpr size_t most_candidates = 12;
 
 /// cuDNN wants the sizes in the order N, C, H, W whatever the layout.
 Descriptor describe_tensor(int64_t id, cudnnDataType_t type, int64_t n, int64_t h, int64_t w, int64_t c) {
@@ -108,7 +108,8 @@ Descriptor describe_graph(const Convolution& convolution, const Target& target) 
   const float alpha = 1, beta = convolution.add ? 1 : 0;
   Descriptor operation(names.operation);
   operation.set(names.x, describe_tensor(tensor_ids[0], type, w.batch, w.height, w.width, w.channels))
-      .set(names.w, describe_tensor(tensor_ids[1], type, w.filters, w.kernel_height, w.kernel_width, w.channels))
+      .set(names.w, describe_tensor(tensor_ids[1], type, w.filters, w.kernel_height, w.kernel_width,
+                                    w.channels / convolution.groups))
       .set(names.y, describe_tensor(tensor_ids[2], type, w.batch, w.out_height, w.out_width, w.filters))
       .set(names.sliding, describe_sliding(w))
       .set(names.alpha, CUDNN_TYPE_FLOAT, 1, &alpha)
@@ -138,7 +139,7 @@ std::vector<Descriptor> suggest(const Descriptor& graph, const Target& target, c
   return {all.begin(), all.begin() + std::min(given, std::ssize(all))};  // it may give fewer than it counted
 }
 
-std::optional<Plan> make_plan(const Descriptor& configuration, const Target& target, Precision precision,
+std::optional<Plan> make_plan(const Descriptor& configuration, const Convolution& convolution, const Target& target,
                               bool repeatable) {
   const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t address = engine.raw();
@@ -148,8 +149,9 @@ std::optional<Plan> make_plan(const Descriptor& configuration, const Target& tar
       engine.get(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, std::ssize(notes), notes.data()));
   const auto has = [&](cudnnBackendNumericalNote_t note) { return std::count(notes.begin(), notes.end(), note) > 0; };
   const bool tensor_cores = has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);  // with float32 numbers, they mean TF32
-  if ((tensor_cores && precision == Precision::fp32) || (repeatable && has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)) ||
-      has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) || has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION)) {
+  if ((tensor_cores && convolution.precision == Precision::fp32) ||
+      (repeatable && has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)) || has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) ||
+      has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION)) {
     return std::nullopt;
   }
   Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
@@ -160,40 +162,73 @@ std::optional<Plan> make_plan(const Descriptor& configuration, const Target& tar
   if (!plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration).try_finalize()) return std::nullopt;
   int64_t workspace = 0;
   plan.get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &workspace);
-  if (workspace > workspace_cap) return std::nullopt;
-  return Plan{plan, workspace, tensor_cores};
+  if (workspace > workspace_cap(convolution, target)) return std::nullopt;
+  return Plan{plan, workspace, tensor_cores, false};
 }
 
 }  // namespace
 
-seam::Window as_planned(seam::Window w) {
-  w.channels = seam::round_up(w.channels, 8);
+std::array<int64_t, 3> Convolution::sizes() const {
+  const seam::Window& w = window;
+  return {w.batch * w.height * w.width * w.channels, w.filters * w.kernel_height * w.kernel_width * w.channels / groups,
+          w.batch * w.out_height * w.out_width * w.filters};
+}
+
+Planned as_planned(const seam::Window& window, Pass pass) {
+  Planned planned{window};
+  seam::Window& w = planned.window;
+  // A block is one stride long. The folded image has the padding in it.
+  const auto fold = [](int64_t out_size, int64_t& size, int64_t& kernel, int64_t& stride, int64_t& padding) -> int64_t {
+    if (stride == 1 || kernel < stride) return 1;
+    kernel = seam::divide_up(kernel, stride);
+    size = out_size + kernel - 1;
+    padding = 0;
+    return std::exchange(stride, 1);
+  };
+  if (pass != Pass::input_gradient && w.channels <= 4) {
+    planned.block_height = fold(w.out_height, w.height, w.kernel_height, w.stride_height, w.padding_height);
+    planned.block_width = fold(w.out_width, w.width, w.kernel_width, w.stride_width, w.padding_width);
+  }
+  w.channels = seam::round_up(planned.block_height * planned.block_width * w.channels, 8);
   w.filters = seam::round_up(w.filters, 8);
   const int64_t sample = std::max(w.height * w.width * w.channels, w.out_height * w.out_width * w.filters);
   w.batch = seam::divide_up(w.batch, seam::divide_up(w.batch, std::max<int64_t>(INT32_MAX / sample, 1)));
-  return w;
+  return planned;
 }
 
-std::vector<Plan> make_plans(const Convolution& convolution, const Target& target, bool candidates) {
+int64_t workspace_cap(const Convolution& convolution, const Target& target) {
+  const auto [images, weights, output] = convolution.sizes();
+  return detail::largest_workspace(convolution.precision,
+                                   (images + weights + output) * size_of(detail::stored_as(convolution.precision)),
+                                   target.bytes);
+}
+
+std::vector<Plan> make_plans(const Convolution& convolution, const Target& target, PlanChoice choice) {
   const Descriptor graph = describe_graph(convolution, target);
-  // The heuristic sometimes puts an engine without tensor cores first, even in 16 bits.
-  const bool narrow = detail::stored_as(convolution.precision) != DType::float32;
+  // The heuristic sometimes puts an engine without tensor cores first, even in 16 bits. With groups, that may be right.
+  const bool narrow = detail::stored_as(convolution.precision) != DType::float32 && convolution.groups == 1;
   std::vector<Plan> plans;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+    std::vector<Plan> second_best;
     for (const Descriptor& configuration : suggest(graph, target, mode)) {
-      const std::optional<Plan> plan = make_plan(configuration, target, convolution.precision, !candidates);
+      std::optional<Plan> plan = make_plan(configuration, convolution, target, choice.repeatable);
       if (!plan) continue;
-      if (!candidates && (plan->tensor_cores || !narrow)) return {*plan};
-      plans.push_back(*plan);
-      if (candidates && plans.size() == most_candidates) break;
+      plan->fallback = mode == CUDNN_HEUR_MODE_FALLBACK;
+      (plan->tensor_cores || !narrow ? plans : second_best).push_back(*plan);
+      if (plans.size() == choice.count) return plans;
     }
-    if (!plans.empty()) return candidates ? plans : std::vector{plans[0]};
+    for (const Plan& plan : second_best) {
+      plans.push_back(plan);
+      if (plans.size() == choice.count) return plans;
+    }
   }
   const seam::Window& w = convolution.window;
-  detail::fail("conv2d", "cuDNN has no ", convolution.precision, " algorithm for the input ",
-               Shape{w.batch, w.height, w.width, w.channels}, " and the weights ",
-               Shape{w.kernel_height, w.kernel_width, w.channels, w.filters}, " within ", workspace_cap >> 20,
-               " MiB of workspace. Try a smaller batch, or another precision.");
+  detail::require(!plans.empty(), "conv2d", "cuDNN has no ", convolution.precision, " algorithm for the input ",
+                  Shape{w.batch, w.height, w.width, w.channels}, " and the weights ",
+                  Shape{w.kernel_height, w.kernel_width, w.channels, w.filters}, " within ",
+                  workspace_cap(convolution, target) >> 20,
+                  " MiB of workspace. Try a smaller batch, or another precision.");
+  return plans;
 }
 
 }  // namespace spool::cuda

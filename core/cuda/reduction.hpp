@@ -1,33 +1,27 @@
 // Sums and maxima, softmax and cross-entropy.
 #pragma once
 
-#include <spool/core/cuda/grid.hpp>
+#include <spool/core/cuda/tiles.hpp>
 
 namespace spool::cuda {
 
-/// Each chunk's result goes to scratch space, and a second launch joins those.
 template <class Join, int N>
-void reduce_with(const Axis& axis, In x, float* out, int64_t blocks) {
-  const Tiles tiles({axis.outer, axis.length, axis.inner / N}, blocks);
-  const Scratch partial(tiles.chunks > 1 ? axis.outer * tiles.chunks * axis.inner * 4 : 0);
-  float* results = tiles.chunks > 1 ? partial.data() : out;
-  launch(tiles.threads(), [=] __device__(int64_t thread) {
-    const Place at = tiles.place(thread);
+void reduce_with(const Axis& axis, In x, float* out) {
+  const Tiles tiles({axis.outer, axis.length, axis.inner / N}, 4, N == 1 ? 32 : 8);
+  launch_sum(tiles, N, [=] __device__(const Place& at, const Meeting& meeting) {
     Vector<N> total = repeat<N>(Join::start);
     SPOOL_UNROLL_FOUR
     for (int64_t row = at.first; row < at.last; row += at.step) {
       const Vector<N> values = load<N>(x, (at.outer * axis.length + row) * axis.inner + at.column * N);
       each<N>([&](int k) { total[k] = Join::join(total[k], values[k]); });
     }
-    total = tiles.join<Join>(total);
-    if (at.leads) store({results}, (at.outer * tiles.chunks + at.chunk) * axis.inner + at.column * N, total);
+    if (tiles.join_all<Join>(at, meeting, total)) store({out}, at.outer * axis.inner + at.column * N, total);
   });
-  if (tiles.chunks > 1) reduce_with<Join, 1>({axis.outer, tiles.chunks, axis.inner}, {results}, out, 0);
 }
 
 inline void reduce(Reduction reduction, const Axis& axis, In x, float* out) {
   const auto sum = axis.inner % 8 == 0 ? reduce_with<Sum, 8> : reduce_with<Sum, 1>;
-  (reduction == Reduction::sum ? sum : reduce_with<Max, 1>)(axis, x, out, plenty_of_blocks);
+  (reduction == Reduction::sum ? sum : reduce_with<Max, 1>)(axis, x, out);
 }
 
 /// What a softmax needs of a row: its maximum, and the sum of exp(x - maximum).
@@ -57,7 +51,7 @@ inline void cross_entropy(const CrossEntropy& problem, float* loss, float* total
   const int64_t rows = problem.rows, classes = problem.classes;
   const Scratch space(rows * 4);
   float* losses = space.data();
-  Fault* fault = context_of(device()).fault;
+  Fault* fault = context().fault;
   const Tiles each_row({rows, classes, 1}, 0), all_rows({1, rows, 1}, 0);
   launch(each_row.threads(), [=] __device__(int64_t thread) {
     const Place at = each_row.place(thread);

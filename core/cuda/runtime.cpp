@@ -53,7 +53,11 @@ void start(Device gpu, Context& context) {
   void* fault = nullptr;  // with unified addressing, kernels reach it by the same address
   check(cudaHostAlloc(&fault, sizeof(Fault), cudaHostAllocMapped), "cudaHostAlloc");
   context.fault = new (fault) Fault{};
-  check(cudaStreamCreateWithFlags(&context.stream, cudaStreamNonBlocking), "cudaStreamCreate");
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, gpu.index()), "cudaGetDeviceProperties");
+  context.multiprocessors = properties.multiProcessorCount;
+  context.bytes = static_cast<int64_t>(properties.totalGlobalMem);
+  context.stream = new_stream();
 }
 
 }  // namespace
@@ -88,7 +92,7 @@ Turn::~Turn() {
 }
 
 void throw_fault() {
-  Fault& fault = *context_of(device()).fault;
+  Fault& fault = *context().fault;
   if (fault.kind == Fault::Kind::none) return;
   check(cudaStreamSynchronize(stream()), "the GPU's work");  // a kernel may still be writing it
   const auto [kind, value, limit] = std::exchange(fault, {});
@@ -98,10 +102,37 @@ void throw_fault() {
           : detail::text("embedding: an index was ", value, ", but the table had the rows 0 to ", limit - 1, "."));
 }
 
-void synchronize(Device device) {
-  const Turn turn(device);
-  check(cudaStreamSynchronize(stream()), "the GPU's work");
-  throw_fault();
+Event mark(cudaStream_t stream) {
+  cudaEvent_t raw = nullptr;
+  check(cudaEventCreateWithFlags(&raw, cudaEventDisableTiming), "cudaEventCreate");
+  Event event(raw, cudaEventDestroy);
+  check(cudaEventRecord(raw, stream), "cudaEventRecord");
+  return event;
+}
+
+bool has_happened(const Event& event) {
+  const cudaError_t status = cudaEventQuery(event.get());
+  if (status != cudaErrorNotReady) check(status, "the GPU's work");
+  return status == cudaSuccess;
+}
+
+void queue_behind(const Event& event, cudaStream_t stream) {
+  check(cudaStreamWaitEvent(stream, event.get(), 0), "cudaStreamWaitEvent");
+}
+
+cudaStream_t new_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");
+  return stream;
+}
+
+std::function<void()> beside(cudaStream_t side, const std::function<void()>& queue) {
+  queue_behind(mark(stream()), side);
+  queue();
+  return [done = mark(side), gpu = device()] {
+    const Turn later(gpu);
+    queue_behind(done, stream());
+  };
 }
 
 }  // namespace spool::cuda
@@ -123,4 +154,11 @@ spool::Gpus spool::find_gpus() {
     found.problem = missing.what();
   }
   return found;
+}
+
+std::string spool::pci_address(Device gpu) {
+  detail::require(gpu.is_cuda(), "pci_address", gpu, " is not a GPU.");
+  char address[32] = {};
+  cuda::check(cudaDeviceGetPCIBusId(address, sizeof address, gpu.index()), "cudaDeviceGetPCIBusId");
+  return address;
 }

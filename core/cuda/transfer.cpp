@@ -5,9 +5,9 @@
 // main stream, is within the GPU and takes microseconds.
 #include <cstring>
 #include <deque>
-#include <memory>
-#include <spool/core/cuda/runtime.hpp>
-#include <spool/core/error.hpp>
+#include <spool/core/cuda/backlog.hpp>
+#include <spool/core/cuda/capture.hpp>
+#include <spool/core/cuda/memory.hpp>
 #include <spool/core/free_blocks.hpp>
 
 namespace spool::cuda {
@@ -15,157 +15,179 @@ namespace {
 
 constexpr int64_t largest_piece = 16 << 20;
 
-cudaEvent_t new_event() {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
-  return event;
-}
+/// Pinned host memory. It is slow to get, so it is kept. Any thread may use this without a Turn.
+class PinnedPool {
+ public:
+  struct Block {
+    std::byte* address;
+    int64_t size;
+    Event read = {};  // the block is free again only once this has happened
+  };
 
-void* new_pinned(int64_t bytes) {
-  void* address = nullptr;
-  check(cudaHostAlloc(&address, bytes, cudaHostAllocDefault), "cudaHostAlloc");
-  return address;
-}
+  /// Null if the host cannot spare it.
+  std::shared_ptr<Block> take(int64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    for (; !returning_.empty() && has_happened(returning_.front().read); returning_.pop_front())
+      free_.give(returning_.front().address, returning_.front().size);
+    const int64_t size = seam::round_up(bytes, 256);
+    std::byte* address = free_.take(size);
+    if (address == nullptr && grow(seam::max(size, largest_piece))) address = free_.take(size);
+    if (address == nullptr) return nullptr;
+    return {new Block{address, size}, [this](Block* block) { give(std::unique_ptr<Block>(block)); }};
+  }
 
-bool has_happened(cudaEvent_t event) {
-  const cudaError_t status = cudaEventQuery(event);
-  if (status != cudaErrorNotReady) check(status, "the GPU's work");
-  return status == cudaSuccess;
+ private:
+  /// By a segment with a gap after it, so that no block spans two.
+  bool grow(int64_t bytes) {
+    void* segment = nullptr;
+    if (4 * bytes > spool::available_memory()) return false;
+    if (cudaHostAlloc(&segment, bytes + 256, cudaHostAllocDefault) != cudaSuccess) {
+      cudaGetLastError();
+      return false;
+    }
+    free_.give(static_cast<std::byte*>(segment), bytes);
+    return true;
+  }
+
+  void give(std::unique_ptr<Block> block) {
+    const std::lock_guard lock(mutex_);
+    block->read ? returning_.push_back(*block) : free_.give(block->address, block->size);
+  }
+
+  std::mutex mutex_;
+  detail::FreeBlocks free_;
+  std::deque<Block> returning_;
+};
+
+using Pinned = std::shared_ptr<PinnedPool::Block>;
+
+/// A copy of the bytes, or null.
+Pinned pin(Device device, const void* from, int64_t bytes) {
+  static auto* const pools = new PinnedPool[Device::most_gpus];
+  Pinned pinned = pools[device.index()].take(bytes);
+  if (pinned) std::memcpy(pinned->address, from, bytes);
+  return pinned;
 }
 
 class Uploads {
  public:
-  Uploads() { check(cudaStreamCreateWithFlags(&side_, cudaStreamNonBlocking), "cudaStreamCreate"); }
-
-  void send(const void* from, void* to, int64_t bytes) {
-    const Stage& stage = free_stage(bytes);
-    std::memcpy(stage.pinned, from, bytes);
-    check(cudaMemcpyAsync(stage.staged, stage.pinned, bytes, cudaMemcpyHostToDevice, side_), "an upload");
-    check(cudaEventRecord(stage.arrived, side_), "cudaEventRecord");
-    check(cudaStreamWaitEvent(stream(), stage.arrived, 0), "cudaStreamWaitEvent");
-    check(cudaMemcpyAsync(to, stage.staged, bytes, cudaMemcpyDeviceToDevice, stream()), "an upload");
-    check(cudaEventRecord(stage.used, stream()), "cudaEventRecord");
+  void send(PinnedPool::Block& from, void* to, int64_t bytes) {
+    refuse_capture("it copies a tensor from the host");
+    Stage& stage = free_stage(bytes);
+    check(cudaMemcpyAsync(stage.address, from.address, bytes, cudaMemcpyHostToDevice, side_), "an upload");
+    queue_behind(from.read = mark(side_), stream());
+    check(cudaMemcpyAsync(to, stage.address, bytes, cudaMemcpyDeviceToDevice, stream()), "an upload");
+    stage.read = mark(stream());
   }
 
  private:
   struct Stage {
-    void *staged, *pinned;
-    cudaEvent_t arrived, used;
+    void* address;
+    Event read;
   };
-
-  static Stage new_stage(int64_t size) {
-    std::unique_ptr<void, decltype(&cudaFree)> staged(reserve(size), cudaFree);
-    const Stage stage{staged.get(), new_pinned(size), new_event(), new_event()};
-    static_cast<void>(staged.release());
-    return stage;
-  }
 
   /// The oldest of its size if the GPU is done with that, else a new one. A host that is 256 MiB, or 256 uploads of one
   /// size, ahead of the GPU waits.
-  const Stage& free_stage(int64_t bytes) {
+  Stage& free_stage(int64_t bytes) {
     int64_t size = 4096;
     while (size < bytes) size *= 4;
     std::deque<Stage>& ring = rings_[size];
-    if (ring.empty() || !has_happened(ring.front().used)) {
+    if (ring.empty() || !has_happened(ring.front().read)) {
       try {
-        if (std::ssize(ring) < seam::min(256, 16 * largest_piece / size)) return ring.emplace_back(new_stage(size));
+        if (std::ssize(ring) < seam::min(256, 16 * largest_piece / size))
+          return ring.emplace_back(Stage{reserve(size), mark(side_)});
       } catch (const OutOfMemory&) {
         if (ring.empty()) throw;
       }
-      check(cudaEventSynchronize(ring.front().used), "the GPU's work");
+      check(cudaEventSynchronize(ring.front().read.get()), "the GPU's work");
     }
     ring.push_back(ring.front());
     ring.pop_front();
     return ring.back();
   }
 
-  cudaStream_t side_ = nullptr;
+  cudaStream_t side_ = new_stream();
   std::map<int64_t, std::deque<Stage>> rings_;
 };
 
-/// Pinned memory for spilled tensors. It is slow to get, so it is kept.
-struct Parking {
-  detail::FreeBlocks free;
-  cudaStream_t side = nullptr;
-
-  Parking() { check(cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking), "cudaStreamCreate"); }
+/// For what comes from the GPU. The main stream orders all uses of these blocks, so they need no events.
+struct Downloads {
+  PinnedPool pinned;
+  cudaStream_t side = new_stream();  // for the way back
 };
 
-/// Where one number arrives.
-struct Mailbox {
-  float* pinned = static_cast<float*>(new_pinned(sizeof(float)));
-  cudaEvent_t arrived = new_event();
-};
+/// Queues a copy to pinned memory. Null if the host has too little to spare.
+Pinned queue_download(const void* from, int64_t bytes) {
+  refuse_capture("it copies a tensor to the host");
+  catch_up();
+  Pinned block = per_gpu<Downloads>().pinned.take(bytes);
+  if (block) check(cudaMemcpyAsync(block->address, from, bytes, cudaMemcpyDeviceToHost, stream()), "a download");
+  return block;
+}
 
 }  // namespace
 
 void upload(Device device, const void* from, void* to, int64_t bytes) {
   const Turn turn(device);
   for (int64_t done = 0; done < bytes; done += largest_piece) {
-    per_gpu<Uploads>().send(static_cast<const char*>(from) + done, static_cast<char*>(to) + done,
-                            seam::min(largest_piece, bytes - done));
+    const int64_t size = seam::min(largest_piece, bytes - done);
+    const Pinned piece = pin(device, static_cast<const char*>(from) + done, size);
+    if (!piece) throw OutOfMemory("out of memory: the host cannot pin 16 MiB more, for a copy to the GPU.");
+    per_gpu<Uploads>().send(*piece, static_cast<char*>(to) + done, size);
   }
+}
+
+std::function<void(void*)> prepare_upload(Device device, const void* from, int64_t bytes) {
+  if (cudaSetDevice(device.index()) != cudaSuccess) return {};  // `upload` will say why
+  std::vector<Pinned> pieces;
+  for (int64_t done = 0; done < bytes; done += largest_piece) {
+    pieces.push_back(pin(device, static_cast<const char*>(from) + done, seam::min(largest_piece, bytes - done)));
+    if (!pieces.back()) return {};
+  }
+  return [pieces = std::move(pieces), device, bytes](void* to) {
+    const Turn turn(device);
+    for (int64_t done = 0; done < bytes; done += largest_piece) {
+      per_gpu<Uploads>().send(*pieces[done / largest_piece], static_cast<char*>(to) + done,
+                              seam::min(largest_piece, bytes - done));
+    }
+  };
 }
 
 void download(Device device, const void* from, void* to, int64_t bytes) {
   const Turn turn(device);
+  refuse_capture("it copies a tensor to the host");
+  catch_up();
   if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream()), "a download");
   cuda::synchronize(device);
 }
 
 std::function<float()> download_later(Device device, const float* from) {
   const Turn turn(device);
-  auto& boxes = per_gpu<std::vector<std::shared_ptr<Mailbox>>>();
-  auto unused = boxes.begin();
-  while (unused != boxes.end() && unused->use_count() > 1) ++unused;
-  const std::shared_ptr<Mailbox> box =
-      unused != boxes.end() ? *unused : boxes.emplace_back(std::make_shared<Mailbox>());
-  check(cudaMemcpyAsync(box->pinned, from, sizeof(float), cudaMemcpyDeviceToHost, stream()), "a download");
-  check(cudaEventRecord(box->arrived, stream()), "cudaEventRecord");
-  return [box, device] {
+  const Pinned box = queue_download(from, sizeof(float));
+  if (!box) {
+    float value = 0;
+    download(device, from, &value, sizeof value);
+    return [value] { return value; };
+  }
+  return [box, arrived = mark(stream()), device] {
     const Turn later(device);
-    check(cudaEventSynchronize(box->arrived), "the GPU's work");
+    check(cudaEventSynchronize(arrived.get()), "the GPU's work");
     throw_fault();
-    return *box->pinned;
+    return *reinterpret_cast<const float*>(box->address);
   };
 }
 
 // The copy out is in the main stream: the block is wanted at once, so nothing could run beside it.
 std::shared_ptr<void> park(Device device, const void* from, int64_t bytes) {
   const Turn turn(device);
-  auto& parking = per_gpu<Parking>();
-  const int64_t size = seam::round_up(bytes, 256);
-  std::byte* block = parking.free.take(size);
-  if (block == nullptr) {
-    const int64_t segment = seam::max(size, largest_piece);  // with a gap after it, so that no block spans two
-    if (4 * segment > spool::available_memory()) return nullptr;
-    parking.free.give(static_cast<std::byte*>(new_pinned(segment + 256)), segment);
-    block = parking.free.take(size);
-  }
-  std::shared_ptr<void> parked(block, [&parking, device, size](std::byte* address) {
-    const std::lock_guard lock(context_of(device).mutex);
-    parking.free.give(address, size);
-  });
-  check(cudaMemcpyAsync(block, from, bytes, cudaMemcpyDeviceToHost, stream()), "a download");
-  return parked;
+  const Pinned block = queue_download(from, bytes);
+  return block ? std::shared_ptr<void>(block, block->address) : nullptr;
 }
 
 std::function<void()> unpark(Device device, const void* parked, void* to, int64_t bytes) {
   const Turn turn(device);
-  cudaStream_t side = per_gpu<Parking>().side;
+  cudaStream_t side = per_gpu<Downloads>().side;
   return beside(side, [&] { check(cudaMemcpyAsync(to, parked, bytes, cudaMemcpyHostToDevice, side), "an upload"); });
-}
-
-std::function<void()> beside(cudaStream_t side, const std::function<void()>& queue) {
-  const std::shared_ptr<CUevent_st> event(new_event(), cudaEventDestroy);
-  check(cudaEventRecord(event.get(), stream()), "cudaEventRecord");
-  check(cudaStreamWaitEvent(side, event.get(), 0), "cudaStreamWaitEvent");
-  queue();
-  check(cudaEventRecord(event.get(), side), "cudaEventRecord");
-  return [event, gpu = device()] {
-    const Turn later(gpu);
-    check(cudaStreamWaitEvent(stream(), event.get(), 0), "cudaStreamWaitEvent");
-  };
 }
 
 }  // namespace spool::cuda

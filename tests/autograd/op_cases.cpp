@@ -341,7 +341,7 @@ Instance masked_attention(Random& random) {
 
 Instance recurrence(Random& random, int64_t gates) {
   const int64_t batch = pick(random, {1, 3, 7, 100}), steps = between(random, 1, 5), channels = between(random, 1, 9);
-  const int64_t hidden = batch > 3 ? pick(random, {1, 5, 17}) : pick(random, {16, 70, 270});
+  const int64_t hidden = batch > 3 ? pick(random, {1, 5, 8, 17, 24}) : pick(random, {16, 70, 136, 270});
   const bool reverse = coin(random);
   std::vector<int64_t> lengths(batch);
   for (int64_t& length : lengths) length = between(random, 0, steps);

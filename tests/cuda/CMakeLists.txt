@@ -1,12 +1,19 @@
 # The emulator's symbols come before the library's, so the linker takes neither the real kernels nor the real runtime.
-add_library(spool_emulator OBJECT emulator/cublas.cpp emulator/cudnn.cpp emulator/kernels.cpp emulator/memory.cpp
-                                  emulator/streams.cpp emulator/threads.cpp $<$<BOOL:${NCCL_INCLUDE_DIR}>:emulator/nccl.cpp>)
+add_library(spool_emulator OBJECT emulator/access.cpp emulator/cublas.cpp emulator/cudnn.cpp emulator/kernels.cpp
+                                  emulator/memory.cpp emulator/streams.cpp emulator/threads.cpp
+                                  $<$<BOOL:${NCCL_INCLUDE_DIR}>:emulator/nccl.cpp>)
+target_link_options(spool_emulator INTERFACE LINKER:--wrap=_ZN5spool4cuda8allocateENS_6DeviceEl
+                                             LINKER:--wrap=_ZN5spool4cuda7releaseENS_6DeviceEPvl)
 target_link_libraries(spool_emulator PUBLIC spool_cuda_headers)
 target_compile_options(spool_emulator PRIVATE -O2 -fno-strict-aliasing)
 set_source_files_properties(emulator/cublas.cpp emulator/cudnn.cpp PROPERTIES COMPILE_OPTIONS
                             "-O3;-fassociative-math;-fno-signed-zeros;-fno-trapping-math")
-# A GPU refuses a misaligned load.
-set_source_files_properties(emulator/kernels.cpp PROPERTIES COMPILE_OPTIONS "-fsanitize=alignment;-fsanitize-undefined-trap-on-error")
+# A GPU refuses a misaligned load. Every load and store also calls access.cpp.
+set(checked -fsanitize=alignment,kernel-address -fsanitize-undefined-trap-on-error)
+foreach(setting instrumentation-with-call-threshold=0 stack=0 globals=0)
+  list(APPEND checked $<IF:$<CXX_COMPILER_ID:GNU>,--param,-mllvm>=asan-${setting})
+endforeach()
+set_source_files_properties(emulator/kernels.cpp emulator/mistakes.cpp PROPERTIES COMPILE_OPTIONS "${checked}")
 
 function(spool_add_emulated name)
   add_executable(${name} ${ARGN})
@@ -14,7 +21,7 @@ function(spool_add_emulated name)
   set_target_properties(${name} PROPERTIES ENABLE_EXPORTS ON) # the back end looks cuDNN and cuBLAS up by name
 endfunction()
 
-add_library(spool_gpu_tests OBJECT budget.cpp ops.cpp training.cpp)
+add_library(spool_gpu_tests OBJECT budget.cpp graph.cpp ops.cpp training.cpp)
 target_link_libraries(spool_gpu_tests PRIVATE spool_test_support)
 
 spool_add_emulated(emulated_tests steady.cpp emulator/mistakes.cpp)
@@ -32,7 +39,7 @@ set_tests_properties(cuda_hardware PROPERTIES SKIP_REGULAR_EXPRESSION "no NVIDIA
 file(STRINGS ${CUDNN_INCLUDE_DIR}/cudnn_graph.h plans_without_gpu REGEX CUDNN_ATTR_ENGINEHEUR_DEVICEPROP) # since 9.8
 if(plans_without_gpu)
   add_executable(plan_tests plans.cpp)
-  target_compile_definitions(plan_tests PRIVATE SPOOL_H100="${CMAKE_CURRENT_SOURCE_DIR}/h100.json")
+  target_compile_definitions(plan_tests PRIVATE SPOOL_GPUS="${CMAKE_CURRENT_SOURCE_DIR}/gpus")
   target_link_libraries(plan_tests PRIVATE spool_cuda_headers spool_test_support)
   add_test(NAME cuda_plans COMMAND plan_tests)
 endif()
@@ -47,7 +54,7 @@ if(TARGET spool_apps)
   set_target_properties(nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1)
   target_link_libraries(spool_emulated PRIVATE -Wl,--no-as-needed nvml)
   add_dependencies(emulated_program_tests spool_emulated)
-  if(SPOOL_HAS_MPI AND NCCL_INCLUDE_DIR AND NOT SPOOL_SANITIZE)
+  if(SPOOL_HAS_MPI AND NCCL_INCLUDE_DIR)
     target_sources(emulated_program_tests PRIVATE workers.cpp)
   endif()
   add_test(NAME cuda_emulated_program COMMAND emulated_program_tests --test-suite-exclude=slow)

@@ -1,5 +1,5 @@
-// The real cuDNN plans every convolution of every model for an H100, with no GPU. h100.json describes one from its
-// public specification; its memory size and clock, driver version and ids are guesses that change no choice.
+// The real cuDNN plans every convolution of every model, with no GPU. The files in gpus/ describe three from their
+// public specifications; their memory clocks, driver versions and ids are guesses that change no choice.
 //
 // To learn the convolutions, this program replaces the back end by one that only takes notes.
 #include <set>
@@ -15,10 +15,10 @@ using cuda::Pass;
 namespace {
 
 using Sizes = std::array<int64_t, sizeof(seam::Window) / sizeof(int64_t)>;
-std::set<std::tuple<Sizes, Pass, bool>> noted;
+std::set<std::tuple<Sizes, Pass, bool, int64_t>> noted;  // with whether it adds, and its groups
 
 void take_note(const seam::Window& window, Pass pass, bool add) {
-  noted.emplace(std::bit_cast<Sizes>(cuda::as_planned(window)), pass, add);
+  noted.emplace(std::bit_cast<Sizes>(cuda::as_planned(window, pass).window), pass, add, 1);
 }
 
 struct Idle {
@@ -50,10 +50,14 @@ const seam::Kernels& cuda::kernels() {
 }
 cuda::Turn::Turn(Device /*device*/) {}
 cuda::Turn::~Turn() = default;
+void cuda::announce(Device /*device*/, const void* /*tensor*/, Use /*use*/) {}
 void* cuda::allocate(Device /*device*/, int64_t /*bytes*/) { return nullptr; }
 void cuda::release(Device /*device*/, void* /*address*/, int64_t /*bytes*/) {}
 int64_t cuda::available_memory(Device /*device*/) { return 0; }
 void cuda::upload(Device /*device*/, const void* /*from*/, void* /*to*/, int64_t /*bytes*/) {}
+std::function<void(void*)> cuda::prepare_upload(Device /*device*/, const void* /*from*/, int64_t /*bytes*/) {
+  return {};
+}
 void cuda::download(Device /*device*/, const void* /*from*/, void* /*to*/, int64_t /*bytes*/) {}
 std::function<float()> cuda::download_later(Device /*device*/, const float* /*from*/) { return {}; }
 void cuda::synchronize(Device /*device*/) {}
@@ -74,25 +78,52 @@ void note_step(const nn::ImageModelKind& kind, int64_t batch) {
                               Tensor::empty({batch}, DType::int64)));
 }
 
-void plan_noted(const std::vector<Precision>& precisions) {
-  const std::string text = test::read_file(SPOOL_H100);
-  cuda::Descriptor h100(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR);
-  h100.set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, std::ssize(text), text.data()).finalize();
+/// 3x3 convolutions at batch 256, each given by its image's side, its channels and its stride. With `groups` of 0, each
+/// channel is a group.
+void note_grouped(int64_t groups, std::initializer_list<std::array<int64_t, 3>> layers) {
+  for (const auto& [side, channels, stride] : layers) {
+    const seam::Window window{256,    side,   side, channels, side / stride, side / stride, channels, 3, 3,
+                              stride, stride, 1,    1};
+    for (const Pass pass : {Pass::forward, Pass::input_gradient, Pass::weight_gradient})
+      noted.emplace(std::bit_cast<Sizes>(window), pass, false, groups > 0 ? groups : channels);
+  }
+}
+
+struct Gpu {
+  std::string name;
+  int64_t gibibytes;
+  std::vector<Precision> precisions;
+};
+
+const std::vector<Precision> all_four{Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16};
+const Gpu gpus[] = {{"h100", 79, all_four}, {"a100", 39, all_four}, {"t4", 14, {Precision::fp32, Precision::fp16}}};
+
+/// Returns how many of the plans come from cuDNN's fallback list.
+int plan_noted(const Gpu& gpu) {
+  const std::string text = test::read_file(SPOOL_GPUS "/" + gpu.name + ".json");
+  cuda::Descriptor description(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR);
+  description.set(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, std::ssize(text), text.data()).finalize();
+  const cuda::Target target{.description = &description, .bytes = gpu.gibibytes << 30};
   int64_t largest = 0;
-  for (const auto& [sizes, pass, add] : noted) {
-    for (const Precision precision : precisions) {
-      std::string name = detail::text(precision, ", pass ", static_cast<int>(pass), add ? " adding," : ",");
+  int fallbacks = 0;
+  for (const auto& [sizes, pass, add, groups] : noted) {
+    for (const Precision precision : gpu.precisions) {
+      std::string name =
+          detail::text(gpu.name, " in ", precision, ", pass ", static_cast<int>(pass), add ? " adding," : ",");
       for (const int64_t size : sizes) name += detail::text(" ", size);
       INFO(name);
-      const cuda::Plan plan =
-          cuda::make_plans({std::bit_cast<seam::Window>(sizes), pass, precision, add}, {.description = &h100}, false)
-              .at(0);
-      if (precision != Precision::tf32) CHECK(plan.tensor_cores == (precision != Precision::fp32));
-      CHECK(plan.workspace <= cuda::workspace_cap);
+      const cuda::Convolution convolution{std::bit_cast<seam::Window>(sizes), pass, precision, add, groups};
+      const cuda::Plan plan = cuda::make_plans(convolution, target).at(0);
+      if (precision != Precision::tf32 && groups == 1) CHECK(plan.tensor_cores == (precision != Precision::fp32));
+      CHECK(plan.workspace <= cuda::workspace_cap(convolution, target));
       largest = std::max(largest, plan.workspace);
+      fallbacks += plan.fallback ? 1 : 0;
     }
   }
-  MESSAGE(detail::text(noted.size() * precisions.size(), " plans; the largest workspace is ", largest >> 20, " MiB"));
+  MESSAGE(detail::text("cuDNN ", SPOOL_FUNCTION(cudnnGetVersion)(), " on ", gpu.name, ": ",
+                       noted.size() * gpu.precisions.size(), " plans, ", fallbacks,
+                       " from the fallback list; the largest workspace is ", largest >> 20, " MiB"));
+  return fallbacks;
 }
 
 }  // namespace
@@ -101,12 +132,34 @@ TEST_CASE("every convolution of every model has a plan in each pass and precisio
   noted.clear();
   for (const nn::ImageModelKind& kind : nn::image_model_kinds()) note_step(kind, kind.cifar ? 128 : 256);
   CHECK(noted.size() > 100);
-  plan_noted({Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16});
+  for (const Gpu& gpu : gpus) plan_noted(gpu);
+}
+
+TEST_CASE("so have the grouped convolutions of ResNeXt-50 and MobileNetV2") {
+  noted.clear();
+  note_grouped(32, {{56, 128, 1}, {56, 256, 2}, {28, 256, 1}, {28, 512, 2}, {14, 512, 1}, {14, 1024, 2}, {7, 1024, 1}});
+  note_grouped(0, {{112, 32, 1},
+                   {112, 96, 2},
+                   {56, 144, 1},
+                   {56, 144, 2},
+                   {28, 192, 1},
+                   {28, 192, 2},
+                   {14, 384, 1},
+                   {14, 576, 1},
+                   {14, 576, 2},
+                   {7, 960, 1}});
+  for (const Gpu& gpu : gpus) plan_noted(gpu);
+}
+
+TEST_CASE("in float32 on an H100, ResNet-50 gets better engines than 256 MiB of workspace would allow") {
+  noted.clear();
+  note_step(nn::image_model_kind("resnet50"), 256);
+  CHECK(plan_noted({"h100", 79, {Precision::fp32}}) + 10 < plan_noted({"h100", 4, {Precision::fp32}}));
 }
 
 TEST_CASE("a batch whose activations pass 2^31 numbers is cut evenly, and has plans") {
   noted.clear();
   note_step(nn::image_model_kind("vgg16"), 700);
   CHECK(std::get<Sizes>(*noted.begin())[0] == 350);
-  plan_noted({Precision::bf16});
+  plan_noted({"h100", 79, {Precision::bf16}});
 }

@@ -37,8 +37,8 @@ TEST_CASE("a run in fp16 resumes with its loss scale, and records each GPU's loa
   CHECK(half["skipped_steps"] > 0);
   CHECK(run(line, {"--steps", "4", "--out", folder / "halves"}).json()["loss_scale"] == whole["loss_scale"]);
   CHECK(bool{read_file(folder / "whole/model.safetensors") == read_file(folder / "halves/model.safetensors")});
-  CHECK_CONTAINS(read_file(folder / "whole/metrics.jsonl"),
-                 R"("gpu0_percent":87,"gpu0_watts":312.5,"gpu1_percent":88})");
+  CHECK_CONTAINS(read_file(folder / "whole/metrics.jsonl"), R"("gpu0_percent":88,"gpu0_mib":)");
+  CHECK_CONTAINS(read_file(folder / "whole/metrics.jsonl"), R"(,"gpu0_watts":312.5})");
 }
 
 TEST_CASE("a translator trains and translates on the GPU") {
@@ -59,6 +59,14 @@ TEST_CASE("check passes, and fails if the GPU computes wrongly") {
   const Setting broken("SPOOL_EMULATOR_BROKEN", "1");
   const Outcome bad = run("check --model resnet20 --precision fp32");
   CHECK((bad.status == 1 && bad.out.starts_with("FAILED resnet20")));
+}
+
+TEST_CASE("check skips the precisions that a GPU lacks, and says so") {
+  const Setting turing("SPOOL_EMULATOR_CAPABILITY", "7");
+  const Outcome outcome = run("check --model resnet20");
+  CHECK(outcome.status == 0);
+  CHECK_CONTAINS(outcome.err, "bf16 is skipped: it needs a GPU of compute capability 8.0 or more");
+  CHECK_CONTAINS(outcome.err, "2 passed, 0 failed");
 }
 
 TEST_CASE("info lists the GPU and the libraries") {
@@ -88,6 +96,20 @@ TEST_CASE("a budget changes no bit on the GPU") {
   run(line, {"--out", folder / "free"}).json();
   run(line, {"--out", folder / "bound", "--memory-budget", "2GiB"}).json();
   CHECK(read_file(folder / "free/model.safetensors") == read_file(folder / "bound/model.safetensors"));
+}
+
+TEST_CASE("captured steps change no bit, through epochs with a short last batch, validation and checkpoints") {
+  const Folder folder;
+  const std::string line =
+      "train --epochs 2 --val-split 0.15 --synthetic-batches 9 --schedule cosine --dropout 0.1 --checkpoint-every 12 "
+      "--precision bf16" +
+      small_resnet;
+  run(line, {"--out", folder / "plain", "--no-cuda-graph"}).json();
+  run(line, {"--out", folder / "captured", "--cuda-graph"}).json();
+  CHECK(bool{read_file(folder / "plain/model.safetensors") == read_file(folder / "captured/model.safetensors")});
+  CHECK(run("bench --steps 2 --cuda-graph" + small_resnet).json()["cuda_graph"] == true);
+  CHECK_CONTAINS(run("bench --warmup 1 --steps 1 --cuda-graph --memory-budget 2GiB" + small_resnet).err,
+                 "--cuda-graph: the step stays plain, since it has a memory budget");
 }
 
 TEST_CASE("check passes for every kernel and model" * doctest::test_suite("slow")) {

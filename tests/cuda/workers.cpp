@@ -32,6 +32,14 @@ TEST_CASE("a sum that never ends on the GPUs ends the job") {
       "has waited 3 s for NCCL on ");
 }
 
+TEST_CASE("a fault that NCCL notices ends the job at once, with its cause") {
+  const Folder letters;
+  const Setting nccl("SPOOL_EMULATOR_FOLDER", letters.path().c_str()), cut("SPOOL_EMULATOR_NO_LINK", "noticed");
+  CHECK_CONTAINS(complaint("train --model resnet20 --image-size 8 --batch-size 2 --workers 2", {}, 1),
+                 "NCCL failed: the emulator refuses (the cable is cut)");
+  CHECK(!read_file(letters / "aborted").empty());
+}
+
 TEST_CASE("check covers every worker's GPU, and NCCL") {
   const Folder letters;
   const std::string line = "check --model resnet20 --precision fp32 --workers 2";

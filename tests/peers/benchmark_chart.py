@@ -18,7 +18,7 @@ Results = dict[str, list[tuple[float, float]]]  # by workload: each program's sa
 
 
 def one_round(model: str) -> list[dict[str, float]]:
-    flags = ["--model", model, "--batch-size", str(BATCHES["cpu"][model]),
+    flags = ["--model", model, "--batch-size", str(BATCHES[model]),
              "--warmup", "1", "--steps", str(GOALS[model][2])]
     return [ours(["bench", *flags]), theirs("torch_step.py", flags),
             measure([sys.executable, str(HERE / "torch_step.py"), *flags, "--mode", "eager"], {}),
@@ -56,7 +56,7 @@ def main() -> int:
     met = []
     for model, (least_speed, most_memory, _) in GOALS.items():
         rounds = [one_round(model) for _ in range(args.rounds)]
-        name = f"{model}, batch {BATCHES['cpu'][model]}"
+        name = f"{model}, batch {BATCHES[model]}"
         figures = results[name] = [(statistics.median(run["samples_per_second"] for run in runs),
                                     statistics.median(run["peak_rss_mib"] for run in runs))
                                    for runs in zip(*rounds, strict=True)]

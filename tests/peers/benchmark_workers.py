@@ -15,7 +15,7 @@ from hosts import ADDRESSES, two_hosts
 
 
 def flags(model: str) -> list[str]:
-    return ["--model", model, "--batch-size", str(BATCHES["cpu"][model]), "--warmup", "1", "--steps", "4"]
+    return ["--model", model, "--batch-size", str(BATCHES[model]), "--warmup", "1", "--steps", "4"]
 
 
 def scaling(model: str, rounds: int) -> bool:
@@ -42,7 +42,7 @@ def overlap(model: str, rate: str) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--models", nargs="*", choices=list(BATCHES["cpu"]), default=["resnet56", "resnet50"])
+    parser.add_argument("--models", nargs="*", choices=list(BATCHES), default=["resnet56", "resnet50"])
     parser.add_argument("--links", nargs="*", metavar="RATE", help="such as 1gbit 200mbit")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()

@@ -48,27 +48,27 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(cublasHandle_t handle, cublasOperat
   if (a_pitch < std::max<int64_t>(plain_a ? m : k, 1) || b_pitch < std::max<int64_t>(plain_b ? k : n, 1) ||
       c_pitch < m || !is_device_memory(c) || (k > 0 && !(is_device_memory(a) && is_device_memory(b))))
     return CUBLAS_STATUS_INVALID_VALUE;
-  ++counts().launches;
-  enqueue(handle->stream, [=, alpha = *static_cast<const float*>(alpha), beta = *static_cast<const float*>(beta)] {
-    const auto lines = [&](Numbers from, int64_t first, int64_t count, int64_t line_step, int64_t step) {
-      std::vector<float> all(count * k);
-      for (int64_t line = 0; line < count; ++line) {
-        for (int64_t i = 0; i < k; ++i) all[line * k + i] = from.get(first + line * line_step + i * step);
-      }
-      for (size_t i = 0; tf32 && i < all.size(); ++i) all[i] = round_to_tf32(all[i]);
-      return all;
-    };
-    for (int64_t item = 0; item < batch; ++item) {
-      const auto rows = lines({a, a_type}, item * a_stride, m, plain_a ? 1 : a_pitch, plain_a ? a_pitch : 1);
-      const auto columns = lines({b, b_type}, item * b_stride, n, plain_b ? b_pitch : 1, plain_b ? 1 : b_pitch);
-      for (int64_t j = 0; j < n; ++j) {
-        for (int64_t i = 0; i < m; ++i) {
-          Numbers{c, c_type}.blend(item * c_stride + j * c_pitch + i, alpha,
-                                   dot(rows.data() + i * k, columns.data() + j * k, k), beta);
+  enqueue_launch(
+      handle->stream, [=, alpha = *static_cast<const float*>(alpha), beta = *static_cast<const float*>(beta)] {
+        const auto lines = [&](Numbers from, int64_t first, int64_t count, int64_t line_step, int64_t step) {
+          std::vector<float> all(count * k);
+          for (int64_t line = 0; line < count; ++line) {
+            for (int64_t i = 0; i < k; ++i) all[line * k + i] = from.get(first + line * line_step + i * step);
+          }
+          for (size_t i = 0; tf32 && i < all.size(); ++i) all[i] = round_to_tf32(all[i]);
+          return all;
+        };
+        for (int64_t item = 0; item < batch; ++item) {
+          const auto rows = lines({a, a_type}, item * a_stride, m, plain_a ? 1 : a_pitch, plain_a ? a_pitch : 1);
+          const auto columns = lines({b, b_type}, item * b_stride, n, plain_b ? b_pitch : 1, plain_b ? 1 : b_pitch);
+          for (int64_t j = 0; j < n; ++j) {
+            for (int64_t i = 0; i < m; ++i) {
+              Numbers{c, c_type}.blend(item * c_stride + j * c_pitch + i, alpha,
+                                       dot(rows.data() + i * k, columns.data() + j * k, k), beta);
+            }
+          }
         }
-      }
-    }
-  });
+      });
   return CUBLAS_STATUS_SUCCESS;
 }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

@@ -219,12 +219,12 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor, Name
 
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan, cudnnBackendDescriptor_t pack) {
   if (!object(plan).finalized || !object(pack).finalized) return CUDNN_STATUS_BAD_PARAM_NOT_FINALIZED;
-  ++counts().launches;
-  enqueue(handle->stream,
-          [configuration = object(plan).part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG), pack = object(pack)] {
-            convolve(configuration.part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH).part(CUDNN_ATTR_OPERATIONGRAPH_OPS),
-                     configuration.engine, pack);
-          });
+  if (std::exchange(refuse_next_execution, false)) return CUDNN_STATUS_EXECUTION_FAILED;
+  enqueue_launch(handle->stream, [configuration = object(plan).part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG),
+                                  pack = object(pack)] {
+    convolve(configuration.part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH).part(CUDNN_ATTR_OPERATIONGRAPH_OPS),
+             configuration.engine, pack);
+  });
   return CUDNN_STATUS_SUCCESS;
 }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

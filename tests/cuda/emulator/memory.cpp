@@ -8,6 +8,7 @@
 #include <cstring>
 #include <map>
 #include <spool/tests/cuda/emulator/emulator.hpp>
+#include <utility>
 
 namespace spool::emulator {
 namespace {
@@ -44,12 +45,27 @@ void unmap(const void* address) {
   const DeviceAccess access;
   const Allocation gone = allocations().extract(address).mapped();
   gone.check_guards();
-  munmap(gone.pages - page, gone.pages_end - gone.pages + 2 * page);
+  madvise(gone.pages, gone.pages_end - gone.pages, MADV_DONTNEED);
+  gone.allow(PROT_NONE);
+}
+
+/// Fresh pages of the arena, after one that stays closed.
+char* take_pages(size_t size) {
+  static std::atomic<size_t> used = 0;
+  const size_t start = used.fetch_add(size + page) + page;
+  if (start + size + page > arena_bytes) catch_mistake("its addresses are used up");
+  return arena() + start;
 }
 
 }  // namespace
 
+char* arena() {
+  static void* const all = mmap(nullptr, arena_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return static_cast<char*>(all);
+}
+
 void catch_mistake(const std::string& what) {
+  in_kernel = false;
   std::fprintf(stderr, "emulator: %s\n", what.c_str());
   _exit(70);
 }
@@ -84,14 +100,14 @@ using namespace spool::emulator;
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 cudaError_t cudaMalloc(void** address, size_t bytes) {
-  if (taken + static_cast<int64_t>(bytes) > capacity()) return cudaErrorMemoryAllocation;
+  if (std::exchange(refuse_next_allocation, false) || taken + static_cast<int64_t>(bytes) > capacity())
+    return cudaErrorMemoryAllocation;
   struct sigaction action {};
   action.sa_sigaction = explain_fault;
   action.sa_flags = SA_SIGINFO;
   sigaction(SIGSEGV, &action, nullptr);
   const size_t aligned = (bytes + 255) / 256 * 256, size = (bytes + page - 1) / page * page;
-  char* pages =
-      static_cast<char*>(mmap(nullptr, size + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) + page;
+  char* pages = take_pages(size);
   const Allocation allocation{pages, pages + size, pages + size - aligned, pages + size - aligned + bytes};
   allocation.allow(PROT_READ | PROT_WRITE);
   std::memset(pages, not_a_number, size);
@@ -122,7 +138,11 @@ cudaError_t cudaFree(void* address) {
 }
 
 cudaError_t cudaHostAlloc(void** address, size_t bytes, unsigned /*flags*/) {
-  *address = std::memset(operator new(bytes), not_a_number, bytes);
+  if (refuse_pinning) return cudaErrorMemoryAllocation;
+  const size_t size = (bytes + page - 1) / page * page;
+  *address = take_pages(size);
+  mprotect(*address, size, PROT_READ | PROT_WRITE);
+  std::memset(*address, not_a_number, bytes);
   ++counts().allocations;
   return cudaSuccess;
 }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <numeric>
+#include <spool/core/launch.hpp>
 
 namespace {
 
@@ -17,6 +18,7 @@ enum class Mistake {
   write_just_beyond,
   write_far_beyond,
   host_read,
+  host_memory,
   unwritten
 };
 
@@ -27,7 +29,7 @@ struct Arguments {
 };
 
 /// The sum of 64 numbers.
-void add_up(Arguments given) {
+void add_up(const Arguments& given) {
   __shared__ float shared[64];
   shared[threadIdx.x] = given.numbers[threadIdx.x];
   if (given.mistake == Mistake::partial_barrier && threadIdx.x == 9) return;
@@ -56,7 +58,7 @@ float program(Mistake mistake) {
   cudaEventRecord(arrived, copies);
   if (mistake != Mistake::no_event_wait) cudaStreamWaitEvent(work, arrived, 0);
   const cudaLaunchConfig_t config{1, 64, 0, work, nullptr, 0};
-  const Arguments arguments{numbers, sum, mistake};
+  const Arguments arguments{mistake == Mistake::host_memory ? host : numbers, sum, mistake};
   cudaLaunchKernelEx(&config, add_up, arguments);
   float result = 0;
   cudaMemcpyAsync(&result, sum, sizeof result, cudaMemcpyDeviceToHost, work);
@@ -64,14 +66,24 @@ float program(Mistake mistake) {
   return mistake == Mistake::host_read ? *sum : result;
 }
 
-/// What the program prints in a process of its own.
-std::string outcome(Mistake mistake) {
+/// Fills the first of two neighbouring tensors from the back end's cache, and some numbers more.
+bool fill_neighbour(int64_t more) {
+  using namespace spool;
+  const DeviceScope here(Device::cuda());
+  const Tensor first = Tensor::empty({64}), second = Tensor::zeros({64});
+  const cuda::Turn turn(Device::cuda());
+  cuda::kernels().fill(static_cast<float*>(KernelAccess::address(first)), 64 + more, 1);
+  return first.to_vector() == std::vector<float>(64, 1);
+}
+
+/// What is printed by a process of its own that checks a result.
+std::string outcome_of(const std::function<bool()>& is_right) {
   int ends[2];
   REQUIRE(pipe(ends) == 0);
   const pid_t child = fork();
   if (child == 0) {
     dup2(ends[1], STDERR_FILENO);
-    std::fputs(program(mistake) == 2080 ? "right\n" : "wrong\n", stderr);
+    std::fputs(is_right() ? "right\n" : "wrong\n", stderr);
     _exit(0);
   }
   close(ends[1]);
@@ -80,6 +92,10 @@ std::string outcome(Mistake mistake) {
   CHECK(read(ends[0], text, sizeof text - 1) > 0);
   close(ends[0]);
   return text;
+}
+
+std::string outcome(Mistake mistake) {
+  return outcome_of([=] { return program(mistake) == 2080; });
 }
 
 }  // namespace
@@ -103,3 +119,12 @@ TEST_CASE("the emulator catches a host read of device memory") {
 }
 
 TEST_CASE("the emulator catches a read of what was never written") { CHECK(outcome(Mistake::unwritten) == "wrong\n"); }
+
+TEST_CASE("the emulator catches a kernel that reads the host's memory") {
+  CHECK(outcome(Mistake::host_memory) == "emulator: a kernel touched the host's memory\n");
+}
+
+TEST_CASE("the emulator catches a kernel that overruns into the next block of the cache") {
+  CHECK(outcome_of([] { return fill_neighbour(0); }) == "right\n");
+  CHECK(outcome_of([] { return fill_neighbour(1); }) == "emulator: a kernel went beyond its block of the cache\n");
+}

@@ -15,7 +15,7 @@ using namespace spool::emulator;
 struct ncclComm {
   fs::path folder;
   int count, rank;
-  int64_t calls = 0;
+  std::atomic<int64_t> calls = 0;
 
   fs::path letter(int64_t call, int from, int to) const {
     return folder / (std::to_string(call) + "-" + std::to_string(from) + "-" + std::to_string(to));
@@ -74,5 +74,19 @@ ncclResult_t ncclAllReduce(const void* from, void* to, size_t size, ncclDataType
   return ncclSuccess;
 }
 
+/// SPOOL_EMULATOR_NO_LINK=noticed plays a fault of the network that NCCL notices.
+ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state) {
+  const char* link = std::getenv("SPOOL_EMULATOR_NO_LINK");
+  *state =
+      link != nullptr && std::string_view(link) == "noticed" && communicator->calls > 4 ? ncclRemoteError : ncclSuccess;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t communicator) {
+  std::ofstream(communicator->folder / "aborted") << communicator->rank;
+  return ncclSuccess;
+}
+
+const char* ncclGetLastError(ncclComm_t /*communicator*/) { return "the cable is cut"; }
 const char* ncclGetErrorString(ncclResult_t /*result*/) { return "the emulator refuses"; }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

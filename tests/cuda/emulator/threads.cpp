@@ -2,7 +2,6 @@
 // barriers costs no switches.
 #include <ucontext.h>
 
-#include <memory>
 #include <spool/tests/cuda/emulator/emulator.hpp>
 #include <utility>
 #include <vector>
@@ -16,7 +15,7 @@ struct Fiber {
 };
 
 struct Block {
-  const std::function<void()>* body = nullptr;
+  void (*body)() = nullptr;
   unsigned threads = 0, started = 0, finished = 0;
   bool backwards = false;
   ucontext_t scheduler{};
@@ -28,17 +27,22 @@ void run_threads() {
   while (block.started < block.threads) {
     thread_index.x = block.backwards ? block.threads - 1 - block.started : block.started;
     ++block.started;
-    (*block.body)();
+    block.body();
     ++block.finished;
   }
 }
 
+[[gnu::noinline]] Fiber& fiber(size_t number) {
+  static Fiber all[1024];
+  static size_t made = 0;
+  if (number == made) getcontext(&all[made++].context);
+  return all[number];
+}
+
 void run_block() {
-  static std::vector<std::unique_ptr<Fiber>> fibers;
   block.started = block.finished = 0;
   for (size_t used = 0; block.started < block.threads; ++used) {
-    if (used == fibers.size()) getcontext(&fibers.emplace_back(std::make_unique<Fiber>())->context);
-    block.running = fibers[used].get();
+    block.running = &fiber(used);
     ucontext_t& context = block.running->context;
     context.uc_stack = {block.running->stack, 0, sizeof block.running->stack};
     context.uc_link = &block.scheduler;
@@ -62,14 +66,16 @@ void barrier() {
   swapcontext(&block.running->context, &block.scheduler);
 }
 
-void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& thread) {
-  block.body = &thread;
+void run_grid(unsigned blocks, unsigned threads, void (*thread)()) {
+  in_kernel = true;
+  block.body = thread;
   block.threads = threads;
   block.backwards = !block.backwards;
   for (unsigned i = 0; i < blocks; ++i) {
     block_index.x = block.backwards ? blocks - 1 - i : i;
     run_block();
   }
+  in_kernel = false;
 }
 
 }  // namespace spool::emulator
