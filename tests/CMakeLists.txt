@@ -55,6 +55,8 @@ if(TARGET spool_program)
   target_compile_definitions(apps_tests PRIVATE SPOOL_NO_LOCKS="$<TARGET_FILE:no_locks>")
   add_dependencies(apps_tests spool_program no_locks)
   set_tests_properties(apps PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1) # they are about the CPU
+  target_sources(apps_tests PRIVATE released/promises.cpp)
+  target_compile_definitions(apps_tests PRIVATE SPOOL_RELEASED="${CMAKE_CURRENT_SOURCE_DIR}/released" SPOOL_CMAKE="${CMAKE_COMMAND}")
   if(SPOOL_HAS_MPI AND NOT SPOOL_SANITIZE) # Open MPI leaks
     target_compile_definitions(apps_tests PRIVATE SPOOL_WORKERS)
     target_sources(apps_tests PRIVATE apps/workers.cpp)

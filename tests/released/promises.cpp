@@ -1,0 +1,101 @@
+// The two promises: what each release wrote still opens and means the same, and its flags and JSON keys still work.
+// pin.py made each release's folder.
+#include <filesystem>
+#include <set>
+#include <spool/core/io/safetensors.hpp>
+#include <spool/inference/classifier.hpp>
+#include <spool/inference/translator.hpp>
+#include <spool/tests/apps/program.hpp>
+#include <sstream>
+
+using namespace spool;
+using namespace spool::test;
+using Json = nlohmann::json;
+namespace fs = std::filesystem;
+
+namespace {
+
+/// Calls `check` with each release's record, in a fresh copy of its files.
+void for_releases(const std::function<void(const Json&)>& check) {
+  int releases = 0;
+  for (const auto& entry : fs::directory_iterator(SPOOL_RELEASED)) {
+    const fs::path& release = entry.path();
+    if (!fs::is_directory(release)) continue;
+    INFO(release.filename().string());
+    const Folder folder;
+    const fs::path before = fs::current_path();
+    fs::current_path(folder.path());
+    REQUIRE(Process(Words{SPOOL_CMAKE, "-E", "tar", "xf", release / "files.tar.xz"}).finish().status == 0);
+    check(Json::parse(read_file(release / "record.json")));
+    fs::current_path(before);
+    ++releases;
+  }
+  CHECK(releases > 0);
+}
+
+/// Each of the release's values is there. Fractions may differ by rounding, as between two processors, and the
+/// measurements of time and memory by any amount.
+void check_same(const Json& found, const Json& released) {
+  const std::set<std::string> measured{"/samples_per_second", "/data_wait_share", "/peak_rss_mib", "/peak_tensor_mib"};
+  const Json flat = released.flatten();
+  for (const auto& entry : flat.items()) {
+    INFO(entry.key());
+    const Json::json_pointer path(entry.key());
+    REQUIRE(found.contains(path));
+    if (measured.contains(entry.key())) {
+      CHECK(found[path].is_number());
+    } else if (entry.value().is_number_float()) {
+      CHECK(found[path].get<double>() == doctest::Approx(entry.value().get<double>()).epsilon(1e-4));
+    } else {
+      CHECK(found[path] == entry.value());
+    }
+  }
+}
+
+}  // namespace
+
+TEST_CASE("a release's weights give the release's answers, in the program and in the library") {
+  for_releases([](const Json& record) {
+    const Json& answers = record["answers"];
+    for (const auto& answer : answers.items()) {
+      INFO(answer.key());
+      check_same(run(answer.key() + " --json").json(), answer.value());
+    }
+    const Json& best = answers["predict --weights images/model.safetensors picture.png"]["top"][0];
+    const Prediction found = Classifier("images/model.safetensors").classify_file("picture.png")[0];
+    check_same({{"index", found.index}, {"label", found.label}, {"probability", found.probability}}, best);
+    CHECK(Translator("subwords.safetensors").translate("3 14 15 92") ==
+          answers["translate --weights subwords.safetensors sentence.txt"]["translation"]);
+  });
+}
+
+TEST_CASE("a release's run resumes from its checkpoint and its config, and ends as it did in the release") {
+  for_releases([](const Json& record) {
+    for (const auto& [name, result] : record["resumed"].get<std::map<std::string, Json>>()) {
+      const std::string folder = name + "-finished", weights = folder + "/model.safetensors";
+      INFO(folder);
+      fs::copy(name, folder);
+      const Outcome outcome = run("train --resume --json --out " + folder);
+      CHECK_CONTAINS(outcome.err, "resuming after");
+      check_same(outcome.json(), result);
+      CHECK(step_error(name + "/model.safetensors", weights, folder + ".safetensors") < 1e-2);
+      CHECK(load_safetensors(weights).metadata == load_safetensors(folder + ".safetensors").metadata);
+      CHECK(read_file(folder + "/metrics.jsonl").starts_with(read_file(name + "/metrics.jsonl")));
+    }
+  });
+}
+
+TEST_CASE("a release's flags and JSON keys are all there") {
+  for_releases([](const Json& record) {
+    for (const auto& [command, flags] : record["flags"].get<std::map<std::string, Words>>()) {
+      std::istringstream help(run(command + " --help").out);
+      std::set<std::string> words;
+      for (std::string word; help >> word;) words.insert(word.substr(word.starts_with("-h,") ? 3 : 0));
+      for (const std::string& flag : flags) CHECK_MESSAGE(words.contains(flag), flag);
+    }
+    for (const auto& [line, keys] : record["keys"].get<std::map<std::string, Words>>()) {
+      const Json result = run(line + " --json").json();
+      for (const std::string& key : keys) CHECK_MESSAGE(result.contains(Json::json_pointer(key)), key);
+    }
+  });
+}
