@@ -1,7 +1,7 @@
 #include <spool/autograd/inspect.hpp>
 
 #include <cmath>
-#include <spool/autograd/node.hpp>
+#include <spool/autograd/engine/node.hpp>
 
 namespace spool {
 
@@ -33,6 +33,16 @@ std::string list_links(const Tape& tape, const std::vector<Link>& links, bool in
   return list;
 }
 
+/// Such as "max_pool kernel=3,3 stride=2,2". Attributes that are 0, other than an axis, are left out.
+std::string with_attributes(const Op& op) {
+  std::string all = op.name;
+  for (const auto& [name, values] : op.attributes) {
+    if (name != "axis" && std::count(values.begin(), values.end(), 0) == std::ssize(values)) continue;
+    for (size_t i = 0; i < values.size(); ++i) all += text(i == 0 ? " " + name + "=" : ",", values[i]);
+  }
+  return all;
+}
+
 std::string graphviz_string(const std::string& label) {
   std::string quoted = "\"";
   for (char letter : label) {
@@ -48,8 +58,8 @@ std::string graphviz_string(const std::string& label) {
 std::string to_string(const Tape& tape) {
   using Row = std::array<std::string, 5>;
   std::vector<Row> rows{{"#", "layer", "op", "inputs", "outputs"}};
-  for (const auto& node : tape.nodes_) {
-    rows.push_back({text(node->position), node->layer, node->name, list_links(tape, node->inputs, true),
+  for (const auto& node : detail::nodes_of(tape)) {
+    rows.push_back({text(node->position), node->layer, with_attributes(*node), list_links(tape, node->inputs, true),
                     list_links(tape, node->outputs, false)});
   }
   std::array<size_t, 4> widths{};
@@ -67,7 +77,7 @@ std::string to_string(const Tape& tape) {
 std::string to_graphviz(const Tape& tape) {
   std::string graph = "digraph tape {\n  node [shape=box];\n";
   std::map<const detail::Slot*, std::string> leaves;
-  for (const auto& node : tape.nodes_) {
+  for (const auto& node : detail::nodes_of(tape)) {
     graph +=
         text("  op", node->position,
              " [label=", graphviz_string(node->layer.empty() ? node->name : node->layer + "\n" + node->name), "];\n");

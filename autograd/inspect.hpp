@@ -5,8 +5,8 @@
 
 namespace spool {
 
-/// A row for each op: its number, layer, name, inputs and outputs. An input is #N if op N made it. A * marks the
-/// tensors that are kept for backward.
+/// A row for each op: its number, layer, name and attributes, inputs and outputs. An input is #N if op N made it. A *
+/// marks the tensors that are kept for backward.
 std::string to_string(const Tape& tape);
 
 /// The same in Graphviz's language, for `dot -Tsvg`. Edges whose tensors are kept are bold.

@@ -25,7 +25,8 @@ inline Variable dense(const Variable& x, const Variable& weight, const Variable&
                       Activation activation = Activation::none) {
   const bool relu = activation == Activation::relu;
   return record(
-      "dense", {x, weight, bias}, Keep::input(0, Tape::tracks(weight)) | Keep::input(1) | Keep::output(0, relu),
+      {"dense", {{"relu", relu}}}, {x, weight, bias},
+      Keep::input(0, Tape::tracks(weight)) | Keep::input(1) | Keep::output(0, relu),
       [=](const Tensors& in) {
         return detail::dense(in[0], in[1], in[2], relu, detail::product_dtype(in[0].device()));
       },
@@ -51,7 +52,8 @@ inline std::vector<Variable> convolution(const Variable& x, const Variable& weig
   const Sliding sliding{options.stride, options.padding};
   const bool relu = options.activation == Activation::relu;
   return record_outputs(
-      "conv2d", {x, weight, bias}, Keep::input(0, Tape::tracks(weight)) | Keep::input(1) | Keep::output(0, relu),
+      {"conv2d", {{"stride", options.stride}, {"padding", options.padding}, {"relu", relu}}}, {x, weight, bias},
+      Keep::input(0, Tape::tracks(weight)) | Keep::input(1) | Keep::output(0, relu),
       [=](const Tensors& in) {
         Tensors out(measure ? 2 : 1);
         out[0] = conv2d(in[0], in[1], in[2], sliding, relu, measure ? &out[1] : nullptr);
@@ -89,7 +91,9 @@ inline Variable conv_transpose2d(const Variable& x, const Variable& weight, cons
     detail::require(bias.shape() == Shape{shape[3]}, "conv_transpose2d", "the bias is ", bias.shape(),
                     ", but there are ", shape[3], " channels.");
   const Variable y = record(
-      "conv_transpose2d", {x, weight}, Keep::inputs,
+      {"conv_transpose2d",
+       {{"stride", options.stride}, {"padding", options.padding}, {"output_padding", options.output_padding}}},
+      {x, weight}, Keep::inputs,
       [=](const Tensors& in) {
         return detail::conv2d_input_gradient(in[0].to(detail::product_dtype(in[0].device())), in[1], shape, sliding,
                                              {});
@@ -132,7 +136,8 @@ inline Variable normalize(const Variable& x, const Tensor& moments, bool own, co
   const bool relu = options.activation == Activation::relu;
   const bool masked = relu && options.residual.defined() && std::any_of(inputs.begin(), inputs.end(), Tape::tracks);
   return record_outputs(
-      "batch_norm", inputs, Keep::input(0) | Keep::input(1) | Keep::input(2) | Keep::input(3) | Keep::output(1),
+      {"batch_norm", {{"epsilon", options.epsilon}, {"relu", relu}, {"own_moments", own}}}, inputs,
+      Keep::input(0) | Keep::input(1) | Keep::input(2) | Keep::input(3) | Keep::output(1),
       [relu, masked, epsilon = options.epsilon](const Tensors& in) {
         Tensors out(masked ? 2 : 1);
         out[0] = batch_norm({in[0], in[1], in[2], in[3], epsilon, relu}, in[4], masked ? &out[1] : nullptr);
@@ -157,11 +162,20 @@ inline Tensor as_moments(const Tensor& mean, const Tensor& variance) {
 inline Variable normalized_convolution(const Variable& x, const Variable& kernel, const Variable& offset,
                                        ConvolutionOptions first, const Tensor& moments, const Variable& weight,
                                        const Variable& bias, const NormalizationOptions& second) {
-  const auto value = [](const Variable& operand) { return operand.defined() ? operand.value() : Tensor(); };
-  return conv2d_normalized(
-      value(kernel), value(offset), {first.stride, first.padding}, first.activation == Activation::relu,
-      {x.value(), moments, value(weight), value(bias), second.epsilon, second.activation == Activation::relu},
-      value(second.residual));
+  const bool first_relu = first.activation == Activation::relu, relu = second.activation == Activation::relu;
+  return record(
+      {"conv2d_batch_norm",
+       {{"stride", first.stride},
+        {"padding", first.padding},
+        {"first_relu", first_relu},
+        {"epsilon", second.epsilon},
+        {"relu", relu}}},
+      {x, kernel, offset, moments, weight, bias, second.residual}, Keep::nothing,
+      [=, epsilon = second.epsilon](const Tensors& in) {
+        return conv2d_normalized(in[1], in[2], {first.stride, first.padding}, first_relu,
+                                 {in[0], in[3], in[4], in[5], epsilon, relu}, in[6]);
+      },
+      [](Backward&) { fail("conv2d_batch_norm", "it has no gradient."); });
 }
 
 }  // namespace detail
@@ -186,7 +200,8 @@ struct PoolOptions {
 inline Variable max_pool(const Variable& x, PoolOptions options = {}) {
   const detail::Sliding sliding{options.stride, options.padding};
   return record_outputs(
-      "max_pool", {x}, Keep::output(1),
+      {"max_pool", {{"kernel", options.kernel}, {"stride", options.stride}, {"padding", options.padding}}}, {x},
+      Keep::output(1),
       [=, tracked = Tape::tracks(x)](const Tensors& in) {
         Tensors out(tracked ? 2 : 1);
         out[0] = detail::max_pool(in[0], options.kernel, sliding, tracked ? &out[1] : nullptr);
@@ -201,8 +216,8 @@ inline Variable max_pool(const Variable& x, PoolOptions options = {}) {
 inline Variable average_pool(const Variable& x, PoolOptions options = {}) {
   const detail::Sliding sliding{options.stride, options.padding};
   return record(
-      "average_pool", {x}, Keep::nothing,
-      [=](const Tensors& in) { return detail::average_pool(in[0], options.kernel, sliding); },
+      {"average_pool", {{"kernel", options.kernel}, {"stride", options.stride}, {"padding", options.padding}}}, {x},
+      Keep::nothing, [=](const Tensors& in) { return detail::average_pool(in[0], options.kernel, sliding); },
       [=](Backward& op) {
         op.add(0, detail::average_pool_gradient(op.gradient(), op.shape(0), options.kernel, sliding));
       });
@@ -211,7 +226,7 @@ inline Variable average_pool(const Variable& x, PoolOptions options = {}) {
 /// (N, H, W, C) -> (N, size.height, size.width, C), by windows that divide the image evenly.
 inline Variable adaptive_average_pool(const Variable& x, Extent size) {
   return record(
-      "adaptive_average_pool", {x}, Keep::nothing,
+      {"adaptive_average_pool", {{"size", size}}}, {x}, Keep::nothing,
       [=](const Tensors& in) { return detail::adaptive_average_pool(in[0], size); },
       [](Backward& op) { op.add(0, detail::adaptive_average_pool_gradient(op.gradient(), op.shape(0))); });
 }
@@ -231,7 +246,7 @@ inline Variable dropout(const Variable& x, float probability) {
     return (std::move(stays) * (probability < 1 ? 1 / (1 - probability) : 0) * values).to(values.dtype());
   };
   return record(
-      "dropout", {x}, Keep::nothing, [=](const Tensors& in) { return thin(in[0]); },
+      {"dropout", {{"probability", probability}}}, {x}, Keep::nothing, [=](const Tensors& in) { return thin(in[0]); },
       [=](Backward& op) { op.add(0, thin(op.gradient())); });
 }
 

@@ -35,7 +35,8 @@ SPOOL_UNARY_FUNCTIONS(SPOOL_ENTRY)
 /// x where it is positive, else slope * x.
 inline Variable leaky_relu(const Variable& x, float slope = 0.01F) {
   return record(
-      "leaky_relu", {x}, Keep::inputs, [=](const Tensors& in) { return map(detail::Function::leaky, in[0], slope); },
+      {"leaky_relu", {{"slope", slope}}}, {x}, Keep::inputs,
+      [=](const Tensors& in) { return map(detail::Function::leaky, in[0], slope); },
       [=](Backward& op) { op.add(0, op.take_gradient() * map(detail::Function::leaky_slope, op.input(0), slope)); });
 }
 
@@ -97,7 +98,8 @@ SPOOL_OPERATOR(/)
 /// Matrix product: (..., M, K) x (..., K, N) -> (..., M, N).
 inline Variable matmul(const Variable& a, const Variable& b, MatmulOptions options = {}) {
   return record(
-      "matmul", {a, b}, Keep::inputs, [=](const Tensors& in) { return matmul(in[0], in[1], options); },
+      {"matmul", {{"transpose_a", options.transpose_a}, {"transpose_b", options.transpose_b}}}, {a, b}, Keep::inputs,
+      [=](const Tensors& in) { return matmul(in[0], in[1], options); },
       [turn_a = options.transpose_a, turn_b = options.transpose_b](Backward& op) {
         const Tensor a = op.input(0), b = op.input(1), g = op.gradient();
         const auto give = [&](size_t i, const Tensor& left, const Tensor& right, MatmulOptions turns) {
@@ -110,7 +112,7 @@ inline Variable matmul(const Variable& a, const Variable& b, MatmulOptions optio
 
 inline Variable reshape(const Variable& x, const Shape& shape) {
   return record(
-      "reshape", {x}, Keep::nothing, [=](const Tensors& in) { return in[0].reshape(shape); },
+      {"reshape", {{"shape", shape}}}, {x}, Keep::nothing, [=](const Tensors& in) { return in[0].reshape(shape); },
       [](Backward& op) { op.add(0, op.take_gradient().reshape(op.shape(0))); });
 }
 
@@ -129,7 +131,8 @@ inline Variable flatten(const Variable& x) {
 
 inline Variable sum(const Variable& x, int axis, ReduceOptions options = {}) {
   return record(
-      "sum", {x}, Keep::nothing, [=](const Tensors& in) { return sum(in[0], axis, options); },
+      {"sum", {{"axis", axis}, {"keep_axis", options.keep_axis}}}, {x}, Keep::nothing,
+      [=](const Tensors& in) { return sum(in[0], axis, options); },
       [=](Backward& op) {
         op.add(0, broadcast_to(op.gradient().reshape(detail::with_one_at(op.shape(0), axis)), op.shape(0)));
       });
@@ -142,7 +145,8 @@ inline Variable mean(const Variable& x, int axis, ReduceOptions options = {}) {
 /// Equal maxima share the gradient evenly.
 inline Variable max(const Variable& x, int axis, ReduceOptions options = {}) {
   return record(
-      "max", {x}, Keep::inputs | Keep::outputs, [=](const Tensors& in) { return max(in[0], axis, options); },
+      {"max", {{"axis", axis}, {"keep_axis", options.keep_axis}}}, {x}, Keep::inputs | Keep::outputs,
+      [=](const Tensors& in) { return max(in[0], axis, options); },
       [=](Backward& op) {
         const Shape reduced = detail::with_one_at(op.shape(0), axis);
         const Tensor winners = detail::map(detail::Function::equal, op.input(0), op.output().reshape(reduced));
@@ -156,19 +160,21 @@ inline Variable max(const Variable& x) { return max(reshape(x, {x.shape().elemen
 
 inline Variable permute(const Variable& x, const std::vector<int>& axes) {
   return record(
-      "permute", {x}, Keep::nothing, [=](const Tensors& in) { return permute(in[0], axes); },
+      {"permute", {{"axes", axes}}}, {x}, Keep::nothing, [=](const Tensors& in) { return permute(in[0], axes); },
       [=](Backward& op) { op.add(0, permute(op.gradient(), detail::inverse_permutation(axes))); });
 }
 
 inline Variable transpose(const Variable& x, int first = -2, int second = -1) {
   return record(
-      "transpose", {x}, Keep::nothing, [=](const Tensors& in) { return transpose(in[0], first, second); },
+      {"transpose", {{"first", first}, {"second", second}}}, {x}, Keep::nothing,
+      [=](const Tensors& in) { return transpose(in[0], first, second); },
       [=](Backward& op) { op.add(0, transpose(op.gradient(), first, second)); });
 }
 
 inline Variable slice(const Variable& x, int axis, int64_t start, int64_t stop, int64_t step = 1) {
   return record(
-      "slice", {x}, Keep::nothing, [=](const Tensors& in) { return slice(in[0], axis, start, stop, step); },
+      {"slice", {{"axis", axis}, {"start", start}, {"stop", stop}, {"step", step}}}, {x}, Keep::nothing,
+      [=](const Tensors& in) { return slice(in[0], axis, start, stop, step); },
       [=](Backward& op) {
         Tensor whole = Tensor::zeros(op.shape(0), op.dtype(0), op.gradient().device());
         detail::paste(op.gradient(), whole, axis, start < 0 ? start + op.shape(0)[axis] : start, step);
@@ -178,13 +184,14 @@ inline Variable slice(const Variable& x, int axis, int64_t start, int64_t stop, 
 
 inline Variable pad(const Variable& x, int axis, int64_t before, int64_t after) {
   return record(
-      "pad", {x}, Keep::nothing, [=](const Tensors& in) { return pad(in[0], axis, before, after); },
+      {"pad", {{"axis", axis}, {"before", before}, {"after", after}}}, {x}, Keep::nothing,
+      [=](const Tensors& in) { return pad(in[0], axis, before, after); },
       [=](Backward& op) { op.add(0, slice(op.gradient(), axis, before, before + op.shape(0)[axis])); });
 }
 
 inline Variable concatenate(const std::vector<Variable>& parts, int axis) {
   return record(
-      "concatenate", parts, Keep::nothing, [=](const Tensors& in) { return concatenate(in, axis); },
+      {"concatenate", {{"axis", axis}}}, parts, Keep::nothing, [=](const Tensors& in) { return concatenate(in, axis); },
       [axis, count = parts.size()](Backward& op) {
         int64_t start = 0;
         for (size_t i = 0; i < count; start += op.shape(i++)[axis]) {

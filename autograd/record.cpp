@@ -1,7 +1,8 @@
 #include <spool/autograd/record.hpp>
 
-#include <spool/autograd/budget.hpp>
+#include <spool/autograd/engine/budget.hpp>
 #include <spool/autograd/inspect.hpp>
+#include <spool/core/memory/memory_guard.hpp>
 #include <utility>
 
 namespace spool {
@@ -52,7 +53,7 @@ void Backward::add(size_t i, Tensor gradient) {
   slot.gradient = slot.trainable ? detail::own(std::move(gradient)) : std::move(gradient);  // users scale it in place
 }
 
-std::vector<Variable> record_outputs(std::string_view name, const std::vector<Variable>& inputs, Keep keep,
+std::vector<Variable> record_outputs(Op op, const std::vector<Variable>& inputs, Keep keep,
                                      std::function<Tensors(const Tensors&)> forward,
                                      std::function<void(Backward&)> backward) {
   Tape* tape = Tape::current();
@@ -61,22 +62,20 @@ std::vector<Variable> record_outputs(std::string_view name, const std::vector<Va
   const Tensors in = detail::read_together(slots, tape != nullptr ? tape->budget_.get() : nullptr);
   const double flops_before = detail::flops_so_far;
   Tensors out = forward(in);
-  detail::check_for_nan(name, in, out);
+  detail::check_for_nan(op.name, in, out);
   if (std::none_of(inputs.begin(), inputs.end(), Tape::tracks)) return {out.begin(), out.end()};
 
-  auto node = std::make_unique<detail::Node>();
-  node->name = name;
-  node->layer = InLayer::current();
-  node->work = detail::work_of(detail::flops_so_far - flops_before, in, out);
+  auto node = std::make_unique<detail::Node>(std::move(op));
+  node->flops = detail::flops_so_far - flops_before;
   node->forward = std::move(forward);
   node->backward = std::move(backward);
   return tape->append(std::move(node), inputs, keep, std::move(out));
 }
 
-Variable record(std::string_view name, const std::vector<Variable>& inputs, Keep keep,
-                std::function<Tensor(const Tensors&)> forward, std::function<void(Backward&)> backward) {
+Variable record(Op op, const std::vector<Variable>& inputs, Keep keep, std::function<Tensor(const Tensors&)> forward,
+                std::function<void(Backward&)> backward) {
   auto as_list = [forward = std::move(forward)](const Tensors& in) { return Tensors{forward(in)}; };
-  return record_outputs(name, inputs, keep, std::move(as_list), std::move(backward))[0];
+  return record_outputs(std::move(op), inputs, keep, std::move(as_list), std::move(backward))[0];
 }
 
 }  // namespace spool

@@ -1,6 +1,7 @@
 // How an op is written: `record` runs its forward part, and gives the tape its backward rule.
 #pragma once
 
+#include <spool/autograd/op.hpp>
 #include <spool/autograd/tape.hpp>
 
 namespace spool {
@@ -58,11 +59,11 @@ class Backward {
 ///
 /// `forward` gets the inputs' values, with an undefined tensor for one that was left out. It may run again later, so it
 /// must have no side effects. `backward` adds the inputs' gradients, and reads tensors only through its argument.
-Variable record(std::string_view name, const std::vector<Variable>& inputs, Keep keep,
-                std::function<Tensor(const Tensors&)> forward, std::function<void(Backward&)> backward);
+Variable record(Op op, const std::vector<Variable>& inputs, Keep keep, std::function<Tensor(const Tensors&)> forward,
+                std::function<void(Backward&)> backward);
 
 /// The same for an op with several outputs.
-std::vector<Variable> record_outputs(std::string_view name, const std::vector<Variable>& inputs, Keep keep,
+std::vector<Variable> record_outputs(Op op, const std::vector<Variable>& inputs, Keep keep,
                                      std::function<Tensors(const Tensors&)> forward,
                                      std::function<void(Backward&)> backward);
 

@@ -70,7 +70,7 @@ inline Variable recurrent(const Variable& x, const std::vector<int64_t>& lengths
   const Shape states{batch + packing->sources.size(), hidden};
 
   const std::vector<Variable> results = record_outputs(
-      name,
+      {name, {{"reverse", reverse}}},
       {x, weights.input, weights.hidden, weights.input_bias, weights.hidden_bias, state.hidden,
        lstm ? state.cell : Variable()},
       Keep::input(1) | Keep::input(2) | Keep::output(3) | Keep::output(4) | Keep::output(5) | Keep::output(6),

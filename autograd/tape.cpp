@@ -1,6 +1,7 @@
+// Recording, and the backward pass. The calls of `budget_` change no result, and a first reading may pass over them.
 #include <spool/autograd/tape.hpp>
 
-#include <spool/autograd/budget.hpp>
+#include <spool/autograd/engine/budget.hpp>
 #include <utility>
 
 namespace spool {
@@ -33,10 +34,7 @@ void leave(const Tape* scope) {
 void release(Node& node) {
   node.released = true;
   for (Link& link : node.inputs) link.hold = nullptr;
-  for (Link& link : node.outputs) {
-    link.hold = nullptr;
-    if (link.holders.expired()) link.spilled = nullptr;
-  }
+  for (Link& link : node.outputs) link.hold = nullptr;
 }
 
 }  // namespace
@@ -44,9 +42,7 @@ void release(Node& node) {
 NoRecord::NoRecord() { enter(nullptr); }
 NoRecord::~NoRecord() { leave(nullptr); }
 
-Tape::Tape(const TapeOptions& options) : budget_(std::make_unique<detail::Budget>(nodes_, this, options)) {
-  enter(this);
-}
+Tape::Tape(const TapeOptions& options) : budget_(detail::make_budget(*this, options)) { enter(this); }
 
 Tape::~Tape() {
   leave(this);
@@ -56,6 +52,8 @@ Tape::~Tape() {
     for (const Link& link : node->outputs) link.slot->become_constant();  // some are still in use
   }
 }
+
+const detail::Nodes& detail::nodes_of(const Tape& tape) { return tape.nodes_; }
 
 Tape* Tape::current() { return scopes == nullptr ? nullptr : scopes->back(); }
 
@@ -94,7 +92,7 @@ std::vector<Variable> Tape::append(std::unique_ptr<Node> node, const std::vector
     if (link.kept) link.hold = results[i].slot_;
   }
   node->position = nodes_.size();
-  budget_->admit(*nodes_.emplace_back(std::move(node)));
+  budget_->after_recording(*nodes_.emplace_back(std::move(node)));
   return results;
 }
 
@@ -108,16 +106,18 @@ void Tape::backward(const Variable& loss, const BackwardOptions& options) {
   Uses uses;
   const std::vector<Node*> order = plan(root, options, uses);
   if (order.empty()) return;
+  budget_->before_backward(order);
   root.gradient = Tensor::full(root.shape, 1, loss.value().device()).to(root.dtype);
   for (Node* node : order) {
     run(*node);
     if (!options.keep) release(*node);
+    budget_->after_rule(*node);
     for (const Link& link : node->inputs) {
       if (options.on_complete && link.wanted && link.slot->trainable && --uses[link.slot.get()] == 0)
         options.on_complete(Parameter(link.slot));
     }
   }
-  budget_->refill();
+  budget_->after_backward();
 }
 
 /// The ops between the loss and the wanted parameters, last first. Counts how many of them use each parameter.
@@ -141,10 +141,7 @@ std::vector<Node*> Tape::plan(const Slot& root, const BackwardOptions& options, 
     Node& node = *order.emplace_back(nodes_[position].get());
     require(!node.released, "backward", "an earlier backward pass has released the op '", node.name,
             "'. Give that pass {.keep = true}, or run the forward pass again.");
-    for (Link& link : node.outputs) {
-      link.slot->gradient = {};  // left by a pass that threw
-      link.settled = false;
-    }
+    for (const Link& link : node.outputs) link.slot->gradient = {};  // left by a pass that threw
     for (const Link& link : node.inputs) {
       if (link.wanted && link.slot->tape == this) reached[node_of(*link.slot).position] = true;
       if (link.wanted && link.slot->trainable) ++uses[link.slot.get()];
@@ -159,7 +156,7 @@ void Tape::run(Node& node) {
   if (std::none_of(node.outputs.begin(), node.outputs.end(), has_gradient)) return;
   const InLayer in_layer(node.layer);
   const PrecisionScope as_recorded(node.precision);
-  const Tensors held = budget_->prepare(node);
+  const Tensors held = budget_->before_rule(node);
   std::vector<std::pair<Tensor, int64_t>> shared;  // an addition gives one gradient to both of its inputs
   for (const Link& link : node.outputs) {
     const Tensor& gradient = link.slot->gradient;
@@ -179,6 +176,6 @@ void Tape::drop(const Variable& variable) {
   budget_->drop(variable.slot());
 }
 
-const TapeStatistics& Tape::statistics() const { return budget_->statistics; }
+const TapeStatistics& Tape::statistics() const { return budget_->statistics(); }
 
 }  // namespace spool

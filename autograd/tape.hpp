@@ -6,6 +6,14 @@
 
 namespace spool {
 
+class Tape;
+
+namespace detail {
+using Nodes = std::vector<std::unique_ptr<Node>>;
+/// The ops that a tape has recorded, first to last.
+const Nodes& nodes_of(const Tape& tape);
+}  // namespace detail
+
 struct BackwardOptions {
   /// Only these parameters get gradients, and only the ops that lead to them run.
   std::optional<Parameters> only = {};
@@ -37,10 +45,9 @@ class Tape {
   const TapeStatistics& statistics() const;
 
  private:
-  friend std::vector<Variable> record_outputs(std::string_view, const std::vector<Variable>&, Keep,
+  friend std::vector<Variable> record_outputs(Op, const std::vector<Variable>&, Keep,
                                               std::function<Tensors(const Tensors&)>, std::function<void(Backward&)>);
-  friend std::string to_string(const Tape& tape);
-  friend std::string to_graphviz(const Tape& tape);
+  friend const detail::Nodes& detail::nodes_of(const Tape& tape);
   using Uses = std::map<const detail::Slot*, int>;
 
   std::vector<Variable> append(std::unique_ptr<detail::Node> node, const std::vector<Variable>& inputs, Keep keep,
@@ -48,7 +55,7 @@ class Tape {
   std::vector<detail::Node*> plan(const detail::Slot& root, const BackwardOptions& options, Uses& uses);
   void run(detail::Node& node);
 
-  std::vector<std::unique_ptr<detail::Node>> nodes_;
+  detail::Nodes nodes_;
   std::unique_ptr<detail::Budget> budget_;
 };
 

@@ -1,6 +1,6 @@
 #include <spool/autograd/variable.hpp>
 
-#include <spool/autograd/budget.hpp>
+#include <spool/autograd/engine/budget.hpp>
 
 namespace spool {
 

@@ -7,6 +7,7 @@ namespace spool {
 
 class Backward;
 struct Keep;
+struct Op;
 
 namespace detail {
 class Budget;
@@ -33,7 +34,7 @@ class Variable {
  private:
   friend class Parameter;
   friend class Tape;
-  friend std::vector<Variable> record_outputs(std::string_view, const std::vector<Variable>&, Keep,
+  friend std::vector<Variable> record_outputs(Op, const std::vector<Variable>&, Keep,
                                               std::function<Tensors(const Tensors&)>, std::function<void(Backward&)>);
   detail::Slot& slot() const;
 

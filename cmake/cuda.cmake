@@ -58,8 +58,8 @@ target_include_directories(spool_cuda_headers SYSTEM INTERFACE ${CUDNN_INCLUDE_D
                            $<$<BOOL:${NCCL_INCLUDE_DIR}>:${NCCL_INCLUDE_DIR}>)
 
 # The host code and the kernels are apart, so that the tests can put the same host code on their emulator.
-add_library(spool_cuda_host OBJECT core/cuda/backlog.cpp core/cuda/capture.cpp core/cuda/memory.cpp core/cuda/nccl.cpp
-                                   core/cuda/products.cpp core/cuda/runtime.cpp core/cuda/transfer.cpp)
+add_library(spool_cuda_host OBJECT core/cuda/backend.cpp core/cuda/backlog.cpp core/cuda/capture.cpp core/cuda/memory.cpp
+                                   core/cuda/nccl.cpp core/cuda/products.cpp core/cuda/runtime.cpp core/cuda/transfer.cpp)
 add_library(spool_cuda_plans OBJECT core/cuda/libraries.cpp core/cuda/plan.cpp)
 add_library(spool_cuda_kernels OBJECT core/cuda/kernels.cu)
 # Where the libraries were at build time is searched at run time too: a worker on another host has no PATH to a wheel.

@@ -9,29 +9,36 @@ function(spool_add_objects target)
 endfunction()
 
 spool_add_objects(spool_objects
-  core/allocator.cpp core/device.cpp core/error.cpp core/layer_math.cpp core/math.cpp core/printing.cpp core/profile.cpp
-  core/random.cpp core/sequence_math.cpp core/spill.cpp core/system.cpp core/tensor.cpp core/workers.cpp
+  core/device.cpp core/error.cpp core/printing.cpp core/profile.cpp core/random.cpp core/tensor.cpp
+  core/backend/backend.cpp core/backend/system.cpp core/distributed/workers.cpp
+  core/memory/allocator.cpp core/memory/cpu_cache.cpp core/memory/spill.cpp
+  core/ops/convolution.cpp core/ops/elementwise.cpp core/ops/loss.cpp core/ops/normalization.cpp core/ops/optimizer.cpp
+  core/ops/pooling.cpp core/ops/products.cpp core/ops/rearranging.cpp core/ops/reduction.cpp core/ops/sequence.cpp
   core/cpu/convert.cpp core/cpu/dispatch.cpp core/cpu/threads.cpp
-  core/io/checkpoint.cpp core/io/file.cpp core/io/file_system.cpp core/io/s3_text.cpp core/io/safetensors.cpp
+  core/io/checkpoint.cpp core/io/file.cpp core/io/file_system.cpp core/io/safetensors.cpp core/io/remote/s3_text.cpp
   autograd/gradient_check.cpp autograd/inspect.cpp autograd/record.cpp autograd/tape.cpp autograd/variable.cpp
+  autograd/engine/budget.cpp
   nn/module.cpp nn/models/image_models.cpp nn/models/seq2seq.cpp
   optim/averager.cpp optim/optimizer.cpp
-  data/arrays.cpp data/bleu.cpp data/dataset.cpp data/decode.cpp data/events.cpp data/folder.cpp data/images.cpp
-  data/jpeg.cpp data/loader.cpp data/png.cpp data/records.cpp data/resample.cpp data/storage.cpp data/subwords.cpp
-  data/text_files.cpp data/tfrecord.cpp data/transform.cpp data/unicode.cpp data/vocabulary.cpp
+  data/dataset.cpp data/loader.cpp
+  data/formats/arrays.cpp data/formats/class_folders.cpp data/formats/events.cpp data/formats/image_records.cpp
+  data/formats/storage.cpp data/formats/tfrecord.cpp
+  data/images/decode.cpp data/images/images.cpp data/images/jpeg.cpp data/images/png.cpp data/images/resample.cpp
+  data/images/transform.cpp
+  data/text/bleu.cpp data/text/files.cpp data/text/subwords.cpp data/text/unicode.cpp data/text/vocabulary.cpp
   inference/classifier.cpp inference/model_file.cpp inference/translator.cpp)
 set_source_files_properties(core/device.cpp PROPERTIES COMPILE_DEFINITIONS SPOOL_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(data/decode.cpp data/resample.cpp data/transform.cpp data/images.cpp core/cpu/convert.cpp
+set_source_files_properties(data/images/decode.cpp data/images/resample.cpp data/images/transform.cpp data/images/images.cpp core/cpu/convert.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>) # loops over pixels
 
 set(linked Threads::Threads ZLIB::ZLIB ${SPOOL_FMT} ${UTF8PROC_LIBRARY} ${CMAKE_DL_LIBS})
 if(SPOOL_HAS_LIBJPEG)
-  set_source_files_properties(data/jpeg.cpp PROPERTIES COMPILE_DEFINITIONS SPOOL_LIBJPEG)
+  set_source_files_properties(data/images/jpeg.cpp PROPERTIES COMPILE_DEFINITIONS SPOOL_LIBJPEG)
   target_link_libraries(spool_objects PRIVATE JPEG::JPEG)
   list(APPEND linked JPEG::JPEG)
 endif()
 if(SPOOL_HAS_SUBWORDS)
-  set_source_files_properties(data/subwords.cpp PROPERTIES COMPILE_DEFINITIONS SPOOL_SENTENCEPIECE)
+  set_source_files_properties(data/text/subwords.cpp PROPERTIES COMPILE_DEFINITIONS SPOOL_SENTENCEPIECE)
   target_include_directories(spool_objects SYSTEM PRIVATE ${SENTENCEPIECE_INCLUDE_DIR})
   list(APPEND linked ${SENTENCEPIECE_TRAIN_LIBRARY} ${SENTENCEPIECE_LIBRARY})
 endif()
@@ -51,8 +58,8 @@ set_target_properties(spool_lite PROPERTIES EXPORT_NAME lite)
 
 # What stands in for each part that a library lacks.
 spool_add_objects(spool_no_cuda core/cuda/absent.cpp)
-spool_add_objects(spool_no_curl core/io/no_remote.cpp)
-spool_add_objects(spool_no_mpi core/no_mpi.cpp)
+spool_add_objects(spool_no_curl core/io/remote/no_remote.cpp)
+spool_add_objects(spool_no_mpi core/distributed/no_mpi.cpp)
 target_sources(spool_lite PRIVATE $<TARGET_OBJECTS:spool_no_cuda> $<TARGET_OBJECTS:spool_no_curl> $<TARGET_OBJECTS:spool_no_mpi>)
 
 include(cmake/cuda.cmake)
@@ -61,14 +68,14 @@ if(NOT SPOOL_HAS_CUDA)
 endif()
 
 if(SPOOL_HAS_CURL)
-  spool_add_objects(spool_curl core/io/http.cpp core/io/s3.cpp)
+  spool_add_objects(spool_curl core/io/remote/http.cpp core/io/remote/s3.cpp)
   target_link_libraries(spool_curl PRIVATE CURL::libcurl)
   target_link_libraries(spool PRIVATE CURL::libcurl)
 endif()
 target_sources(spool PRIVATE $<TARGET_OBJECTS:spool_$<$<NOT:$<BOOL:${SPOOL_HAS_CURL}>>:no_>curl>)
 
 if(SPOOL_HAS_MPI)
-  spool_add_objects(spool_mpi core/mpi.cpp)
+  spool_add_objects(spool_mpi core/distributed/mpi.cpp)
   target_include_directories(spool_mpi SYSTEM PRIVATE ${MPI_CXX_INCLUDE_DIRS})
   target_compile_definitions(spool_mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
   set(mpi_libraries ${MPI_CXX_LIBRARIES})

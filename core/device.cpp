@@ -1,7 +1,7 @@
 #include <spool/core/device.hpp>
 
 #include <array>
-#include <spool/core/cuda/backend.hpp>
+#include <spool/core/backend/backend.hpp>
 #include <spool/core/error.hpp>
 #include <spool/core/precision.hpp>
 #include <utility>
@@ -38,30 +38,21 @@ std::string to_string(Device device) {
 DeviceScope::DeviceScope(Device device) : outer_(std::exchange(current_device, device)) {}
 DeviceScope::~DeviceScope() { current_device = outer_; }
 
-void synchronize(Device device) {
-  if (device.is_cuda()) cuda::synchronize(device);
-}
-
-int64_t available_memory(Device device) {
-  return device.is_cuda() ? cuda::available_memory(device) : available_memory();
-}
+void synchronize(Device device) { seam::backend_of(device).synchronize(device); }
+int64_t available_memory(Device device) { return seam::backend_of(device).available_memory(device); }
 
 std::string to_string(Precision precision) {
   return std::array{"fp32", "tf32", "fp16", "bf16"}.at(static_cast<size_t>(precision));
 }
 
-bool supports(Device device, Precision precision) {
-  if (precision == Precision::fp32 || !device.is_cuda()) return precision == Precision::fp32 || device != Device::cpu();
-  const std::vector<Gpus::Gpu> gpus = find_gpus().devices;
-  return device.index() < std::ssize(gpus) && (precision == Precision::fp16 || gpus[device.index()].capability >= 80);
-}
+bool supports(Device device, Precision precision) { return seam::backend_of(device).supports(device, precision); }
 
 Precision current_precision() { return thread_precision; }
 PrecisionScope::PrecisionScope(Precision precision) : outer_(std::exchange(thread_precision, precision)) {}
 PrecisionScope::~PrecisionScope() { thread_precision = outer_; }
 
 DType detail::product_dtype(Device device) {
-  return device == Device::cpu() ? DType::float32 : stored_as(thread_precision);
+  return seam::backend_of(device).has_16_bits ? stored_as(thread_precision) : DType::float32;
 }
 
 std::string version() { return SPOOL_VERSION; }

@@ -1,8 +1,8 @@
 #include <spool/core/profile.hpp>
 
 #include <chrono>
+#include <spool/core/backend/launch.hpp>
 #include <spool/core/cpu/threads.hpp>
-#include <spool/core/launch.hpp>
 #include <spool/core/math.hpp>
 #include <utility>
 
@@ -36,11 +36,11 @@ double best_rate(Device device, int64_t size, int64_t most,
 Profile::Profile() : outer_(std::exchange(current_profile, this)) {}
 Profile::~Profile() { current_profile = outer_; }
 
-void run_profiled(const char* op, const Tensor& result, double flops, const std::function<void()>& run) {
+void Launch::profile(double flops, const std::function<void()>& run) const {
   cpu::LoopNotes notes{.flops = flops};
-  const double seconds = seconds_of(result.device(), [&] { cpu::run_taking_notes(notes, run); });
-  current_profile->entries.push_back({op, std::string(InLayer::current()), result.shape(), flops, notes.flops,
-                                      static_cast<double>(operand_bytes), seconds, notes.tasks});
+  const double seconds = seconds_of(device_, [&] { cpu::run_taking_notes(notes, run); });
+  current_profile->entries.push_back({op_, std::string(InLayer::current()), result_.shape(), flops, notes.flops,
+                                      static_cast<double>(bytes_), seconds, notes.tasks});
 }
 
 MachineLimits measure_limits(Device device) {

@@ -1,8 +1,8 @@
 #include <spool/core/random.hpp>
 
 #include <numeric>
-#include <spool/core/launch.hpp>
-#include <spool/core/random_bits.hpp>
+#include <spool/core/backend/launch.hpp>
+#include <spool/core/backend/random_bits.hpp>
 
 namespace spool {
 namespace {

@@ -1,7 +1,7 @@
 #include <spool/core/tensor.hpp>
 
-#include <spool/core/allocator.hpp>
-#include <spool/core/launch.hpp>
+#include <spool/core/backend/launch.hpp>
+#include <spool/core/memory/allocator.hpp>
 
 namespace spool {
 
@@ -48,8 +48,9 @@ Tensor Tensor::full(const Shape& shape, float value, Device device) {
 }
 
 std::function<float()> Tensor::item_later() const {
-  if (!device_.is_cuda() || size() != 1) return [value = item()] { return value; };
-  return cuda::download_later(device_, static_cast<const float*>(to(DType::float32).address()));
+  const auto download = seam::backend_of(device_).download_later;
+  if (download == nullptr || size() != 1) return [value = item()] { return value; };
+  return download(device_, static_cast<const float*>(to(DType::float32).address()));
 }
 
 Tensor Tensor::reshape(Shape shape) const {
@@ -84,16 +85,20 @@ Tensor Tensor::clone() const {
 
 Tensor Tensor::to(Device device) const {
   if (device == device_) return *this;
-  require(device_ != Device::meta(), "to", "a tensor on the meta device has no values to move.");
-  if (device.is_cuda() && device_.is_cuda()) return to(Device::cpu()).to(device);
+  const seam::Backend &from = seam::backend_of(device_), &onto = seam::backend_of(device);
+  require(from.has_values, "to", "a tensor on the meta device has no values to move.");
   Tensor result = empty(shape_, dtype_, device);
-  if (device.is_cuda()) cuda::upload(device, address(), result.address(), bytes());
-  if (device == Device::cpu()) cuda::download(device_, address(), result.address(), bytes());
+  if (onto.upload != nullptr) {
+    onto.upload(device, to(Device::cpu()).address(), result.address(), bytes());
+  } else if (onto.has_values) {
+    from.download(device_, address(), result.address(), bytes());
+  }
   return result;
 }
 
 std::function<Tensor()> detail::prepare_transfer(const Tensor& tensor, Device device) {
-  const auto upload = device.is_cuda() ? cuda::prepare_upload(device, tensor.data<void>(), tensor.bytes()) : nullptr;
+  const auto prepare = seam::backend_of(device).prepare_upload;
+  const auto upload = prepare != nullptr ? prepare(device, tensor.data<void>(), tensor.bytes()) : nullptr;
   if (!upload) return [=] { return tensor.to(device); };
   return [upload, shape = tensor.shape(), dtype = tensor.dtype(), device] {
     Tensor result = Tensor::empty(shape, dtype, device);

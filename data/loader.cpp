@@ -5,7 +5,7 @@
 #include <cstring>
 #include <mutex>
 #include <numeric>
-#include <spool/core/memory_guard.hpp>
+#include <spool/core/memory/memory_guard.hpp>
 #include <thread>
 
 namespace spool::data {

@@ -30,7 +30,8 @@ inline Variable cross_entropy(const Variable& logits, const Variable& target, Cr
     return -mean(sum(smooth * log_softmax(logits), -1));
   }
   return record_outputs(
-      "cross_entropy", {logits, target}, Keep::inputs | Keep::output(1),
+      {"cross_entropy", {{"label_smoothing", smoothing}, {"ignore_index", options.ignore_index}}}, {logits, target},
+      Keep::inputs | Keep::output(1),
       [options](const Tensors& in) {
         Tensors out(2);
         out[0] = detail::cross_entropy({in[0], in[1], options.ignore_index, options.label_smoothing}, out[1]);

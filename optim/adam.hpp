@@ -28,10 +28,10 @@ class Adam : public Optimizer {
 
  private:
   bool heeds_proceed() const override { return true; }
-  void update(const Update& turn) override {
-    detail::adam_update({live_rate(), options_.beta1, options_.beta2, options_.epsilon, turn.weight_decay, decoupled_,
-                         turn.proceed, turn.state["step"]},
-                        turn.gradient, turn.buffer("exp_avg"), turn.buffer("exp_avg_sq"), turn.weights);
+  void update(const Update& step) override {
+    detail::adam_update({live_rate(), options_.beta1, options_.beta2, options_.epsilon, step.weight_decay, decoupled_,
+                         step.proceed, step.state["step"]},
+                        step.gradient, step.buffer("exp_avg"), step.buffer("exp_avg_sq"), step.weights);
   }
 
   AdamOptions options_;

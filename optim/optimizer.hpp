@@ -42,7 +42,7 @@ class Optimizer {
  protected:
   Optimizer(const Parameters& parameters, double learning_rate, double weight_decay);
 
-  /// One parameter's turn.
+  /// One parameter's part of a step.
   struct Update {
     Tensor& weights;  // to be changed in place
     const Tensor& gradient;
@@ -55,8 +55,8 @@ class Optimizer {
     /// Counts this update, and returns its number, from 1.
     int64_t count() const;
   };
-  virtual void update(const Update& turn) = 0;
-  /// Whether `update` obeys `turn.proceed` by itself. If not, `step` reads it, which waits for a GPU.
+  virtual void update(const Update& step) = 0;
+  /// Whether `update` obeys `step.proceed` by itself. If not, `step` reads it, which waits for a GPU.
   virtual bool heeds_proceed() const { return false; }
 
   static void require_not_negative(const char* what, double value);

@@ -21,10 +21,10 @@ class Sgd : public Optimizer {
 
  private:
   bool heeds_proceed() const override { return true; }
-  void update(const Update& turn) override {
+  void update(const Update& step) override {
     Tensor none;
-    detail::sgd_update({live_rate(), options_.momentum, turn.weight_decay, options_.nesterov, turn.proceed},
-                       turn.gradient, options_.momentum > 0 ? turn.buffer("momentum_buffer") : none, turn.weights);
+    detail::sgd_update({live_rate(), options_.momentum, step.weight_decay, options_.nesterov, step.proceed},
+                       step.gradient, options_.momentum > 0 ? step.buffer("momentum_buffer") : none, step.weights);
   }
 
   SgdOptions options_;

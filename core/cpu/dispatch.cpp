@@ -1,8 +1,8 @@
 // Chooses, once, among the builds of kernels.cpp.
 #include <cstdlib>
+#include <spool/core/backend/seam.hpp>
 #include <spool/core/device.hpp>
 #include <spool/core/error.hpp>
-#include <spool/core/seam.hpp>
 #include <vector>
 
 namespace spool {

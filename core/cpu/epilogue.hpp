@@ -56,8 +56,9 @@ class Finisher {
     if (epilogue_.norm == nullptr) return;
     for (int64_t row = 0; row < count; ++row) {
       float* y = rows[row] + column;
-      const float* residual =
-          epilogue_.residual != nullptr ? epilogue_.residual + (y - epilogue_.norm->x.floats()) : nullptr;
+      const float* residual = epilogue_.residual.floats() != nullptr
+                                  ? epilogue_.residual.floats() + (y - epilogue_.norm->x.floats())
+                                  : nullptr;
       for_packets(width, [=, affine = affine_, rectify = epilogue_.norm->relu](int64_t i, int64_t n) SPOOL_INLINE {
         Packet value = affine.apply(affine.centre(y + i, column + i, n), column + i, n);
         if (residual != nullptr) value += load(residual + i, n);

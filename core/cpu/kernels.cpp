@@ -1,10 +1,11 @@
 // The CPU's table of kernels. This file is compiled once per instruction set, which SPOOL_ISA names.
-#include <spool/core/cpu/batch_norm.hpp>
 #include <spool/core/cpu/convert.hpp>
 #include <spool/core/cpu/convolution.hpp>
 #include <spool/core/cpu/elementwise.hpp>
+#include <spool/core/cpu/normalization.hpp>
+#include <spool/core/cpu/optimizer.hpp>
 #include <spool/core/cpu/pooling.hpp>
-#include <spool/core/cpu/recurrent.hpp>
+#include <spool/core/cpu/sequence.hpp>
 
 namespace spool::cpu::SPOOL_ISA {
 

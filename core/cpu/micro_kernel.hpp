@@ -27,17 +27,17 @@ struct Ahead {
 
 /// out(r, c) = the sum over taps t and steps k of left(t, r, k) * right(t * depth + k, c).
 struct Product {
-  int64_t rows, columns, taps, depth;
+  int64_t rows, columns, taps = 1, depth;
 
   const float* const* left;  // left(t, r, k) = left[t * rows + r][left_offset + k * left_step]
-  int64_t left_offset, left_step;
+  int64_t left_offset = 0, left_step = 1;
 
   const float* right;  // right(k, c) = right[c / width * panel_step + k * right_step + c % width], readable to the
   int64_t right_step, panel_step, width;  // end of the last packet
 
   float* const* out;  // out(r, c) = out[r][out_offset + c]
   int64_t out_offset;
-  bool add;               // to what is there
+  bool add = false;       // to what is there
   bool resume = false;    // the sums begin with what is there, so a depth that comes in pieces gives the same bits
   bool streaming = true;  // the first tiles of each panel fetch the next panel
   Ahead ahead[2] = {};
@@ -122,7 +122,7 @@ inline void multiply(const Product& p) {
 /// The most that a tile could do: as many sums, with nothing to load.
 inline double spin(int64_t rounds) {
   constexpr int chains = 6 * tile_packets;
-  const int64_t tasks = int64_t{4} * workers();
+  const int64_t tasks = int64_t{4} * usable_threads();
   parallel_for(tasks, [=](int64_t task) {
     const Packet factor = repeat(1 / static_cast<float>(task + 2));
     Packet sums[chains];

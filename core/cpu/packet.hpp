@@ -8,9 +8,9 @@
 #include <Eigen/Core>
 #include <cstdint>
 #include <cstring>
-#include <spool/core/allocator.hpp>
+#include <spool/core/backend/seam.hpp>
 #include <spool/core/cpu/threads.hpp>
-#include <spool/core/seam.hpp>
+#include <spool/core/memory/allocator.hpp>
 
 #define SPOOL_UNROLL _Pragma("GCC unroll 8")
 
@@ -146,11 +146,11 @@ class Scratch {
   T* data_;
 };
 
-/// Calls task(index, worker) for each index below `count`, on up to `threads` threads.
+/// Calls task(index, thread) for each index below `count`, on up to `threads` threads.
 template <class Task>
 void parallel_for(int64_t count, int threads, const Task& task) {
-  const auto call = [](const void* context, int64_t index, int worker) {
-    (*static_cast<const Task*>(context))(index, worker);
+  const auto call = [](const void* context, int64_t index, int thread) {
+    (*static_cast<const Task*>(context))(index, thread);
   };
   run_tasks(count, threads, call, &task);
 }
@@ -158,13 +158,13 @@ void parallel_for(int64_t count, int threads, const Task& task) {
 /// Calls task(index).
 template <class Task>
 void parallel_for(int64_t count, const Task& task) {
-  parallel_for(count, workers(), [&](int64_t index, int) { task(index); });
+  parallel_for(count, usable_threads(), [&](int64_t index, int) { task(index); });
 }
 
 /// Calls task(i, j) for each i below `rows` and j below `columns`.
 template <class Task>
 void parallel_grid(int64_t rows, int64_t columns, const Task& task) {
-  if (workers() > 1)
+  if (usable_threads() > 1)
     return parallel_for(rows * columns, [&](int64_t index) { task(index / columns, index % columns); });
   parallel_for(1, [&](int64_t) {  // without dividing
     for (int64_t i = 0; i < rows; ++i) {
@@ -176,7 +176,7 @@ void parallel_grid(int64_t rows, int64_t columns, const Task& task) {
 /// As `even_part`, but small enough to give each thread two tasks, where there are `others` for each part. Only for
 /// cuts that change no bit.
 inline int64_t shared_part(int64_t total, int64_t most, int64_t unit, int64_t others) {
-  const int64_t threads = workers();
+  const int64_t threads = usable_threads();
   return even_part(total, threads == 1 ? most : min(most, max(total * others / (2 * threads * unit), 1) * unit), unit);
 }
 

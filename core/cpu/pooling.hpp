@@ -2,8 +2,8 @@
 // windows that cover it, so that no two threads write one place.
 #pragma once
 
+#include <spool/core/backend/pooling_windows.hpp>
 #include <spool/core/cpu/reduction.hpp>
-#include <spool/core/pooled.hpp>
 
 namespace spool::cpu::SPOOL_ISA {
 

@@ -53,7 +53,7 @@ void row_product(const ProductSizes& size, const Locate& locate, const Right& ri
   };
   const auto strip_end = [&](int64_t strip) { return min(columns, (strip + 1) * strip_columns); };
 
-  const int threads = workers();
+  const int threads = usable_threads();
   const bool shared = blocks > 1;
   const int64_t strip_floats = strip_columns * (shared ? taps * depth : min(slice_taps, taps) * slice_depth);
   const Scratch<> packed(strip_floats * (shared ? strips : threads));
@@ -68,30 +68,29 @@ void row_product(const ProductSizes& size, const Locate& locate, const Right& ri
   const Finisher finisher(epilogue, blocks, columns);
   const int64_t table_size = round_up(taps * block_rows, cache_line);
   const Scratch<const float*> tables(threads * table_size);
-  parallel_for(blocks * strips, threads, [&](int64_t task, int worker) {
+  parallel_for(blocks * strips, threads, [&](int64_t task, int thread) {
     const int64_t block = task / strips, strip = task % strips, column = strip * strip_columns;
     const int64_t rows = min(block_rows, size.rows - block * block_rows), count = strip_end(strip) - column;
-    const float** left = tables + worker * table_size;
+    const float** left = tables + thread * table_size;
     float* out[lone_rows];
     locate(block * block_rows, rows, left, out);
     const auto multiply_slice = [&](int64_t tap, int64_t tap_count, int64_t k, int64_t steps) {
       float* panels =
-          packed + (shared ? strip * strip_floats + (tap * depth + k) * strip_columns : worker * strip_floats);
+          packed + (shared ? strip * strip_floats + (tap * depth + k) * strip_columns : thread * strip_floats);
       if (!shared) pack(tap, tap_count, k, steps, column, column + count, panels);
-      Product product{rows,
-                      count,
-                      tap_count,
-                      steps,
-                      left + tap * rows,
-                      k,
-                      1,
-                      panels,
-                      width,
-                      tap_count * steps * width,
-                      width,
-                      out,
-                      column,
-                      epilogue.add || tap > 0 || k > 0};
+      Product product{.rows = rows,
+                      .columns = count,
+                      .taps = tap_count,
+                      .depth = steps,
+                      .left = left + tap * rows,
+                      .left_offset = k,
+                      .right = panels,
+                      .right_step = width,
+                      .panel_step = tap_count * steps * width,
+                      .width = width,
+                      .out = out,
+                      .out_offset = column,
+                      .add = epilogue.add || tap > 0 || k > 0};
       if (!shared && taps > 0) product.fetch(right(tap).ahead(k + tap_count * steps, column, count));
       multiply(product);
     };
@@ -130,15 +129,15 @@ void column_product(int64_t rows, int64_t columns, int64_t depth, const Gather& 
                 strips = divide_up(columns, strip_columns);
   const int64_t block_rows = shared_part(rows, 288, 6, chunks * strips), blocks = divide_up(rows, block_rows);
   const int64_t slab = even_part(chunk, 96), left_step = odd_stride(block_rows);
-  const int threads = workers();
+  const int threads = usable_threads();
   const Scratch<> buffers(threads * slab * (left_step + strip_columns));
 
   sum_of_chunks(chunks, rows * columns, out, [&](float* result) {
-    parallel_for(chunks * blocks * strips, threads, [&](int64_t task, int worker) {
+    parallel_for(chunks * blocks * strips, threads, [&](int64_t task, int thread) {
       const int64_t part = task / (blocks * strips), row = task / strips % blocks * block_rows;
       const int64_t column = task % strips * strip_columns, end = min(depth, (part + 1) * chunk);
       const int64_t row_count = min(block_rows, rows - row), count = min(strip_columns, columns - column);
-      float* samples = buffers + worker * slab * (left_step + strip_columns);
+      float* samples = buffers + thread * slab * (left_step + strip_columns);
       float* panels = samples + slab * left_step;
       const float* left[288];
       float* to[288];
@@ -158,9 +157,18 @@ void column_product(int64_t rows, int64_t columns, int64_t depth, const Gather& 
                         [=](int64_t i, int64_t n) { store(panel_row + i, load(from + c + i, n)); });
           }
         }
-        Product product{
-            row_count,           count, 1, steps, left, 0, left_step, panels, width, steps * width, width, to, column,
-            first > part * chunk};
+        Product product{.rows = row_count,
+                        .columns = count,
+                        .depth = steps,
+                        .left = left,
+                        .left_step = left_step,
+                        .right = panels,
+                        .right_step = width,
+                        .panel_step = steps * width,
+                        .width = width,
+                        .out = to,
+                        .out_offset = column,
+                        .add = first > part * chunk};
         product.fetch(Matrix{right, columns, false}.ahead(first + steps, column, count), next_left);
         multiply(product);
       }

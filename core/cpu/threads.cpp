@@ -9,9 +9,9 @@
 #include <ctime>
 #include <exception>
 #include <mutex>
+#include <spool/core/backend/system.hpp>
 #include <spool/core/device.hpp>
 #include <spool/core/error.hpp>
-#include <spool/core/system.hpp>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -66,15 +66,15 @@ struct Job {
   std::atomic<bool> failed = false;
   std::exception_ptr failure = nullptr;
 
-  void work(int worker) noexcept {
+  void work(int thread) noexcept {
     const FlushDenormals flush;
     sharing_work = true;
     try {
       // Runs of neighbouring tasks keep a thread's memory accesses in order; they shrink towards the end.
-      for (int64_t first = next; worker < threads && first < count;) {
+      for (int64_t first = next; thread < threads && first < count;) {
         const int64_t last = first + std::max<int64_t>((count - first) / (int64_t{4} * threads), 1);
         if (!next.compare_exchange_weak(first, last)) continue;
-        for (; first < last; ++first) task(context, first, worker);
+        for (; first < last; ++first) task(context, first, thread);
       }
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();
@@ -112,20 +112,20 @@ class Signal {
 };
 
 /// The helpers of one calling thread, started as they are needed.
-class Team {
+class ThreadPool {
  public:
-  Team() = default;
-  Team(const Team&) = delete;
-  Team& operator=(const Team&) = delete;
-  ~Team() {
+  ThreadPool() = default;
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+  ~ThreadPool() {
     stopping_ = true;
     offered_.notify();
     for (std::thread& helper : helpers_) helper.join();
   }
 
   void run(Job& job) {
-    for (int worker = static_cast<int>(helpers_.size()) + 1; worker < job.threads; ++worker) {
-      helpers_.emplace_back([this, worker] { help(worker); });
+    for (int thread = static_cast<int>(helpers_.size()) + 1; thread < job.threads; ++thread) {
+      helpers_.emplace_back([this, thread] { help(thread); });
     }
     job_ = &job;
     ++offers_;
@@ -136,12 +136,12 @@ class Team {
   }
 
  private:
-  void help(int worker) {
+  void help(int thread) {
     for (uint64_t seen = 0; !stopping_;) {
       offered_.wait([&] { return offers_ != seen || stopping_; });
       seen = offers_;
       ++visitors_;  // before looking, so that the job cannot end in between
-      if (Job* job = job_) job->work(worker);
+      if (Job* job = job_) job->work(thread);
       if (--visitors_ == 0) left_.notify();
     }
   }
@@ -163,15 +163,15 @@ void run_noted(int64_t count, int threads, void (*task)(const void*, int64_t, in
     return time.tv_sec * 1'000'000'000 + time.tv_nsec;
   };
   const int64_t sampled = std::min<int64_t>(count, 4), every = count / sampled;  // that clock is slow
-  const std::function<void(int64_t, int)> timed = [&](int64_t index, int worker) {
-    if (index % every != 0 || index / every >= sampled) return task(context, index, worker);
+  const std::function<void(int64_t, int)> timed = [&](int64_t index, int thread) {
+    if (index % every != 0 || index / every >= sampled) return task(context, index, thread);
     const int64_t start = now();
-    task(context, index, worker);
+    task(context, index, thread);
     nanoseconds += now() - start;
   };
   cpu::LoopNotes* notes = std::exchange(loop_notes, nullptr);  // the loops inside this one do not count
-  const auto call = [](const void* function, int64_t index, int worker) {
-    (*static_cast<decltype(timed)*>(function))(index, worker);
+  const auto call = [](const void* function, int64_t index, int thread) {
+    (*static_cast<decltype(timed)*>(function))(index, thread);
   };
   cpu::run_tasks(count, threads, call, &timed);
   const double seconds = 1e-9 * static_cast<double>(nanoseconds * count) / static_cast<double>(sampled);
@@ -189,7 +189,7 @@ void set_thread_count(int count) {
   chosen_threads() = count;
 }
 
-int cpu::workers() { return sharing_work ? 1 : thread_count(); }
+int cpu::usable_threads() { return sharing_work ? 1 : thread_count(); }
 
 void cpu::run_taking_notes(LoopNotes& notes, const std::function<void()>& kernel) {
   const std::unique_ptr<LoopNotes, void (*)(LoopNotes*)> scope(loop_notes = &notes,
@@ -208,9 +208,9 @@ void cpu::run_tasks(int64_t count, int threads, void (*task)(const void*, int64_
     for (int64_t index = 0; index < count; ++index) task(context, index, 0);
     return;
   }
-  thread_local Team team;
+  thread_local ThreadPool pool;
   Job job{count, threads, task, context};
-  team.run(job);
+  pool.run(job);
   if (job.failure) std::rethrow_exception(job.failure);
 }
 

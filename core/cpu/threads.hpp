@@ -7,10 +7,10 @@
 namespace spool::cpu {
 
 /// How many threads a `parallel_for` that starts here may use: 1 inside another one.
-int workers();
+int usable_threads();
 
-/// Runs task(context, index, worker) for each index below `count`, in any order, with denormals flushed to zero.
-/// `worker` is below `threads`, and no two tasks that run at once have the same.
+/// Runs task(context, index, thread) for each index below `count`, in any order, with denormals flushed to zero.
+/// `thread` is below `threads`, and no two tasks that run at once have the same.
 void run_tasks(int64_t count, int threads, void (*task)(const void*, int64_t, int), const void* context);
 
 /// What a profile learns of a kernel.

@@ -206,7 +206,9 @@ constexpr int64_t most = 48;
 
 /// How many of `count` blocks or chunks one task takes. Usually one, which then stays in its thread's cache. If they do
 /// not go round, one task takes them all, and the threads share the loops inside it. The bits are the same.
-inline int64_t group_size(int64_t count) { return count < 2 * workers() && count % workers() != 0 ? count : 1; }
+inline int64_t group_size(int64_t count) {
+  return count < 2 * usable_threads() && count % usable_threads() != 0 ? count : 1;
+}
 
 template <class Taps>
 void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue& epilogue, float* y) {
@@ -219,9 +221,9 @@ void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue&
   const auto rows_from = [&](int64_t row) { return min(cache_line, w.channels - row); };
 
   // The transformed weights are four times as large. For one block, they are made piece by piece and stay in cache.
-  const bool shared = blocks > 1 || workers() > panels;
+  const bool shared = blocks > 1 || usable_threads() > panels;
   const int64_t step = odd_stride(shared ? w.channels * panels * width : cache_line * width);
-  const int makers = shared ? 1 : workers();
+  const int makers = shared ? 1 : usable_threads();
   const Scratch<> weights(36 * step * makers);
   parallel_rows(shared ? panels * pieces : 0, 36 * cache_line * width, [&](int64_t task, int64_t end) {
     for (; task < end; ++task) {
@@ -231,7 +233,7 @@ void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue&
   });
 
   const Planes in(block, w.channels), out(block, w.filters);
-  const int threads = static_cast<int>(min(workers(), blocks / group));
+  const int threads = static_cast<int>(min(usable_threads(), blocks / group));
   const int64_t space = in.size() + out.size() + out.row_step;  // of a block, with a row for pixels beyond the image
   const Scratch<> spaces(threads * group * space), zeros(w.channels);
   clear_floats(zeros, w.channels);
@@ -240,10 +242,10 @@ void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue&
   for (int64_t t = 0; t < block; ++t) v[t] = spaces + t * in.row_step, m[t] = spaces + in.size() + t * out.row_step;
   const Finisher finisher(epilogue, blocks, w.filters);
 
-  parallel_for(blocks / group, threads, [&](int64_t task, int worker) {
+  parallel_for(blocks / group, threads, [&](int64_t task, int thread) {
     const auto first_tile = [&](int64_t member) { return (task * group + member) * block; };
     const auto tiles_of = [&](int64_t member) { return min(block, tiles.count - first_tile(member)); };
-    const auto place = [&](int64_t member) { return (worker * group + member) * space; };
+    const auto place = [&](int64_t member) { return (thread * group + member) * space; };
 
     parallel_grid(group, block, [&](int64_t member, int64_t t) {
       if (t < tiles_of(member)) tiles.spread<Bt>(first_tile(member) + t, x, zeros, v[t] + place(member), in);
@@ -252,9 +254,17 @@ void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue&
     const int64_t strip = shared_part(columns, columns, width, 36 * group);
     parallel_grid(shared ? 36 : 0, group * divide_up(columns, strip), [&](int64_t plane, int64_t part) {
       const int64_t member = part % group, column = part / group * strip;
-      multiply({tiles_of(member), min(strip, columns - column), 1, w.channels, v, place(member) + plane * in.step, 1,
-                weights + plane * step + column * w.channels, width, w.channels * width, width, m,
-                place(member) + plane * out.step + column, false});
+      multiply({.rows = tiles_of(member),
+                .columns = min(strip, columns - column),
+                .depth = w.channels,
+                .left = v,
+                .left_offset = place(member) + plane * in.step,
+                .right = weights + plane * step + column * w.channels,
+                .right_step = width,
+                .panel_step = w.channels * width,
+                .width = width,
+                .out = m,
+                .out_offset = place(member) + plane * out.step + column});
     });
     parallel_for(shared ? 0 : panels, makers, [&](int64_t panel, int maker) {
       float* piece = weights + maker * 36 * step;
@@ -262,21 +272,18 @@ void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue&
       for (int64_t row = 0; row < w.channels; row += cache_line) {
         transform_weights(w, taps, row, rows_from(row), column, step, piece);
         for (int64_t plane = 0; plane < 36; ++plane) {
-          Product product{tiles.count,
-                          min(width, columns - column),
-                          1,
-                          rows_from(row),
-                          v,
-                          plane * in.step + row,
-                          1,
-                          piece + plane * step,
-                          width,
-                          step,
-                          width,
-                          m,
-                          plane * out.step + column,
-                          false,
-                          row > 0};
+          Product product{.rows = tiles.count,
+                          .columns = min(width, columns - column),
+                          .depth = rows_from(row),
+                          .left = v,
+                          .left_offset = plane * in.step + row,
+                          .right = piece + plane * step,
+                          .right_step = width,
+                          .panel_step = step,
+                          .width = width,
+                          .out = m,
+                          .out_offset = plane * out.step + column,
+                          .resume = row > 0};
           product.fetch(taps(plane / 4).ahead(row + cache_line, column + plane % 4 * cache_line % width, 1));
           multiply(product);
         }
@@ -312,7 +319,7 @@ inline void weight_gradient(const Window& w, const float* x, const float* dy, fl
                 slab = even_part(chunk, narrow ? 32 : 128);
   const Planes in(slab, channels, narrow ? 0 : cache_line), out(slab, filters, narrow ? 0 : tile_packets * lanes),
       sums(channels, filters);
-  const int threads = static_cast<int>(min(workers(), chunks / group));
+  const int threads = static_cast<int>(min(usable_threads(), chunks / group));
   const int64_t space = in.size() + out.size() + sums.size();  // of a chunk
   const Scratch<> spaces(threads * group * space), zeros(max(channels, filters));
   clear_floats(zeros, max(channels, filters));
@@ -322,8 +329,8 @@ inline void weight_gradient(const Window& w, const float* x, const float* dy, fl
   for (int64_t c = 0; c < channels; ++c) left[c] = v + in.offset(c), u[c] = m + out.size() + c * sums.row_step;
 
   sum_of_chunks(chunks, 9 * channels * filters, dweights, [&](float* result) {
-    parallel_for(chunks / group, threads, [&](int64_t task, int worker) {
-      const auto place = [&](int64_t member) { return (worker * group + member) * space; };
+    parallel_for(chunks / group, threads, [&](int64_t task, int thread) {
+      const auto place = [&](int64_t member) { return (thread * group + member) * space; };
       for (int64_t done = 0; done < chunk; done += slab) {
         const auto first_tile = [&](int64_t member) { return (task * group + member) * chunk + done; };
         const auto tiles_of = [&](int64_t member) {
@@ -338,9 +345,19 @@ inline void weight_gradient(const Window& w, const float* x, const float* dy, fl
         parallel_grid(36, group * divide_up(columns, strip), [&](int64_t plane, int64_t part) {
           const int64_t member = part % group, column = part / group * strip;
           if (tiles_of(member) <= 0) return;
-          multiply({channels, min(strip, columns - column), 1, tiles_of(member), left, place(member) + plane * in.step,
-                    in.row_step, m + place(member) + plane * out.step + out.offset(column), out.row_step,
-                    out.offset(width), width, u, place(member) + plane * sums.step + column, done > 0});
+          multiply({.rows = channels,
+                    .columns = min(strip, columns - column),
+                    .depth = tiles_of(member),
+                    .left = left,
+                    .left_offset = place(member) + plane * in.step,
+                    .left_step = in.row_step,
+                    .right = m + place(member) + plane * out.step + out.offset(column),
+                    .right_step = out.row_step,
+                    .panel_step = out.offset(width),
+                    .width = width,
+                    .out = u,
+                    .out_offset = place(member) + plane * sums.step + column,
+                    .add = done > 0});
         });
       }
       parallel_grid(group, channels, [&](int64_t member, int64_t c) {

@@ -4,7 +4,7 @@
 #include <spool/core/cuda/capture.hpp>
 #include <spool/core/cuda/memory.hpp>
 #include <spool/core/cuda/weights.hpp>
-#include <spool/core/memory_guard.hpp>
+#include <spool/core/memory/memory_guard.hpp>
 #include <unordered_set>
 #include <utility>
 
@@ -47,10 +47,10 @@ void announce(Device device, const void* tensor, Use use) {
   const std::lock_guard lock(context_of(device).mutex);
   auto& backlog = per_gpu<Backlog>(device);
   if ((use == Use::read ? backlog.no_reading : backlog.no_writing).contains(tensor)) {
-    const Turn turn(device);
+    const Lock gpu_lock(device);
     catch_up();
   } else if (use == Use::write && backlog.in_overlap.contains(tensor)) {
-    const Turn turn(device);
+    const Lock gpu_lock(device);
     backlog.join_overlap();
   }
   if (use == Use::write) per_gpu<KeptWeights>(device).note_change(tensor);
@@ -104,7 +104,7 @@ bool keep_for_backlog(Device device, void* address, int64_t bytes) {
 }
 
 void synchronize(Device device) {
-  const Turn turn(device);
+  const Lock gpu_lock(device);
   refuse_capture("it waits for the GPU");
   catch_up();
   check(cudaStreamSynchronize(stream()), "the GPU's work");

@@ -28,7 +28,7 @@ void overlap(Blocks reads, const std::function<void()>& queue);
 /// Gives the main stream all of the backlog.
 void catch_up();
 
-/// Whether the backlog still needs this block. If so, it will call `recycle` later. This needs no Turn.
+/// Whether the backlog still needs this block. If so, it will call `recycle` later. This needs no Lock.
 bool keep_for_backlog(Device device, void* address, int64_t bytes);
 
 }  // namespace spool::cuda

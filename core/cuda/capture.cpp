@@ -1,13 +1,14 @@
 #include <spool/core/cuda/capture.hpp>
 
+#include <algorithm>
 #include <bit>
 #include <optional>
 #include <set>
+#include <spool/core/backend/launch.hpp>
 #include <spool/core/cuda/backlog.hpp>
 #include <spool/core/cuda/memory.hpp>
 #include <spool/core/cuda/weights.hpp>
 #include <spool/core/cuda_graph.hpp>
-#include <spool/core/launch.hpp>
 
 namespace spool::cuda {
 
@@ -210,7 +211,7 @@ Tensor CudaGraph::run(const Tensors& inputs, const std::function<Tensor(const Te
     obstacle_ = current_profile != nullptr ? "it is being profiled" : "its inputs are not all on one GPU";
     return step(inputs);
   }
-  const cuda::Turn turn(device);
+  const cuda::Lock gpu_lock(device);
   detail::require(cuda::context().recording == nullptr, "CudaGraph", "one graph's step cannot run another graph.");
   std::string kind = detail::text(device, current_precision());
   for (const Tensor& input : inputs) kind += detail::text(input.dtype(), input.shape());

@@ -17,7 +17,7 @@ struct Live {
   constexpr T get() const { return address != nullptr ? *address : value; }
 };
 
-/// These need a Turn.
+/// These need a Lock.
 Live<uint64_t> live_key(uint64_t key);
 Live<double> live_number(const double* on_host);
 /// Adds 1 to a count on the host, now and at each replay.
@@ -26,7 +26,7 @@ void count_step(int64_t* on_host);
 void refuse_capture(const char* why);
 bool is_capturing();
 
-/// A graph whose step has used this block is no longer valid. This needs no Turn.
+/// A graph whose step has used this block is no longer valid. This needs no Lock.
 void note_release_for_graphs(Device device, const void* block);
 
 /// The notes on one step.

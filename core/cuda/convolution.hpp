@@ -1,7 +1,7 @@
 // Products and convolutions. cuBLAS and cuDNN do the arithmetic; the bias, the ReLU and the statistics follow it.
 #pragma once
 
-#include <spool/core/cuda/batch_norm.hpp>
+#include <spool/core/cuda/normalization.hpp>
 #include <spool/core/cuda/products.hpp>
 #include <spool/core/cuda/staging.hpp>
 
@@ -21,6 +21,7 @@ inline void finish(int64_t rows, int64_t columns, const Epilogue& epilogue, Out 
   if (epilogue.bias != nullptr || epilogue.relu)
     (columns % 8 == 0 ? activate<8> : activate<1>)(rows, columns, epilogue, y);
   if (epilogue.moments != nullptr) moments(rows, columns, y, epilogue.moments);
+  if (epilogue.norm != nullptr) batch_norm(*epilogue.norm, epilogue.residual, y, nullptr);
 }
 
 /// A product's second operand, or a kept copy of it in the dtype that is needed.
@@ -34,13 +35,12 @@ inline In second_operand(const Matmul& sizes, In b, DType dtype) {
 }
 
 inline void matmul(const Matmul& sizes, In a, In b, const Epilogue& epilogue, Out out) {
-  const Precision precision = current_precision();
-  const DType dtype = detail::stored_as(precision);
+  const DType dtype = detail::stored_as(sizes.precision);
   const int64_t rows = sizes.batch * sizes.rows, depth = sizes.depth, columns = sizes.columns;
   const Staged left(rows, {a, depth}, dtype, depth);
   const Staged right(sizes.batch * depth, {second_operand(sizes, b, dtype), columns}, dtype, columns);
   const Staged result(rows, {out, columns}, out.dtype == dtype ? dtype : DType::float32, columns);
-  run_product(sizes, precision, left.fetch(), right.fetch(), epilogue.add && !result.is_copy(), result.numbers());
+  run_product(sizes, left.fetch(), right.fetch(), epilogue.add && !result.is_copy(), result.numbers());
   result.deliver(epilogue.add);
   finish(rows, columns, epilogue, out);
 }
@@ -48,14 +48,14 @@ inline void matmul(const Matmul& sizes, In a, In b, const Epilogue& epilogue, Ou
 /// One pass of a convolution, over as many images as its plan takes at once.
 class ConvolutionPiece {
  public:
-  ConvolutionPiece(Pass pass, const Window& w, int64_t first)
+  ConvolutionPiece(Pass pass, const Convolution& w, int64_t first)
       : pass_(pass), w_(w), first_(first), planned_(as_planned(w, pass)) {
     planned_.window.batch = min(planned_.window.batch, w.batch - first);
   }
 
   /// The first image of the next piece.
   int64_t end() const { return first_ + planned_.window.batch; }
-  WeightLayout layout() const { return {w_, planned_, detail::stored_as(current_precision())}; }
+  WeightLayout layout() const { return {w_, planned_, detail::stored_as(w_.precision)}; }
 
   /// The pass says which of the three is written. The weights are in their layout.
   void run(In x, const void* weights, In y, bool add) const {
@@ -71,20 +71,20 @@ class ConvolutionPiece {
     if (pass_ != Pass::input_gradient) input.fetch();
     if (pass_ != Pass::forward) output.fetch();
     const Staged& result = pass_ == Pass::forward ? output : input;
-    run_convolution({planned, pass_, current_precision(), add && !result.is_copy()}, input.numbers().address, weights,
+    run_convolution({planned, pass_, w_.precision, add && !result.is_copy()}, input.numbers().address, weights,
                     output.numbers().address);
     if (pass_ != Pass::weight_gradient) result.deliver(add);
   }
 
  private:
   Pass pass_;
-  Window w_;
+  Convolution w_;
   int64_t first_;
   Planned planned_;
 };
 
 /// The forward pass or the input's gradient.
-inline void apply_weights(Pass pass, const Window& w, In x, In weights, In y, bool add) {
+inline void apply_weights(Pass pass, const Convolution& w, In x, In weights, In y, bool add) {
   for (int64_t first = 0; first < w.batch;) {
     const ConvolutionPiece piece(pass, w, first);
     piece.run(x, use_copy(per_gpu<KeptWeights>().find_or_add(weights, piece.layout())), y, add);
@@ -92,18 +92,18 @@ inline void apply_weights(Pass pass, const Window& w, In x, In weights, In y, bo
   }
 }
 
-inline void convolve(const Window& w, In x, In weights, const Epilogue& epilogue, Out y) {
+inline void convolve(const Convolution& w, In x, In weights, const Epilogue& epilogue, Out y) {
   apply_weights(Pass::forward, w, x, weights, y, epilogue.add);
   finish(w.batch * w.out_height * w.out_width, w.filters, epilogue, y);
 }
 
-inline void convolve_input_gradient(const Window& w, In dy, In weights, bool add, Out dx) {
+inline void convolve_input_gradient(const Convolution& w, In dy, In weights, bool add, Out dx) {
   apply_weights(Pass::input_gradient, w, dx, weights, dy, add);
 }
 
 /// Nothing in the backward pass waits for this. Arithmetic bounds it, and memory bounds batch norm, so it runs beside
 /// that.
-inline void convolve_weight_gradient(const Window& w, In x, In dy, float* dweights) {
+inline void convolve_weight_gradient(const Convolution& w, In x, In dy, float* dweights) {
   for (int64_t first = 0; first < w.batch;) {
     const ConvolutionPiece piece(Pass::weight_gradient, w, first);
     const WeightLayout layout = piece.layout();

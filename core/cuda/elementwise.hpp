@@ -1,9 +1,9 @@
 // Kernels that treat each element alone: fills, copies, the function table and random numbers.
 #pragma once
 
+#include <spool/core/backend/random_bits.hpp>
 #include <spool/core/cuda/capture.hpp>
 #include <spool/core/cuda/grid.hpp>
-#include <spool/core/random_bits.hpp>
 
 namespace spool::cuda {
 

@@ -1,10 +1,10 @@
 // The GPU's table of kernels.
 #include <spool/core/cuda/convolution.hpp>
 #include <spool/core/cuda/lookup.hpp>
-#include <spool/core/cuda/optimizers.hpp>
+#include <spool/core/cuda/optimizer.hpp>
 #include <spool/core/cuda/pooling.hpp>
-#include <spool/core/cuda/recurrent.hpp>
 #include <spool/core/cuda/reduction.hpp>
+#include <spool/core/cuda/sequence.hpp>
 
 namespace spool::cuda {
 

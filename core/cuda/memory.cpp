@@ -7,8 +7,8 @@
 #include <spool/core/cuda/capture.hpp>
 #include <spool/core/cuda/weights.hpp>
 #include <spool/core/error.hpp>
-#include <spool/core/free_blocks.hpp>
-#include <spool/core/memory_guard.hpp>
+#include <spool/core/memory/free_blocks.hpp>
+#include <spool/core/memory/memory_guard.hpp>
 #include <string_view>
 #include <utility>
 
@@ -62,7 +62,7 @@ bool granted(cudaError_t status) {
 
 void* take_block(Device device, int64_t bytes) {
   if (!caching()) {
-    const Turn turn(device);
+    const Lock gpu_lock(device);
     void* address = nullptr;
     if (!granted(cudaMallocAsync(&address, bytes, stream()))) exhausted(bytes);
     return address;
@@ -70,7 +70,7 @@ void* take_block(Device device, int64_t bytes) {
   auto& pool = per_gpu<Pool>(device);
   bytes = seam::round_up(bytes, alignment);
   if (std::byte* block = pool.free.take(bytes)) return block;
-  const Turn turn(device);
+  const Lock gpu_lock(device);
   try {
     if (pool.limited) exhausted(bytes);
     pool.add_segment(seam::round_up(seam::max(bytes + alignment, 16 * mebibyte), 2 * mebibyte));
@@ -120,7 +120,7 @@ void* allocate(Device device, int64_t bytes) {
 
 // One segment, since freeing spare ones to stay within the limit would make every step wait.
 void set_limit(Device device, int64_t bytes) {
-  const Turn turn(device);
+  const Lock gpu_lock(device);
   if (!caching()) return;
   auto& pool = per_gpu<Pool>();
   pool.limited = false;
@@ -152,7 +152,7 @@ std::shared_ptr<void> hold_free_blocks() {
 }
 
 int64_t available_memory(Device device) {
-  const Turn turn(device);
+  const Lock gpu_lock(device);
   catch_up();
   return (per_gpu<Pool>(device).limited ? 0 : free_bytes()) + per_gpu<Pool>(device).free.bytes();
 }

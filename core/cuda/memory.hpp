@@ -1,5 +1,5 @@
 // What the rest of the back end asks of a GPU's allocator, beyond `allocate` and `release`. All but `recycle` need a
-// Turn.
+// Lock.
 #pragma once
 
 #include <spool/core/cuda/runtime.hpp>

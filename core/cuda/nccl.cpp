@@ -2,7 +2,7 @@
 #include <future>
 #include <spool/core/cuda/capture.hpp>
 #include <spool/core/cuda/libraries.hpp>
-#include <spool/core/mpi.hpp>
+#include <spool/core/distributed/mpi.hpp>
 #include <spool/core/workers.hpp>
 #include <thread>
 
@@ -55,7 +55,7 @@ std::string failure_of(ncclComm_t communicator) {
 }  // namespace
 
 std::function<void()> sum_over(const Workers& workers, Device device, void* numbers, int64_t size, DType dtype) {
-  const Turn turn(device);
+  const Lock gpu_lock(device);
   refuse_capture("it sums over several workers");
   announce(device, numbers, Use::write);
   Ring& ring = per_gpu<Ring>();

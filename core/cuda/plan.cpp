@@ -99,7 +99,7 @@ constexpr PassNames pass_names[] = {
      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA}};
 // clang-format on
 
-Descriptor describe_graph(const Convolution& convolution, const Target& target) {
+Descriptor describe_graph(const ConvolutionPass& convolution, const Target& target) {
   const seam::Window& w = convolution.window;
   const PassNames& names = pass_names[static_cast<int>(convolution.pass)];
   const cudnnDataType_t type = convolution.precision == Precision::fp16   ? CUDNN_DATA_HALF
@@ -139,7 +139,7 @@ std::vector<Descriptor> suggest(const Descriptor& graph, const Target& target, c
   return {all.begin(), all.begin() + std::min(given, std::ssize(all))};  // it may give fewer than it counted
 }
 
-std::optional<Plan> make_plan(const Descriptor& configuration, const Convolution& convolution, const Target& target,
+std::optional<Plan> make_plan(const Descriptor& configuration, const ConvolutionPass& convolution, const Target& target,
                               bool repeatable) {
   const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t address = engine.raw();
@@ -168,7 +168,7 @@ std::optional<Plan> make_plan(const Descriptor& configuration, const Convolution
 
 }  // namespace
 
-std::array<int64_t, 3> Convolution::sizes() const {
+std::array<int64_t, 3> ConvolutionPass::sizes() const {
   const seam::Window& w = window;
   return {w.batch * w.height * w.width * w.channels, w.filters * w.kernel_height * w.kernel_width * w.channels / groups,
           w.batch * w.out_height * w.out_width * w.filters};
@@ -196,14 +196,14 @@ Planned as_planned(const seam::Window& window, Pass pass) {
   return planned;
 }
 
-int64_t workspace_cap(const Convolution& convolution, const Target& target) {
+int64_t workspace_cap(const ConvolutionPass& convolution, const Target& target) {
   const auto [images, weights, output] = convolution.sizes();
   return detail::largest_workspace(convolution.precision,
                                    (images + weights + output) * size_of(detail::stored_as(convolution.precision)),
                                    target.bytes);
 }
 
-std::vector<Plan> make_plans(const Convolution& convolution, const Target& target, PlanChoice choice) {
+std::vector<Plan> make_plans(const ConvolutionPass& convolution, const Target& target, PlanChoice choice) {
   const Descriptor graph = describe_graph(convolution, target);
   // The heuristic sometimes puts an engine without tensor cores first, even in 16 bits. With groups, that may be right.
   const bool narrow = detail::stored_as(convolution.precision) != DType::float32 && convolution.groups == 1;

@@ -3,9 +3,9 @@
 
 #include <array>
 #include <memory>
+#include <spool/core/backend/seam.hpp>
 #include <spool/core/cuda/libraries.hpp>
 #include <spool/core/precision.hpp>
-#include <spool/core/seam.hpp>
 #include <vector>
 
 namespace spool::cuda {
@@ -44,7 +44,7 @@ struct Target {
 enum class Pass { forward, input_gradient, weight_gradient };
 
 /// Images are (N, H, W, C) and weights (filters, KH, KW, C / groups), all in the precision's dtype. Sums are float32.
-struct Convolution {
+struct ConvolutionPass {
   seam::Window window;
   Pass pass;
   Precision precision;
@@ -72,7 +72,7 @@ Planned as_planned(const seam::Window& window, Pass pass);
 
 /// The most bytes of workspace that a plan may take. It follows from the sizes of the convolution and of the GPU, and
 /// never from a memory budget, which must change no bit.
-int64_t workspace_cap(const Convolution& convolution, const Target& target);
+int64_t workspace_cap(const ConvolutionPass& convolution, const Target& target);
 
 /// The ids of the images, the weights and the output, or of their gradients.
 constexpr int64_t tensor_ids[3] = {'x', 'w', 'y'};
@@ -90,7 +90,7 @@ struct PlanChoice {
 };
 
 /// The best plans, best first: at least one, and at most `count`.
-std::vector<Plan> make_plans(const Convolution& convolution, const Target& target, PlanChoice choice = {});
+std::vector<Plan> make_plans(const ConvolutionPass& convolution, const Target& target, PlanChoice choice = {});
 
 /// Whether a status is the machine's fault, not an engine's. Passing on to the next engine would then change the bits.
 bool is_machine_fault(cudnnStatus_t status);

@@ -75,7 +75,7 @@ float milliseconds_of(const Plan& plan, const Addresses& addresses, const Scratc
 }
 
 /// The trials read the real operands, but write elsewhere, since a pass may add to its result.
-Plan fastest(const Convolution& convolution, const Target& target, Addresses addresses) {
+Plan fastest(const ConvolutionPass& convolution, const Target& target, Addresses addresses) {
   const std::vector<Plan> plans = make_plans(convolution, target, {.count = 12, .repeatable = false});
   const int written = convolution.pass == Pass::forward ? 2 : convolution.pass == Pass::input_gradient ? 0 : 1;
   const Scratch result(convolution.sizes()[written] * size_of(detail::stored_as(convolution.precision)));
@@ -87,7 +87,7 @@ Plan fastest(const Convolution& convolution, const Target& target, Addresses add
 }
 
 /// Runs the best plan that cuDNN can in fact run, and returns it. A few are refused only when they are executed.
-Plan run_first_working(const Convolution& convolution, const Target& target, const Addresses& addresses) {
+Plan run_first_working(const ConvolutionPass& convolution, const Target& target, const Addresses& addresses) {
   for (size_t count = 1;; ++count) {
     const std::vector<Plan> plans = make_plans(convolution, target, {.count = count});
     const cudnnStatus_t status = execute(plans.back(), addresses, Scratch(plans.back().workspace));
@@ -99,9 +99,8 @@ Plan run_first_working(const Convolution& convolution, const Target& target, con
 }  // namespace
 
 // cuBLAS reads matrices by columns, so it sees ours transposed, and is asked for out^T = b^T a^T.
-void run_product(const seam::Matmul& sizes, Precision precision, const void* a, const void* b, bool add,
-                 seam::Out out) {
-  const auto [batch, rows, depth, columns, turn_a, turn_b, b_is_weights] = sizes;
+void run_product(const seam::Matmul& sizes, const void* a, const void* b, bool add, seam::Out out) {
+  const auto [batch, rows, depth, columns, turn_a, turn_b, precision, b_is_weights] = sizes;
   const cudaDataType_t type = cublas_type(detail::stored_as(precision));
   const float alpha = 1, beta = add ? 1 : 0;
   const int64_t a_pitch = seam::max(turn_a ? rows : depth, 1), b_pitch = seam::max(turn_b ? depth : columns, 1);
@@ -111,7 +110,7 @@ void run_product(const seam::Matmul& sizes, Precision precision, const void* a, 
              precision == Precision::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
 }
 
-void run_convolution(const Convolution& convolution, const void* x, const void* weights, const void* y) {
+void run_convolution(const ConvolutionPass& convolution, const void* x, const void* weights, const void* y) {
   auto& plans = per_gpu<Cudnn>().plans;
   const bool tune = autotune;
   const std::tuple key(std::bit_cast<Cudnn::Sizes>(convolution.window), convolution.pass, convolution.precision,

@@ -1,4 +1,4 @@
-// Finds GPUs, starts them, and takes turns on them.
+// Finds GPUs, starts them, and locks them.
 #include <spool/core/cuda/runtime.hpp>
 
 #include <spool/core/cuda/libraries.hpp>
@@ -8,7 +8,7 @@
 namespace spool::cuda {
 namespace {
 
-thread_local Device turn_of = Device::cpu();
+thread_local Device locked_gpu = Device::cpu();
 
 std::string version_text(int version) { return detail::text(version / 1000, ".", version % 1000 / 10); }
 
@@ -78,17 +78,17 @@ Context& context_of(Device device) {
   return all[device.index()];
 }
 
-Device device() { return turn_of; }
+Device device() { return locked_gpu; }
 
-Turn::Turn(Device device) : lock_(context_of(device).mutex) {
+Lock::Lock(Device device) : lock_(context_of(device).mutex) {
   if (context_of(device).stream == nullptr) start(device, context_of(device));
-  if (turn_of != device) check(cudaSetDevice(device.index()), "cudaSetDevice");
-  outer_ = std::exchange(turn_of, device);
+  if (locked_gpu != device) check(cudaSetDevice(device.index()), "cudaSetDevice");
+  outer_ = std::exchange(locked_gpu, device);
 }
 
-Turn::~Turn() {
-  if (outer_.is_cuda() && outer_ != turn_of) cudaSetDevice(outer_.index());
-  turn_of = outer_;
+Lock::~Lock() {
+  if (outer_.is_cuda() && outer_ != locked_gpu) cudaSetDevice(outer_.index());
+  locked_gpu = outer_;
 }
 
 void throw_fault() {
@@ -130,7 +130,7 @@ std::function<void()> beside(cudaStream_t side, const std::function<void()>& que
   queue_behind(mark(stream()), side);
   queue();
   return [done = mark(side), gpu = device()] {
-    const Turn later(gpu);
+    const Lock later(gpu);
     queue_behind(done, stream());
   };
 }

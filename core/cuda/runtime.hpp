@@ -1,10 +1,10 @@
-// What the parts of the CUDA back end share: the GPU whose turn it is, its stream, and errors.
+// What the parts of the CUDA back end share: the GPU that this thread has locked, its stream, and errors.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
-#include <spool/core/allocator.hpp>
 #include <spool/core/cuda/backend.hpp>
+#include <spool/core/memory/allocator.hpp>
 
 namespace spool::cuda {
 
@@ -30,7 +30,7 @@ struct Context {
 
 Context& context_of(Device device);
 
-/// These need a Turn.
+/// These need a Lock.
 Device device();
 inline Context& context() { return context_of(device()); }
 inline cudaStream_t stream() { return context().stream; }

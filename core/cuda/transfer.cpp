@@ -8,14 +8,14 @@
 #include <spool/core/cuda/backlog.hpp>
 #include <spool/core/cuda/capture.hpp>
 #include <spool/core/cuda/memory.hpp>
-#include <spool/core/free_blocks.hpp>
+#include <spool/core/memory/free_blocks.hpp>
 
 namespace spool::cuda {
 namespace {
 
 constexpr int64_t largest_piece = 16 << 20;
 
-/// Pinned host memory. It is slow to get, so it is kept. Any thread may use this without a Turn.
+/// Pinned host memory. It is slow to get, so it is kept. Any thread may use this without a Lock.
 class PinnedPool {
  public:
   struct Block {
@@ -128,7 +128,7 @@ Pinned queue_download(const void* from, int64_t bytes) {
 }  // namespace
 
 void upload(Device device, const void* from, void* to, int64_t bytes) {
-  const Turn turn(device);
+  const Lock gpu_lock(device);
   for (int64_t done = 0; done < bytes; done += largest_piece) {
     const int64_t size = seam::min(largest_piece, bytes - done);
     const Pinned piece = pin(device, static_cast<const char*>(from) + done, size);
@@ -145,7 +145,7 @@ std::function<void(void*)> prepare_upload(Device device, const void* from, int64
     if (!pieces.back()) return {};
   }
   return [pieces = std::move(pieces), device, bytes](void* to) {
-    const Turn turn(device);
+    const Lock gpu_lock(device);
     for (int64_t done = 0; done < bytes; done += largest_piece) {
       per_gpu<Uploads>().send(*pieces[done / largest_piece], static_cast<char*>(to) + done,
                               seam::min(largest_piece, bytes - done));
@@ -154,7 +154,7 @@ std::function<void(void*)> prepare_upload(Device device, const void* from, int64
 }
 
 void download(Device device, const void* from, void* to, int64_t bytes) {
-  const Turn turn(device);
+  const Lock gpu_lock(device);
   refuse_capture("it copies a tensor to the host");
   catch_up();
   if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, stream()), "a download");
@@ -162,7 +162,7 @@ void download(Device device, const void* from, void* to, int64_t bytes) {
 }
 
 std::function<float()> download_later(Device device, const float* from) {
-  const Turn turn(device);
+  const Lock gpu_lock(device);
   const Pinned box = queue_download(from, sizeof(float));
   if (!box) {
     float value = 0;
@@ -170,7 +170,7 @@ std::function<float()> download_later(Device device, const float* from) {
     return [value] { return value; };
   }
   return [box, arrived = mark(stream()), device] {
-    const Turn later(device);
+    const Lock later(device);
     check(cudaEventSynchronize(arrived.get()), "the GPU's work");
     throw_fault();
     return *reinterpret_cast<const float*>(box->address);
@@ -179,13 +179,13 @@ std::function<float()> download_later(Device device, const float* from) {
 
 // The copy out is in the main stream: the block is wanted at once, so nothing could run beside it.
 std::shared_ptr<void> park(Device device, const void* from, int64_t bytes) {
-  const Turn turn(device);
+  const Lock gpu_lock(device);
   const Pinned block = queue_download(from, bytes);
   return block ? std::shared_ptr<void>(block, block->address) : nullptr;
 }
 
 std::function<void()> unpark(Device device, const void* parked, void* to, int64_t bytes) {
-  const Turn turn(device);
+  const Lock gpu_lock(device);
   cudaStream_t side = per_gpu<Downloads>().side;
   return beside(side, [&] { check(cudaMemcpyAsync(to, parked, bytes, cudaMemcpyHostToDevice, side), "an upload"); });
 }

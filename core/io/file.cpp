@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <spool/core/system.hpp>
+#include <spool/core/backend/system.hpp>
 #include <system_error>
 
 namespace spool::detail {

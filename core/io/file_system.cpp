@@ -11,7 +11,7 @@
 #include <map>
 #include <mutex>
 #include <spool/core/io/file.hpp>
-#include <spool/core/io/remote.hpp>
+#include <spool/core/io/remote/remote.hpp>
 #include <utility>
 
 namespace spool {

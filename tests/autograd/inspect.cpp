@@ -1,3 +1,4 @@
+#include <spool/nn/batch_norm.hpp>
 #include <spool/spool.hpp>
 #include <spool/tests/support.hpp>
 #include <sstream>
@@ -59,4 +60,20 @@ TEST_CASE("a NaN check names the first op or backward rule to give one, and lets
 TEST_CASE("argmax does not hide a NaN") {
   const Tensor rows = Tensor::from<float>({3, 3}, {1, NAN, 3, 2, 5, 5, NAN, 1, NAN});
   CHECK(argmax(rows).to_vector<int64_t>() == std::vector<int64_t>{1, 1, 0});
+}
+
+TEST_CASE("an op's attributes are data, which the table shows") {
+  const Parameter x(normal({1, 6, 6, 2}));
+  const Tape tape;
+  sum(max_pool(conv2d(x, normal({3, 3, 2, 4}), {}, {.stride = {1, 2}, .activation = Activation::relu})), 0);
+  for (const char* op : {"conv2d stride=1,2 relu=1 ", "max_pool kernel=2,2 stride=2,2 ", "sum axis=0 "})
+    CHECK_CONTAINS(to_string(tape), op);
+}
+
+TEST_CASE("a NaN is found in a batch norm that is folded into its convolution") {
+  const nn::Conv2d conv(2, 4);
+  nn::BatchNorm norm(4);
+  norm.eval();
+  const NanCheck check;
+  CHECK_ERROR(norm(conv, Tensor::full({1, 3, 3, 2}, NAN)), "conv2d_batch_norm");
 }

@@ -3,7 +3,7 @@
 //
 // To learn the convolutions, this program replaces the back end by one that only takes notes.
 #include <set>
-#include <spool/core/cuda/backend.hpp>
+#include <spool/core/backend/backend.hpp>
 #include <spool/core/cuda/plan.hpp>
 #include <spool/nn/loss.hpp>
 #include <spool/nn/models/image_models.hpp>
@@ -37,36 +37,18 @@ seam::Kernels idle_kernels(std::index_sequence<Each...> /*each*/) {
 
 }  // namespace
 
-const seam::Kernels& cuda::kernels() {
-  using seam::In, seam::Out, seam::Window;
-  static seam::Kernels table =
-      idle_kernels(std::make_index_sequence<offsetof(seam::Kernels, spin) / sizeof(void (*)())>());
-  table.convolve = [](const Window& w, In, In, const seam::Epilogue&, Out) { take_note(w, Pass::forward, false); };
-  table.convolve_input_gradient = [](const Window& w, In, In, bool add, Out) {
+const seam::Backend& seam::cuda_backend() {
+  static Kernels kernels = idle_kernels(std::make_index_sequence<offsetof(Kernels, spin) / sizeof(void (*)())>());
+  kernels.convolve = [](const Convolution& w, In, In, const Epilogue&, Out) { take_note(w, Pass::forward, false); };
+  kernels.convolve_input_gradient = [](const Convolution& w, In, In, bool add, Out) {
     take_note(w, Pass::input_gradient, add);
   };
-  table.convolve_weight_gradient = [](const Window& w, In, In, float*) { take_note(w, Pass::weight_gradient, false); };
+  kernels.convolve_weight_gradient = [](const Convolution& w, In, In, float*) {
+    take_note(w, Pass::weight_gradient, false);
+  };
+  static const Backend table{.run = [](Device, const std::function<void(const Kernels&)>& call) { call(kernels); }};
   return table;
 }
-cuda::Turn::Turn(Device /*device*/) {}
-cuda::Turn::~Turn() = default;
-void cuda::announce(Device /*device*/, const void* /*tensor*/, Use /*use*/) {}
-void* cuda::allocate(Device /*device*/, int64_t /*bytes*/) { return nullptr; }
-void cuda::release(Device /*device*/, void* /*address*/, int64_t /*bytes*/) {}
-int64_t cuda::available_memory(Device /*device*/) { return 0; }
-void cuda::upload(Device /*device*/, const void* /*from*/, void* /*to*/, int64_t /*bytes*/) {}
-std::function<void(void*)> cuda::prepare_upload(Device /*device*/, const void* /*from*/, int64_t /*bytes*/) {
-  return {};
-}
-void cuda::download(Device /*device*/, const void* /*from*/, void* /*to*/, int64_t /*bytes*/) {}
-std::function<float()> cuda::download_later(Device /*device*/, const float* /*from*/) { return {}; }
-void cuda::synchronize(Device /*device*/) {}
-void cuda::set_limit(Device /*device*/, int64_t /*bytes*/) {}
-std::shared_ptr<void> cuda::park(Device /*device*/, const void* /*from*/, int64_t /*bytes*/) { return {}; }
-std::function<void()> cuda::unpark(Device /*device*/, const void* /*parked*/, void* /*to*/, int64_t /*bytes*/) {
-  return {};
-}
-Gpus spool::find_gpus() { return {}; }
 
 namespace {
 
@@ -112,7 +94,7 @@ int plan_noted(const Gpu& gpu) {
           detail::text(gpu.name, " in ", precision, ", pass ", static_cast<int>(pass), add ? " adding," : ",");
       for (const int64_t size : sizes) name += detail::text(" ", size);
       INFO(name);
-      const cuda::Convolution convolution{std::bit_cast<seam::Window>(sizes), pass, precision, add, groups};
+      const cuda::ConvolutionPass convolution{std::bit_cast<seam::Window>(sizes), pass, precision, add, groups};
       const cuda::Plan plan = cuda::make_plans(convolution, target).at(0);
       if (precision != Precision::tf32 && groups == 1) CHECK(plan.tensor_cores == (precision != Precision::fp32));
       CHECK(plan.workspace <= cuda::workspace_cap(convolution, target));

@@ -1,5 +1,5 @@
 // What only the emulator can count: allocations, waits and launches.
-#include <spool/core/memory_guard.hpp>
+#include <spool/core/memory/memory_guard.hpp>
 #include <spool/tests/cuda/emulator/emulator.hpp>
 #include <spool/tests/cuda/small_models.hpp>
 #include <spool/tests/support.hpp>

@@ -2,9 +2,9 @@
 #include <filesystem>
 #include <set>
 #include <spool/core/io/safetensors.hpp>
+#include <spool/data/formats/storage.hpp>
 #include <spool/data/images.hpp>
 #include <spool/data/loader.hpp>
-#include <spool/data/storage.hpp>
 #include <spool/data/text.hpp>
 #include <spool/tests/data/formats.hpp>
 #include <spool/tests/fuzz/parsers.hpp>

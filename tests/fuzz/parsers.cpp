@@ -1,11 +1,11 @@
 #include <spool/tests/fuzz/parsers.hpp>
 
-#include <spool/core/io/s3_text.hpp>
+#include <spool/core/io/remote/s3_text.hpp>
 #include <spool/core/io/safetensors.hpp>
-#include <spool/data/decode.hpp>
+#include <spool/data/formats/tfrecord.hpp>
 #include <spool/data/images.hpp>
+#include <spool/data/images/decode.hpp>
 #include <spool/data/text.hpp>
-#include <spool/data/tfrecord.hpp>
 #include <spool/data/vocabulary.hpp>
 #include <spool/tests/data/formats.hpp>
 #include <spool/tests/support.hpp>

@@ -1,6 +1,6 @@
 // Gives the Python tests the library's results. Usage: peer_probe JOB INPUT OUTPUT, where both files are safetensors.
 #include <iostream>
-#include <spool/data/decode.hpp>
+#include <spool/data/images/decode.hpp>
 #include <spool/spool.hpp>
 
 using namespace spool;

@@ -37,7 +37,7 @@ void real_release(Device device, void* block, int64_t bytes) asm("__real__ZN5spo
 void release(Device device, void* block, int64_t bytes) asm("__wrap__ZN5spool4cuda7releaseENS_6DeviceEPvl");
 
 void* allocate(Device device, int64_t bytes) {
-  const cuda::Turn turn(device);
+  const cuda::Lock gpu_lock(device);
   void* block = real_allocate(device, bytes + gap_bytes);
   enqueue(cuda::stream(), [marks = in_gap + (static_cast<char*>(block) - first) / grain, bytes] {
     std::memset(marks, 0, bytes / grain);

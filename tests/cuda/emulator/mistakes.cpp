@@ -6,7 +6,8 @@
 #include <unistd.h>
 
 #include <numeric>
-#include <spool/core/launch.hpp>
+#include <spool/core/backend/launch.hpp>
+#include <spool/core/cuda/backend.hpp>
 
 namespace {
 
@@ -71,7 +72,7 @@ bool fill_neighbour(int64_t more) {
   using namespace spool;
   const DeviceScope here(Device::cuda());
   const Tensor first = Tensor::empty({64}), second = Tensor::zeros({64});
-  const cuda::Turn turn(Device::cuda());
+  const cuda::Lock gpu_lock(Device::cuda());
   cuda::kernels().fill(static_cast<float*>(KernelAccess::address(first)), 64 + more, 1);
   return first.to_vector() == std::vector<float>(64, 1);
 }

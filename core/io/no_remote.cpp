@@ -1,4 +1,0 @@
-// In a build without libcurl.
-#include <spool/core/io/remote.hpp>
-
-std::map<std::string, std::shared_ptr<spool::FileSystem>> spool::detail::remote_file_systems() { return {}; }

@@ -1,0 +1,87 @@
+// The shape rules of sums, maxima and softmax.
+#include <cmath>
+#include <spool/core/backend/launch.hpp>
+#include <spool/core/math.hpp>
+#include <spool/core/ops/walk.hpp>
+
+namespace spool {
+
+using namespace detail;  // NOLINT(google-build-using-namespace)
+using seam::Kernels;
+
+namespace {
+
+/// Reduces the axes from `first` up to, but without, `last`.
+Tensor reduce(seam::Reduction reduction, const Tensor& x, int first, int last, bool keep_axes) {
+  const char* op = reduction == seam::Reduction::sum ? "sum" : "max";
+  const Shape& from = x.shape();
+  const seam::Axis axis{from.part(0, first).elements(), from.part(first, last).elements(),
+                        from.part(last, from.rank()).elements()};
+  require(axis.length > 0 || reduction == seam::Reduction::sum, op, "the tensor ", from, " has no values to compare.");
+  Shape shape;
+  for (int i = 0; i < from.rank(); ++i) {
+    const bool reduced = first <= i && i < last;
+    if (keep_axes || !reduced) shape.push_back(reduced ? 1 : from[i]);
+  }
+  Tensor out = Tensor::empty(shape, DType::float32, x.device());
+  launch(op, out, 0, &Kernels::reduce, reduction, axis, input(x), output<float>(out));
+  return out;
+}
+
+Tensor softmax_rows(const char* op, const Tensor& x, bool logarithm) {
+  require(x.rank() > 0, op, "the input is a scalar; it needs an axis to sum over.");
+  Tensor y = Tensor::empty(x.shape(), DType::float32, x.device());
+  launch(op, y, 0, &Kernels::softmax, x.shape().part(0, x.rank() - 1).elements(), x.shape()[-1], logarithm, input(x),
+         output<float>(y));
+  return y;
+}
+
+}  // namespace
+
+Tensor sum(const Tensor& x) { return reduce(seam::Reduction::sum, x, 0, x.rank(), false); }
+
+Tensor mean(const Tensor& x) { return sum(x) / static_cast<float>(x.size()); }
+
+Tensor max(const Tensor& x) { return reduce(seam::Reduction::max, x, 0, x.rank(), false); }
+
+Tensor sum(const Tensor& x, int axis, ReduceOptions options) {
+  axis = x.shape().position(axis);
+  return reduce(seam::Reduction::sum, x, axis, axis + 1, options.keep_axis);
+}
+
+Tensor mean(const Tensor& x, int axis, ReduceOptions options) {
+  return sum(x, axis, options) / static_cast<float>(x.shape()[axis]);
+}
+
+Tensor max(const Tensor& x, int axis, ReduceOptions options) {
+  axis = x.shape().position(axis);
+  return reduce(seam::Reduction::max, x, axis, axis + 1, options.keep_axis);
+}
+
+Tensor argmax(const Tensor& x) {
+  require(x.rank() > 0 && x.shape()[-1] > 0, "argmax", "the tensor ", x.shape(), " has no values to compare.");
+  const std::vector<double> values = x.to_vector<double>();
+  const auto below = [](double a, double b) { return !std::isnan(a) && !(a >= b); };  // NaN wins, as in `max`
+  std::vector<int64_t> positions;
+  for (auto row = values.begin(); row != values.end(); row += x.shape()[-1])
+    positions.push_back(std::max_element(row, row + x.shape()[-1], below) - row);
+  return Tensor::from(x.shape().part(0, x.rank() - 1), positions);
+}
+
+Tensor sum_to(Tensor x, const Shape& shape) {
+  require(broadcast(shape, x.shape()) == x.shape(), "sum_to", shape, " does not broadcast to ", x.shape(), ".");
+  const int extra = x.rank() - shape.rank();
+  const auto repeated = [&](int axis) { return axis < extra || shape[axis - extra] == 1; };
+  for (int first = 0; first < x.rank(); ++first) {
+    int last = first;
+    while (last < x.rank() && repeated(last)) ++last;
+    if (x.shape().part(first, last).elements() != 1) x = reduce(seam::Reduction::sum, x, first, last, true);
+  }
+  return x.reshape(shape);
+}
+
+Tensor softmax(const Tensor& x) { return softmax_rows("softmax", x, false); }
+
+Tensor log_softmax(const Tensor& x) { return softmax_rows("log_softmax", x, true); }
+
+}  // namespace spool

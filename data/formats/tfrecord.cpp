@@ -1,0 +1,172 @@
+#include <spool/data/formats/tfrecord.hpp>
+
+#include <array>
+#include <cstring>
+
+namespace spool::data {
+
+using detail::require;
+
+namespace {
+
+template <class T>
+T number_from(std::string_view bytes) {
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof value);
+  return value;
+}
+
+/// Table k holds the remainder of each byte with k zero bytes after it, so that eight bytes are taken at once.
+constexpr auto crc_tables = [] {
+  std::array<std::array<uint32_t, 256>, 8> tables{};
+  for (uint32_t byte = 0; byte < 256; ++byte) {
+    uint32_t crc = byte;
+    for (auto& table : tables) {
+      for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (crc % 2 == 1 ? 0x82f63b78 : 0);
+      table[byte] = crc;
+    }
+  }
+  return tables;
+}();
+
+bool is_header(std::string_view bytes) {
+  return bytes.size() >= RecordReader::header_bytes &&
+         masked_checksum(bytes.substr(0, 8)) == number_from<uint32_t>(bytes.substr(8));
+}
+
+bool is_packed(const detail::InputFile& file) {
+  const std::string start = file.read(0, std::min(file.size(), RecordReader::header_bytes));
+  const bool zlib = start.size() > 1 && start[0] == 0x78 && (0x7800 + static_cast<uint8_t>(start[1])) % 31 == 0;
+  return !is_header(start) && (start.starts_with("\x1f\x8b") || zlib);
+}
+
+/// The fields of a protocol buffer, one after another.
+class Fields {
+ public:
+  Fields(const std::string& place, std::string_view message) : place_(place), rest_(message) {}
+
+  uint64_t field = 0, integer = 0;
+  bool is_integer = false;
+  std::string_view bytes;  // of any other kind of field
+
+  bool ended() const { return rest_.empty(); }
+
+  bool next() {
+    if (ended()) return false;
+    const uint64_t tag = varint(), kind = tag % 8;
+    check(kind <= 2 || kind == 5);
+    field = tag / 8;
+    is_integer = kind == 0;
+    if (is_integer) integer = varint();
+    const uint64_t size = is_integer ? 0 : kind == 2 ? varint() : kind == 1 ? 8 : 4;
+    check(size <= rest_.size());
+    bytes = rest_.substr(0, size);
+    rest_.remove_prefix(size);
+    return true;
+  }
+
+  uint64_t varint() {
+    uint64_t value = 0;
+    for (int shift = 0;; shift += 7) {
+      check(!ended() && shift < 64);
+      const auto byte = static_cast<uint8_t>(rest_[0]);
+      rest_.remove_prefix(1);
+      value |= uint64_t{byte % 128U} << shift;
+      if (byte < 128) return value;
+    }
+  }
+
+  Fields inside() const { return {place_, bytes}; }
+  void check(bool holds) const { require(holds, place_, "the record is not a tf.Example."); }
+
+ private:
+  const std::string& place_;
+  std::string_view rest_;
+};
+
+/// Its field 1 is a list of bytes, 2 of floats, 3 of integers. Numbers may be packed into one field, or not.
+Feature parse_feature(Fields kinds) {
+  Feature feature;
+  while (kinds.next()) {
+    for (Fields list = kinds.inside(); list.next();) {
+      if (list.field != 1) continue;
+      if (kinds.field == 1) feature.bytes.push_back(list.bytes);
+      for (size_t at = 0; kinds.field == 2 && at + 4 <= list.bytes.size(); at += 4)
+        feature.floats.push_back(number_from<float>(list.bytes.substr(at)));
+      if (kinds.field == 3 && list.is_integer) feature.integers.push_back(static_cast<int64_t>(list.integer));
+      for (Fields packed = list.inside(); kinds.field == 3 && !packed.ended();)
+        feature.integers.push_back(static_cast<int64_t>(packed.varint()));
+    }
+  }
+  return feature;
+}
+
+}  // namespace
+
+uint32_t masked_checksum(std::string_view bytes) {
+  uint32_t crc = ~0U;
+  for (; bytes.size() >= 8; bytes.remove_prefix(8)) {
+    const uint64_t word = number_from<uint64_t>(bytes) ^ crc;
+    crc = 0;
+    for (int k = 0; k < 8; ++k) crc ^= crc_tables[7 - k][word >> (8 * k) & 255];
+  }
+  for (const char byte : bytes) crc = crc >> 8 ^ crc_tables[0][(crc ^ static_cast<uint8_t>(byte)) & 255];
+  return (~crc >> 15 | ~crc << 17) + 0xa282ead8;
+}
+
+RecordReader::RecordReader(const detail::InputFile& file)
+    : file_(file), packed_(is_packed(file)), stream_(file, packed_) {}
+
+bool RecordReader::recognises(const detail::InputFile& file) {
+  return is_header(RecordReader(file).stream_.read(header_bytes));
+}
+
+std::string RecordReader::place_of(const std::string& path, int64_t number, int64_t offset) {
+  return detail::text(path, ", record ", number, " at byte ", offset);
+}
+
+std::optional<std::string> RecordReader::next() {
+  ++number_;
+  offset_ = stream_.position();
+  std::string record = stream_.read(header_bytes);
+  if (record.empty() && !stream_.broken()) return std::nullopt;
+  const auto require_size = [&](int64_t bytes) {
+    require(std::ssize(record) == bytes, place(), "the file is ", packed_ ? "damaged or " : "",
+            "cut off here. Copy or download it again.");
+  };
+  require_size(header_bytes);
+  require(is_header(record), place(),
+          "the checksum of its length is wrong: the file is damaged, or is no TFRecord file.");
+  const auto length = number_from<uint64_t>(record);
+  require(length <= largest, place(), "it claims ", length, " bytes, and the limit is 1 GiB.");
+  record += stream_.read(static_cast<int64_t>(length) + footer_bytes);
+  require_size(header_bytes + static_cast<int64_t>(length) + footer_bytes);
+  return std::string(unwrap(place(), record));
+}
+
+std::string_view RecordReader::unwrap(const std::string& place, std::string_view record) {
+  const bool framed = record.size() >= header_bytes + footer_bytes && is_header(record) &&
+                      number_from<uint64_t>(record) == record.size() - header_bytes - footer_bytes;
+  const std::string_view data = framed ? record.substr(header_bytes, record.size() - header_bytes - footer_bytes) : "";
+  require(framed && masked_checksum(data) == number_from<uint32_t>(record.substr(record.size() - footer_bytes)), place,
+          "its checksum is wrong: the file is damaged. Copy or download it again.");
+  return data;
+}
+
+// An Example's field 1 holds the features; their field 1 repeats, with a key in field 1 and a Feature in field 2.
+std::map<std::string_view, Feature> parse_example(const std::string& place, std::string_view message) {
+  std::map<std::string_view, Feature> features;
+  for (Fields example(place, message); example.next();) {
+    for (Fields entries = example.inside(); example.field == 1 && entries.next();) {
+      std::pair<std::string_view, Feature> entry;
+      for (Fields pair = entries.inside(); entries.field == 1 && pair.next();) {
+        if (pair.field == 1) entry.first = pair.bytes;
+        if (pair.field == 2) entry.second = parse_feature(pair.inside());
+      }
+      if (entries.field == 1) features[entry.first] = std::move(entry.second);
+    }
+  }
+  return features;
+}
+
+}  // namespace spool::data

@@ -1,0 +1,110 @@
+// Cropping and augmentation, by torchvision's rules.
+#include <cmath>
+#include <spool/core/layer_math.hpp>
+#include <spool/data/images/decode.hpp>
+#include <spool/data/images/resample.hpp>
+
+namespace spool::data {
+
+using detail::require;
+
+namespace {
+
+Tensor centre_crop(const Tensor& pixels, const Preprocessing& preprocessing) {
+  const int64_t height = pixels.shape()[0], width = pixels.shape()[1];
+  const Extent size = preprocessing.size;
+  const auto widen = [&](int64_t side) {
+    return static_cast<int64_t>(static_cast<double>(side) / preprocessing.crop_fraction + 1e-6);
+  };
+  Extent scaled{widen(size.height), widen(size.width)};  // the least that the picture must cover
+  if (scaled.height * width >= scaled.width * height) {
+    scaled.width = scaled.height * width / height;
+  } else {
+    scaled.height = scaled.width * height / width;
+  }
+  if (height == size.height && width == size.width && scaled.height == height && scaled.width == width) return pixels;
+  const auto middle = [](int64_t length, int64_t whole, int64_t part) {
+    return Stretch{0, length, whole, std::llrint(static_cast<double>(whole - part) / 2), part};
+  };
+  return resample(pixels, middle(height, scaled.height, size.height), middle(width, scaled.width, size.width));
+}
+
+/// Pixel (y, x) of the result is pixel (y + down, x + across) of the picture, or black; then the flip.
+Tensor shift_and_flip(const Tensor& pixels, int64_t down, int64_t across, bool flip) {
+  if (down == 0 && across == 0 && !flip) return pixels;
+  const int64_t height = pixels.shape()[0], width = pixels.shape()[1], channels = pixels.shape()[2];
+  Tensor result = Tensor::zeros(pixels.shape(), DType::uint8, Device::cpu());
+  const auto* from = pixels.data<uint8_t>();
+  auto* to = result.mutable_data<uint8_t>();
+  for (int64_t y = std::max<int64_t>(-down, 0); y < std::min(height, height - down); ++y) {
+    for (int64_t x = std::max<int64_t>(-across, 0); x < std::min(width, width - across); ++x) {
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        to[(y * width + (flip ? width - 1 - x : x)) * channels + channel] =
+            from[((y + down) * width + x + across) * channels + channel];
+      }
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+std::pair<Box, bool> random_part(Extent picture, Random& random) {
+  const auto [height, width] = picture;
+  const bool flip = random.below(2) == 1;
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    const double area = static_cast<double>(height * width) * random.uniform(0.08, 1);
+    const double ratio = std::exp(random.uniform(std::log(3.0 / 4), std::log(4.0 / 3)));
+    const int64_t rows = std::llround(std::sqrt(area / ratio)), columns = std::llround(std::sqrt(area * ratio));
+    if (rows < 1 || rows > height || columns < 1 || columns > width) continue;
+    const int64_t top = random.below(height - rows + 1);
+    return {{top, random.below(width - columns + 1), rows, columns}, flip};
+  }
+  const int64_t rows = std::min(height, (width * 4 + 1) / 3), columns = std::min(width, (height * 4 + 1) / 3);
+  return {{(height - rows) / 2, (width - columns) / 2, rows, columns}, flip};
+}
+
+Tensor resize_part(const Tensor& pixels, const Box& part, Extent size, bool flip) {
+  return resample(pixels, {part.top, part.height, size.height, 0, size.height},
+                  {part.left, part.width, size.width, 0, size.width, flip});
+}
+
+void Preprocessing::check() const {
+  const char* op = "preprocessing";
+  require(std::min(size.height, size.width) > 0 && std::max(size.height, size.width) <= 16384, op, "the image size ",
+          size, " must be from 1 to 16,384.");
+  require(0.01 <= crop_fraction && crop_fraction <= 1, op, "the crop fraction must be from 0.01 to 1, not ",
+          crop_fraction, ".");
+  require((channels() == 1 || channels() == 3) && deviation.size() == mean.size(), op, "there are ", mean.size(),
+          " means and ", deviation.size(), " deviations, but both need one value per channel: 3, or 1 for grey.");
+  for (size_t channel = 0; channel < mean.size(); ++channel) {
+    require(std::isfinite(mean[channel]) && std::isfinite(deviation[channel]) && deviation[channel] > 0, op,
+            "the mean ", mean[channel], " and the deviation ", deviation[channel],
+            " must be finite, and the deviation positive.");
+  }
+}
+
+Tensor crop_image(const Tensor& pixels, const Preprocessing& preprocessing) {
+  Random unused;
+  return crop_image(pixels, preprocessing, Augmentation::none, unused);
+}
+
+Tensor crop_image(const Tensor& pixels, const Preprocessing& preprocessing, Augmentation augmentation, Random& random) {
+  preprocessing.check();
+  require(pixels.rank() == 3 && pixels.size() > 0 && pixels.dtype() == DType::uint8, "crop_image", "the picture is ",
+          pixels.dtype(), " ", pixels.shape(), ", but must be uint8 (H, W, C).");
+  if (augmentation == Augmentation::none) return centre_crop(pixels, preprocessing);
+  if (augmentation == Augmentation::resized_crop) {
+    const auto [part, flip] = random_part({pixels.shape()[0], pixels.shape()[1]}, random);
+    return resize_part(pixels, part, preprocessing.size, flip);
+  }
+  const bool flip = random.below(2) == 1;
+  const int64_t down = random.below(9) - 4;
+  return shift_and_flip(centre_crop(pixels, preprocessing), down, random.below(9) - 4, flip);
+}
+
+Tensor normalize(const Tensor& pixels, const Preprocessing& preprocessing) {
+  return detail::normalize_pixels(pixels, preprocessing.mean, preprocessing.deviation);
+}
+
+}  // namespace spool::data
