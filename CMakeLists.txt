@@ -44,8 +44,11 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR} ${SPOOL_INCLUDE_DIR}/spool SYMBOLIC)
 
 include(cmake/dependencies.cmake)
 include(cmake/library.cmake)
+add_subdirectory(apps/check)
 if(SPOOL_BUILD_APPS)
   add_subdirectory(apps)
+elseif(NOT PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(apps EXCLUDE_FROM_ALL) # spool::program is built if something links it
 endif()
 if(SPOOL_BUILD_TESTS)
   enable_testing()

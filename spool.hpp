@@ -33,3 +33,8 @@
 #include <spool/optim/loss_scaler.hpp>
 #include <spool/optim/schedule.hpp>
 #include <spool/optim/sgd.hpp>
+#include <spool/training/memory_plan.hpp>
+#include <spool/training/progress.hpp>
+#include <spool/training/stop_signals.hpp>
+#include <spool/training/together.hpp>
+#include <spool/training/trainer.hpp>

@@ -1,5 +1,14 @@
-find_package(CLI11 2.1 REQUIRED)
-find_package(yaml-cpp REQUIRED)
+# In another project's build, where nobody has asked for the program, what it lacks only leaves it out.
+set(lack SEND_ERROR)
+if(NOT SPOOL_BUILD_APPS)
+  set(lack STATUS)
+endif()
+find_package(CLI11 2.1 QUIET)
+find_package(yaml-cpp QUIET)
+if(NOT CLI11_FOUND OR NOT yaml-cpp_FOUND)
+  message(${lack} "spool's program and spool::program need CLI11 2.1 and yaml-cpp (libcli11-dev, libyaml-cpp-dev).")
+  return()
+endif()
 set(yaml yaml-cpp)
 if(TARGET yaml-cpp::yaml-cpp)
   set(yaml yaml-cpp::yaml-cpp)
@@ -7,20 +16,30 @@ endif()
 if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   spool_links(SPOOL_YAML_LINKS yaml-cpp/yaml.h "return YAML::Load(std::string(words[0])).IsMap()" ${yaml})
   if(NOT SPOOL_YAML_LINKS)
-    message(FATAL_ERROR "yaml-cpp was built for another C++ standard library. Point yaml-cpp_DIR at one for this, "
-                        "or build the library alone, with -DSPOOL_BUILD_APPS=OFF.")
+    message(${lack} "yaml-cpp was built for another C++ standard library. Point yaml-cpp_DIR at one for this, "
+                    "or build the library alone, with -DSPOOL_BUILD_APPS=OFF.")
+    return()
   endif()
 endif()
 
-add_library(spool_apps OBJECT
-  bench.cpp check.cpp check_cases.cpp command_line.cpp config.cpp curves.cpp eval.cpp flags.cpp image_task.cpp info.cpp
-  launcher.cpp main.cpp memory_plan.cpp metrics.cpp output.cpp predict.cpp profile_table.cpp run_folder.cpp
-  run_report.cpp run_saving.cpp saver.cpp scorecard.cpp stepper.cpp stopping.cpp task.cpp team.cpp text_task.cpp
-  train.cpp translate.cpp compat/compat.cpp compat/reporters.cpp compat/scripts.cpp compat/seq2seq.cpp)
-target_compile_definitions(spool_apps PRIVATE SPOOL_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
-target_compile_options(spool_apps PRIVATE $<$<CONFIG:Release>:-O1>) # nothing hot is here, and it builds sooner
-target_link_libraries(spool_apps PUBLIC spool CLI11::CLI11 ${SPOOL_FMT} nlohmann_json::nlohmann_json ${yaml} ${CMAKE_DL_LIBS})
+# The commands, for `program::run`.
+add_library(spool_commands
+  program.cpp
+  check/step_cases.cpp $<TARGET_OBJECTS:spool_op_cases>
+  cli/command_line.cpp cli/config.cpp cli/flags.cpp cli/values.cpp
+  cluster/cluster.cpp cluster/launcher.cpp
+  commands/bench.cpp commands/check.cpp commands/eval.cpp commands/info.cpp commands/predict.cpp commands/train.cpp
+  commands/translate.cpp
+  compat/compat.cpp compat/reporters.cpp compat/scripts.cpp compat/seq2seq.cpp
+  report/output.cpp report/profile_table.cpp report/run_report.cpp
+  tasks/descent.cpp tasks/image_task.cpp tasks/memory_need.cpp tasks/scorecard.cpp tasks/task.cpp tasks/text_task.cpp)
+add_library(spool::program ALIAS spool_commands)
+set_target_properties(spool_commands PROPERTIES EXPORT_NAME program VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})
+target_compile_definitions(spool_commands PRIVATE SPOOL_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+target_compile_options(spool_commands PRIVATE $<$<CONFIG:Release,>:-O1>) # nothing hot is here, and it builds sooner
+target_link_libraries(spool_commands PUBLIC spool PRIVATE ${SPOOL_FMT} ${yaml}
+                      $<BUILD_INTERFACE:CLI11::CLI11> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
-add_executable(spool_program)
+add_executable(spool_program main.cpp)
 set_target_properties(spool_program PROPERTIES OUTPUT_NAME spool RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-target_link_libraries(spool_program PRIVATE spool_apps)
+target_link_libraries(spool_program PRIVATE spool::program)

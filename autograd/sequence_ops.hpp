@@ -40,18 +40,30 @@ struct RecurrentState {
   Variable hidden = {}, cell = {};
 };
 
-namespace detail {
-
 /// PyTorch's gates, stacked: input, forget, candidate and output for an LSTM; reset, update and candidate for a GRU.
 struct RecurrentWeights {
   Variable input, hidden, input_bias, hidden_bias;  // (gates * H, C), (gates * H, H), (gates * H), (gates * H)
 };
+
+namespace detail {
+inline void require_recurrent(const RecurrentWeights& weights) {
+  const Shape &input = weights.input.shape(), &hidden = weights.hidden.shape();
+  require(input.rank() == 2 && hidden.rank() == 2 && (hidden[0] == 3 * hidden[1] || hidden[0] == 4 * hidden[1]) &&
+              input[0] == hidden[0] && weights.input_bias.shape() == Shape{hidden[0]} &&
+              weights.hidden_bias.shape() == Shape{hidden[0]},
+          "recurrent", "the weights are ", input, ", ", hidden, ", ", weights.input_bias.shape(), " and ",
+          weights.hidden_bias.shape(),
+          ", but must be (G, C), (G, H), (G) and (G), where G is 4 H for an LSTM and 3 H for a GRU.");
+}
+}  // namespace detail
 
 /// One layer in one direction, as one op: (N, T, C) -> (N, T, H), with zeros for padding. `state` moves to each
 /// sequence's end. The steps are packed, so padding costs no arithmetic, and their input terms are one product.
 /// Gates and states are float32 in every precision.
 inline Variable recurrent(const Variable& x, const std::vector<int64_t>& lengths, const RecurrentWeights& weights,
                           bool reverse, RecurrentState& state) {
+  using namespace detail;  // NOLINT(google-build-using-namespace)
+  require_recurrent(weights);
   const int64_t hidden = weights.hidden.shape()[1], channels = weights.input.shape()[1];
   const bool lstm = weights.hidden.shape()[0] == 4 * hidden;
   const char* name = lstm ? "lstm" : "gru";
@@ -126,5 +138,4 @@ inline Variable recurrent(const Variable& x, const std::vector<int64_t>& lengths
   return results[0];
 }
 
-}  // namespace detail
 }  // namespace spool

@@ -13,11 +13,15 @@ endforeach()
 # A library from conda or a site's MPI is found where it was at build time.
 set_target_properties(spool spool_lite PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS spool spool_lite EXPORT spool INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-if(TARGET spool_program)
+if(SPOOL_BUILD_APPS)
   file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   set_target_properties(spool_program PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
                         INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/${to_libraries})
   install(TARGETS spool_program)
+  set_target_properties(spool_commands PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
+                        INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+  install(TARGETS spool_commands EXPORT spool)
+  install(FILES apps/program.hpp DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/spool/apps)
 endif()
 install(FILES README.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
@@ -44,7 +48,7 @@ if(SPOOL_HAS_MPI)
 endif()
 if(NOT BUILD_SHARED_LIBS) # what a program that links the static library links too
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
-      "zlib1g-dev, libfmt-dev, libutf8proc-dev, libjpeg62-turbo-dev, libsentencepiece-dev, libcurl4-openssl-dev, libopenmpi-dev")
+      "zlib1g-dev, libfmt-dev, libutf8proc-dev, libjpeg62-turbo-dev, libsentencepiece-dev, libcurl4-openssl-dev, libopenmpi-dev, libyaml-cpp-dev")
 endif()
 list(JOIN needs ", " CPACK_DEBIAN_PACKAGE_DEPENDS)
 include(CPack)

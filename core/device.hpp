@@ -79,6 +79,9 @@ void set_thread_count(int count);
 /// The CPU kernels in use: "avx512", "avx2" or "baseline". The environment variable SPOOL_ISA picks a lower one.
 std::string instruction_set();
 
+/// Rounded up.
+constexpr int64_t mebibytes(int64_t bytes) { return (bytes + (1 << 20) - 1) >> 20; }
+
 /// Bytes of tensors on a device: now, and at most since the last reset.
 struct MemoryUse {
   int64_t bytes, peak_bytes;

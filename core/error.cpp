@@ -22,6 +22,10 @@ void throw_error(std::string_view op, std::initializer_list<Piece> pieces) {
   throw Error(without_secrets(text(op, current_layer.empty() ? "" : " in ", current_layer, ": ", join(pieces))));
 }
 
+}  // namespace spool::detail
+
+namespace spool {
+
 std::string without_secrets(std::string text) {
   for (size_t at = text.find("://"); at != std::string::npos; at = text.find("://", at + 3)) {
     const std::string_view before = std::string_view(text).substr(0, at);
@@ -34,10 +38,6 @@ std::string without_secrets(std::string text) {
   }
   return text;
 }
-
-}  // namespace spool::detail
-
-namespace spool {
 
 InLayer::InLayer(std::string_view layer) : outer_(std::exchange(detail::current_layer, layer)) {}
 InLayer::~InLayer() { detail::current_layer = outer_; }

@@ -9,10 +9,8 @@
 
 namespace spool {
 
-namespace detail {
 /// Cuts passwords and queries, which may be signatures, out of the web addresses in a text.
 std::string without_secrets(std::string text);
-}  // namespace detail
 
 /// A wrong call or bad input. Failures of the machine, such as a full disk, are `std::system_error`.
 class Error : public std::runtime_error {

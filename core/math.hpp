@@ -2,6 +2,7 @@
 // autograd/ops.hpp has the differentiable twins.
 #pragma once
 
+#include <optional>
 #include <spool/core/elementwise.hpp>
 #include <spool/core/tensor.hpp>
 
@@ -95,6 +96,9 @@ inline Tensor concatenate(std::initializer_list<Tensor> parts, int axis) {
 }
 /// Adds zeros at both ends of `axis`.
 Tensor pad(const Tensor& x, int axis, int64_t before, int64_t after);
+
+/// The name of a tensor that holds NaN or infinity, if one does.
+std::optional<std::string> find_non_finite(const NamedTensors& tensors);
 
 /// Along the last axis.
 Tensor softmax(const Tensor& x);

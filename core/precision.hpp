@@ -13,6 +13,13 @@ enum class Precision : uint8_t { fp32, tf32, fp16, bf16 };
 
 std::string to_string(Precision precision);
 
+/// The dtype of its activations.
+constexpr DType stored_as(Precision precision) {
+  return precision == Precision::fp16   ? DType::float16
+         : precision == Precision::bf16 ? DType::bfloat16
+                                        : DType::float32;
+}
+
 /// Whether a device computes in this precision. tf32 and bf16 need a GPU of compute capability 8.0 or more.
 bool supports(Device device, Precision precision);
 
@@ -32,12 +39,6 @@ class PrecisionScope {
 };
 
 namespace detail {
-
-constexpr DType stored_as(Precision precision) {
-  return precision == Precision::fp16   ? DType::float16
-         : precision == Precision::bf16 ? DType::bfloat16
-                                        : DType::float32;
-}
 
 /// The most bytes of workspace that cuDNN gets for a convolution whose operands and result have `bytes`. Its best
 /// engines for float32 copy all three into another layout; those for 16 bits need little.

@@ -37,6 +37,8 @@ class Loader {
   Loader(const Loader&) = delete;
   Loader& operator=(const Loader&) = delete;
 
+  const LoaderOptions& options() const { return options_; }
+  int64_t samples() const { return dataset_->size(); }
   int64_t batches_per_epoch() const;
   /// Epochs that have ended.
   int64_t epoch() const;

@@ -1,7 +1,6 @@
 #include <spool/inference/classifier.hpp>
 
 #include <numeric>
-#include <spool/nn/models/image_models.hpp>
 
 namespace spool {
 namespace {
@@ -35,11 +34,8 @@ Tensor copy_pixels(const Pixels& picture, int64_t channels) {
   return pixels;
 }
 
-}  // namespace
-
-std::vector<Prediction> detail::likeliest(const float* probabilities, const std::vector<std::string>& labels,
-                                          int64_t count) {
-  require(count > 0, "Classifier", "ask for at least one class, not ", count, ".");
+std::vector<Prediction> likeliest(const float* probabilities, const std::vector<std::string>& labels, int64_t count) {
+  detail::require(count > 0, "Classifier", "ask for at least one class, not ", count, ".");
   std::vector<int64_t> order(labels.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(),
@@ -49,39 +45,79 @@ std::vector<Prediction> detail::likeliest(const float* probabilities, const std:
   return top;
 }
 
-Classifier::Classifier(const std::string& path) : Classifier(path, load_safetensors(path)) {}
-Classifier::Classifier(const void* bytes, size_t size) : Classifier("the bytes", load_safetensors(bytes, size)) {}
+std::shared_ptr<nn::Layer> restore(const ModelFile& file, const ClassifierOptions& options) {
+  const ClassifierInfo info = file.classifier_info();
+  for (const nn::ImageModel& row : nn::image_models(options.models)) {
+    const auto make = [&] {
+      return row.make({.classes = std::ssize(info.classes), .channels = info.preprocessing.channels()});
+    };
+    if (row.name == info.model)
+      return std::static_pointer_cast<nn::Layer>(detail::restore_network(file, options.device, make));
+  }
+  detail::fail(file.path, "it holds a '", info.model,
+               "', which is not a built-in model. Supply the network: Classifier(path, {.models = "
+               "{nn::image_model_of<YourNetwork>(\"",
+               info.model, "\")}}).");
+}
 
-Classifier::Classifier(const std::string& name, const TensorFile& file)
-    : info_(detail::read_classifier_info(name, file.metadata)),
-      network_(detail::restore_network(name, file.tensors, [&] {
-        return nn::image_model(info_.model,
-                               {.classes = std::ssize(info_.classes), .channels = info_.preprocessing.channels()});
-      })) {}
+}  // namespace
 
-Tensor Classifier::evaluate(const Tensors& crops) const {
+Classifier::Classifier(const std::string& path, const ClassifierOptions& options)
+    : Classifier(ModelFile(path), options) {}
+Classifier::Classifier(const void* bytes, size_t size, const ClassifierOptions& options)
+    : Classifier(ModelFile(bytes, size), options) {}
+Classifier::Classifier(const ModelFile& file, const ClassifierOptions& options)
+    : Classifier(restore(file, options), file.classifier_info(), options.precision) {}
+
+Classifier::Classifier(std::shared_ptr<nn::Layer> network, ClassifierInfo info, Precision precision)
+    : info_(std::move(info)), network_(std::move(network)), precision_(precision) {
+  detail::require(network_ != nullptr, "Classifier", "the network is null.");
+  info_.preprocessing.check();
+  network_->eval();
+  if (const Parameters parameters = network_->parameters(); !parameters.empty())
+    device_ = parameters[0].value().device();
+  detail::require(supports(device_, precision), "Classifier", device_, " cannot compute in ", precision, ".");
+}
+
+Tensor Classifier::log_probabilities(const Tensor& images) const {
   const NoRecord no_record;
-  const DeviceScope here(Device::cpu());
-  if (crops.empty()) return Tensor::zeros({0, std::ssize(info_.classes)});
+  const DeviceScope here(device_);
+  const PrecisionScope scope(precision_);
+  const Tensor logits = (*network_)(images.to(device_)).value();
+  detail::require(logits.shape() == Shape{images.shape()[0], std::ssize(info_.classes)}, "Classifier", info_.model,
+                  " gives ", logits.shape(), " for the images ", images.shape(), ", but there are ",
+                  info_.classes.size(), " classes.");
+  return log_softmax(logits).to(Device::cpu());
+}
+
+Tensor Classifier::probabilities_of(const Tensors& crops) const {
+  if (crops.empty()) return Tensor::zeros({0, std::ssize(info_.classes)}, DType::float32, Device::cpu());
   const Shape each = crops[0].shape();
-  const Tensor images =
-      data::normalize(concatenate(crops, 0).reshape({-1, each[0], each[1], each[2]}), info_.preprocessing);
-  return exp(log_softmax(static_cast<nn::Layer&>(*network_)(images).value()));
+  const Tensor pixels = concatenate(crops, 0).reshape({std::ssize(crops), each[0], each[1], each[2]});
+  return exp(log_probabilities(data::normalize(pixels.to(device_), info_.preprocessing)));
 }
 
 Tensor Classifier::probabilities(const std::vector<Pixels>& pictures) const {
   Tensors crops(pictures.size());
   for (size_t i = 0; i < crops.size(); ++i)
     crops[i] = data::crop_image(copy_pixels(pictures[i], info_.preprocessing.channels()), info_.preprocessing);
-  return evaluate(crops);
+  return probabilities_of(crops);
+}
+
+std::vector<std::vector<Prediction>> Classifier::classify_crops(const Tensors& crops, int64_t count) const {
+  const Tensor all = probabilities_of(crops);
+  std::vector<std::vector<Prediction>> tops(crops.size());
+  for (size_t i = 0; i < tops.size(); ++i)
+    tops[i] = likeliest(all.data() + i * info_.classes.size(), info_.classes, count);
+  return tops;
 }
 
 std::vector<Prediction> Classifier::classify(const Pixels& picture, int64_t count) const {
-  return detail::likeliest(probabilities({picture}).data(), info_.classes, count);
+  return likeliest(probabilities({picture}).data(), info_.classes, count);
 }
 
 std::vector<Prediction> Classifier::classify_file(const std::string& path, int64_t count) const {
-  return detail::likeliest(evaluate({data::read_image(path, info_.preprocessing)}).data(), info_.classes, count);
+  return classify_crops({data::read_image(path, info_.preprocessing)}, count)[0];
 }
 
 }  // namespace spool

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <spool/inference/model_file.hpp>
+#include <spool/nn/models/image_models.hpp>
 
 namespace spool {
 
@@ -21,13 +22,20 @@ struct Prediction {
   float probability;
 };
 
-/// It computes on the CPU, with the bits of `spool predict`. Several threads may use one at once, and copies share the
-/// weights.
+struct ClassifierOptions {
+  nn::ImageModels models = {};  // beside the built-in ones, for a file that holds a network of your own
+  Device device = Device::cpu();
+  Precision precision = Precision::fp32;
+};
+
+/// It gives the bits of `spool predict`. Several threads may use one at once, and copies share the weights.
 class Classifier {
  public:
   /// From a file that `spool train` or `save_model` wrote, or from its bytes, which need not outlive the call.
-  explicit Classifier(const std::string& path);
-  Classifier(const void* bytes, size_t size);
+  explicit Classifier(const std::string& path, const ClassifierOptions& options = {});
+  Classifier(const void* bytes, size_t size, const ClassifierOptions& options = {});
+  /// From a network as it is, on its own device. This puts it in evaluation mode.
+  Classifier(std::shared_ptr<nn::Layer> network, ClassifierInfo info, Precision precision = Precision::fp32);
   // A move copies, and so leaves no empty one behind.
   Classifier(const Classifier&) = default;
   Classifier& operator=(const Classifier&) = default;
@@ -40,16 +48,19 @@ class Classifier {
   /// Of every class for each picture: (pictures, classes). Several pictures at once are faster.
   Tensor probabilities(const std::vector<Pixels>& pictures) const;
 
+  /// For pictures that `data::read_image` or `data::crop_image` has prepared by `info().preprocessing`.
+  std::vector<std::vector<Prediction>> classify_crops(const Tensors& crops, int64_t count = 5) const;
+  /// For a batch of normalised images (N, H, W, C), as a loader gives it: (N, classes), on the CPU.
+  Tensor log_probabilities(const Tensor& images) const;
+
  private:
-  Classifier(const std::string& name, const TensorFile& file);
-  Tensor evaluate(const Tensors& crops) const;
+  Classifier(const ModelFile& file, const ClassifierOptions& options);
+  Tensor probabilities_of(const Tensors& crops) const;
 
   ClassifierInfo info_;
-  std::shared_ptr<nn::Module> network_;
+  std::shared_ptr<nn::Layer> network_;
+  Device device_ = Device::cpu();
+  Precision precision_;
 };
-
-namespace detail {
-std::vector<Prediction> likeliest(const float* probabilities, const std::vector<std::string>& labels, int64_t count);
-}
 
 }  // namespace spool

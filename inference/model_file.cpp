@@ -8,8 +8,9 @@
 
 namespace spool {
 
-using detail::Metadata;
+using detail::fail;
 using detail::require;
+using Metadata = std::map<std::string, std::string>;
 
 namespace {
 
@@ -17,6 +18,7 @@ using Json = nlohmann::ordered_json;
 using Cell = nn::Seq2seqOptions::Cell;
 
 constexpr const char *version_key = "spool.format", *format_version = "1";
+constexpr const char* description_key = "spool.model";  // of a JSON object
 
 /// Null for another program's file.
 Json read_description(const std::string& file, const Metadata& metadata) {
@@ -26,34 +28,50 @@ Json read_description(const std::string& file, const Metadata& metadata) {
   require(metadata.at(version_key) == format_version, file, "the file has format version ", metadata.at(version_key),
           ", but this spool reads version ", format_version, ". Use a newer spool.");
   const auto shallow = [](int depth, Json::parse_event_t, const Json&) { return depth <= 8; };
-  Json description = metadata.contains(detail::description_key)
-                         ? Json::parse(metadata.at(detail::description_key), shallow, false)
-                         : Json();
+  Json description =
+      metadata.contains(description_key) ? Json::parse(metadata.at(description_key), shallow, false) : Json();
   require(description.is_object() && description["name"].is_string(), file, "its description of the model is damaged.");
   return description;
 }
 
 Metadata metadata_of(const Json& description) {
   try {
-    return {{"format", "pt"}, {version_key, format_version}, {detail::description_key, description.dump()}};
+    return {{"format", "pt"}, {version_key, format_version}, {description_key, description.dump()}};
   } catch (const Json::exception&) {
     throw Error("a class name is not UTF-8, so it cannot be saved. Rename its folder; `convmv` converts names.");
   }
 }
 
+void require_built_in(const nn::Module& network, const NamedTensors& state, const ClassifierInfo& info) {
+  try {
+    const DeviceScope shapes_only(Device::meta());
+    const Random before = generator();
+    const auto named =
+        nn::image_model(info.model, {.classes = std::ssize(info.classes), .channels = info.preprocessing.channels()});
+    generator() = before;
+    named->load_state(state);
+    const auto *given = dynamic_cast<const nn::ResNet*>(&network), *meant = dynamic_cast<nn::ResNet*>(named.get());
+    if (given != nullptr && meant != nullptr && given->options().block != meant->options().block)
+      throw Error("its strides are elsewhere. resnet50 and resnet50-v1 differ so.");
+  } catch (const Error& error) {
+    detail::fail("save_model", "the network is not a ", info.model, " for ", info.classes.size(),
+                 " classes: ", error.what(), "\nGive a network of your own a name of its own.");
+  }
+}
+
 }  // namespace
 
-std::string detail::stored_model(const std::string& file, const Metadata& metadata) {
-  const Json description = read_description(file, metadata);
+std::string ModelFile::model() const {
+  const Json description = read_description(path, metadata);
   return description.is_null() ? "" : description.at("name");
 }
 
-ClassifierInfo detail::read_classifier_info(const std::string& file, const Metadata& metadata) {
-  const Json stored = read_description(file, metadata);
-  require(!stored.is_null(), file,
+ClassifierInfo ModelFile::classifier_info() const {
+  const Json stored = read_description(path, metadata);
+  require(!stored.is_null(), path,
           "spool did not write it, so it has no classes or preprocessing. Load it into "
           "nn::image_model(...) with load_state, and write that with save_model.");
-  require(stored.at("name") != translator_name, file, "it holds a translator. Load it as a Translator.");
+  require(stored.at("name") != TranslatorInfo::model, path, "it holds a translator. Load it as a Translator.");
   try {
     ClassifierInfo info{
         stored.at("name"),
@@ -64,14 +82,14 @@ ClassifierInfo detail::read_classifier_info(const std::string& file, const Metad
     if (info.classes.empty()) throw Error("it has no classes.");
     return info;
   } catch (const std::exception& error) {
-    fail(file, "its description of the model is damaged: ", error.what());
+    fail(path, "its description of the model is damaged: ", error.what());
   }
 }
 
-detail::TranslatorInfo detail::read_translator_info(const std::string& file, const Metadata& metadata) {
-  const Json stored = read_description(file, metadata);
-  if (stored.is_null()) throw Error(file + " was not written by spool, so it has no vocabularies.");
-  require(stored.at("name") == translator_name, file, "it holds a network for images. Load it as a Classifier.");
+TranslatorInfo ModelFile::translator_info() const {
+  const Json stored = read_description(path, metadata);
+  if (stored.is_null()) throw Error(path + " was not written by spool, so it has no vocabularies.");
+  require(stored.at("name") == TranslatorInfo::model, path, "it holds a network for images. Load it as a Classifier.");
   try {
     TranslatorInfo info{{.embedding = stored.at("embedding"),
                          .hidden = stored.at("hidden"),
@@ -85,11 +103,11 @@ detail::TranslatorInfo detail::read_translator_info(const std::string& file, con
     info.options.target_words = info.target.size();
     return info;
   } catch (const std::exception& error) {
-    fail(file, "cannot use its description of the model: ", error.what());
+    fail(path, "cannot use its description of the model: ", error.what());
   }
 }
 
-Metadata detail::describe(const ClassifierInfo& info) {
+Metadata model_metadata(const ClassifierInfo& info) {
   const data::Preprocessing& preprocessing = info.preprocessing;
   Json description{{"classes", info.classes},           {"height", preprocessing.size.height},
                    {"width", preprocessing.size.width}, {"crop_fraction", preprocessing.crop_fraction},
@@ -99,8 +117,8 @@ Metadata detail::describe(const ClassifierInfo& info) {
   return metadata_of(description);
 }
 
-Metadata detail::describe(const nn::Seq2seqOptions& options, const data::Vocabulary& source,
-                          const data::Vocabulary& target) {
+Metadata model_metadata(const TranslatorInfo& info) {
+  const auto& [options, source, target] = info;
   return metadata_of({{"embedding", options.embedding},
                       {"hidden", options.hidden},
                       {"layers", options.layers},
@@ -108,55 +126,38 @@ Metadata detail::describe(const nn::Seq2seqOptions& options, const data::Vocabul
                       {"cell", options.cell == Cell::gru ? "gru" : "lstm"},
                       {"source_vocabulary", source.save()},
                       {"target_vocabulary", target.save()},
-                      {"name", translator_name}});
+                      {"name", TranslatorInfo::model}});
 }
 
-std::optional<std::string> detail::find_non_finite(const NamedTensors& tensors) {
-  for (const auto& [name, tensor] : tensors) {
-    if (!std::isfinite(sum(tensor.to(DType::float32)).item())) return name;
-  }
-  return std::nullopt;
-}
-
-std::shared_ptr<nn::Module> detail::restore_network(const std::string& file, const NamedTensors& weights,
+std::shared_ptr<nn::Module> detail::restore_network(const ModelFile& file, Device device,
                                                     const std::function<std::unique_ptr<nn::Module>()>& make) {
-  if (const auto name = find_non_finite(weights)) fail(file, "'", *name, "' holds NaN or infinity.");
-  const auto load_on = [&](Device device) {
-    const DeviceScope here(device);
+  if (const auto name = find_non_finite(file.tensors)) fail(file.path, "'", *name, "' holds NaN or infinity.");
+  const auto load_on = [&](Device place) {
+    const DeviceScope here(place);
     const Random before = generator();
     std::unique_ptr<nn::Module> network = make();
     generator() = before;
-    network->load_state(weights);
+    network->load_state(file.tensors);
     network->eval();
     return network;
   };
   try {
     load_on(Device::meta());  // so that wrong sizes cost no memory
   } catch (const Error& error) {
-    fail(file, error.what());
+    fail(file.path, error.what());
   }
-  return load_on(Device::cpu());
+  return load_on(device);
 }
 
 void save_model(const std::string& path, const nn::Module& network, const ClassifierInfo& info) {
   info.preprocessing.check();
   const NamedTensors state = network.state();
-  try {
-    const DeviceScope shapes_only(Device::meta());
-    const Random before = generator();
-    const auto named =
-        nn::image_model(info.model, {.classes = std::ssize(info.classes), .channels = info.preprocessing.channels()});
-    generator() = before;
-    named->load_state(state);
-    const auto *given = dynamic_cast<const nn::ResNet*>(&network), *meant = dynamic_cast<nn::ResNet*>(named.get());
-    if (given != nullptr && meant != nullptr && given->options().block != meant->options().block)
-      throw Error("its strides are elsewhere. resnet50 and resnet50-v1 differ so.");
-  } catch (const Error& error) {
-    detail::fail("save_model", "the network is not a ", info.model, " for ", info.classes.size(),
-                 " classes: ", error.what(),
-                 "\nSave a network of your own with save_safetensors(path, {network.state()}).");
+  require(!info.model.empty() && info.model != TranslatorInfo::model && !info.classes.empty(), "save_model",
+          "give the network a name, other than ", TranslatorInfo::model, ", and its classes.");
+  for (const nn::ImageModel& row : nn::image_models()) {
+    if (row.name == info.model) require_built_in(network, state, info);
   }
-  save_safetensors(path, {state, detail::describe(info)});
+  save_safetensors(path, {state, model_metadata(info)});
 }
 
 void save_model(const std::string& path, const nn::Seq2seq& network, const data::Vocabulary& source,
@@ -165,7 +166,7 @@ void save_model(const std::string& path, const nn::Seq2seq& network, const data:
   require(options.source_words == source.size() && options.target_words == target.size(), "save_model",
           "the network has ", options.source_words, " and ", options.target_words, " words, but the vocabularies ",
           source.size(), " and ", target.size(), ".");
-  save_safetensors(path, {network.state(), detail::describe(options, source, target)});
+  save_safetensors(path, {network.state(), model_metadata(TranslatorInfo{options, source, target})});
 }
 
 }  // namespace spool

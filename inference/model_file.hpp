@@ -9,42 +9,47 @@
 namespace spool {
 
 struct ClassifierInfo {
-  std::string model;  // a name that `nn::image_model` takes
+  std::string model;  // a built-in model's name, or one that you give your own
   std::vector<std::string> classes;
   data::Preprocessing preprocessing = {};
   int64_t first_label = 0;  // what stood for the first class in the training data, if that stored numbers: 0 or 1
 };
 
-/// These write the file that `spool train` writes, and that `Classifier`, `Translator` and the program read.
-void save_model(const std::string& path, const nn::Module& network, const ClassifierInfo& info);
-void save_model(const std::string& path, const nn::Seq2seq& network, const data::Vocabulary& source,
-                const data::Vocabulary& target);
-
-namespace detail {
-
-using Metadata = std::map<std::string, std::string>;
-inline constexpr const char* translator_name = "seq2seq";
-inline constexpr const char* description_key = "spool.model";  // of a JSON object in the metadata
-
 struct TranslatorInfo {
+  static constexpr const char* model = "seq2seq";
+
   nn::Seq2seqOptions options;
   data::Vocabulary source, target;
 };
 
-/// The network's name, or "" if another program wrote the file. `file` opens the errors.
-std::string stored_model(const std::string& file, const Metadata& metadata);
-ClassifierInfo read_classifier_info(const std::string& file, const Metadata& metadata);
-TranslatorInfo read_translator_info(const std::string& file, const Metadata& metadata);
+/// These write the file that `spool train` writes, and that `Classifier`, `Translator` and the program read. A network
+/// under a built-in model's name must be that model.
+void save_model(const std::string& path, const nn::Module& network, const ClassifierInfo& info);
+void save_model(const std::string& path, const nn::Seq2seq& network, const data::Vocabulary& source,
+                const data::Vocabulary& target);
 
-Metadata describe(const ClassifierInfo& info);
-Metadata describe(const nn::Seq2seqOptions& options, const data::Vocabulary& source, const data::Vocabulary& target);
+/// What such a file says about its model, for a Trainer's `metadata`.
+std::map<std::string, std::string> model_metadata(const ClassifierInfo& info);
+std::map<std::string, std::string> model_metadata(const TranslatorInfo& info);
 
-/// The name of a tensor that holds NaN or infinity, if one does.
-std::optional<std::string> find_non_finite(const NamedTensors& tensors);
+/// Any weights file, and what it says.
+struct ModelFile : TensorFile {
+  std::string path;  // for errors
 
-/// The network that `make` gives, on the CPU, with these weights, in evaluation mode. The thread's generator stays as
-/// it is.
-std::shared_ptr<nn::Module> restore_network(const std::string& file, const NamedTensors& weights,
+  explicit ModelFile(const std::string& file) : TensorFile(load_safetensors(file)), path(file) {}
+  ModelFile(const void* bytes, size_t size) : TensorFile(load_safetensors(bytes, size)), path("the bytes") {}
+
+  /// The model's name, or "" if another program wrote the file.
+  std::string model() const;
+  /// These throw if the file holds something else.
+  ClassifierInfo classifier_info() const;
+  TranslatorInfo translator_info() const;
+};
+
+namespace detail {
+
+/// The network that `make` gives, with the file's weights, in evaluation mode. The thread's generator stays as it is.
+std::shared_ptr<nn::Module> restore_network(const ModelFile& file, Device device,
                                             const std::function<std::unique_ptr<nn::Module>()>& make);
 
 }  // namespace detail

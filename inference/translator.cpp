@@ -4,19 +4,13 @@
 
 namespace spool {
 
-bool detail::shorten(Tokens& tokens, int64_t most) {
-  const bool longer = std::ssize(tokens) > most + 2;
-  if (longer) tokens.erase(tokens.begin() + most + 1, tokens.end() - 1);
-  return longer;
-}
-
-std::vector<std::string> detail::translate_tokens(nn::Seq2seq& network, const std::vector<Tokens>& sentences,
-                                                  const data::Vocabulary& target, TranslateOptions options,
-                                                  const std::function<void(int64_t)>& after_batch) {
-  require(options.batch_size > 0 && 0 < options.beam && options.beam <= 100, "translate",
-          "the batch size must be positive, and the beam from 1 to 100.");
+std::vector<std::string> Translator::translate_tokens(std::vector<Tokens> sentences, TranslateOptions options,
+                                                      const std::function<void(int64_t)>& after_batch) const {
+  detail::require(options.batch_size > 0 && 0 < options.beam && options.beam <= 100, "translate",
+                  "the batch size must be positive, and the beam from 1 to 100.");
   std::vector<size_t> order;  // of the sentences that have more than <start> and <end>, shortest first
   for (size_t i = 0; i < sentences.size(); ++i) {
+    shorten(sentences[i], most_tokens);
     if (sentences[i].size() > 2) order.push_back(i);
   }
   std::stable_sort(order.begin(), order.end(),
@@ -26,20 +20,29 @@ std::vector<std::string> detail::translate_tokens(nn::Seq2seq& network, const st
   for (size_t first = 0; first < order.size(); first += options.batch_size) {
     std::vector<Tokens> batch(std::min<size_t>(options.batch_size, order.size() - first));
     for (size_t i = 0; i < batch.size(); ++i) batch[i] = sentences[order[first + i]];
-    batch = network.translate(batch, options.beam);
-    for (size_t i = 0; i < batch.size(); ++i) lines[order[first + i]] = target.decode(batch[i]);
-    after_batch(std::ssize(batch));
+    batch = network_->translate(batch, options.beam);
+    for (size_t i = 0; i < batch.size(); ++i) lines[order[first + i]] = info_.target.decode(batch[i]);
+    if (after_batch) after_batch(std::ssize(batch));
   }
   return lines;
 }
 
-Translator::Translator(const std::string& path) : Translator(path, load_safetensors(path)) {}
-Translator::Translator(const void* bytes, size_t size) : Translator("the bytes", load_safetensors(bytes, size)) {}
+Translator::Translator(const std::string& path) : Translator(ModelFile(path)) {}
+Translator::Translator(const void* bytes, size_t size) : Translator(ModelFile(bytes, size)) {}
 
-Translator::Translator(const std::string& name, const TensorFile& file)
-    : info_(detail::read_translator_info(name, file.metadata)),
-      network_(
-          detail::restore_network(name, file.tensors, [&] { return std::make_unique<nn::Seq2seq>(info_.options); })) {}
+Translator::Translator(const ModelFile& file) : info_(file.translator_info()) {
+  const auto make = [&] { return std::make_unique<nn::Seq2seq>(info_.options); };
+  network_ = std::static_pointer_cast<nn::Seq2seq>(detail::restore_network(file, Device::cpu(), make));
+}
+
+Translator::Translator(std::shared_ptr<nn::Seq2seq> network, const data::Vocabulary& source,
+                       const data::Vocabulary& target)
+    : info_{network ? network->options() : nn::Seq2seqOptions(), source, target}, network_(std::move(network)) {
+  detail::require(
+      network_ && info_.options.source_words == source.size() && info_.options.target_words == target.size(),
+      "Translator", "it needs a network for vocabularies of ", source.size(), " and ", target.size(), " words.");
+  network_->eval();
+}
 
 std::string Translator::translate(const std::string& sentence, TranslateOptions options) const {
   return translate_all({sentence}, options)[0];
@@ -51,9 +54,9 @@ std::vector<std::string> Translator::translate_all(const std::vector<std::string
   std::vector<Tokens> tokens;
   for (const std::string& sentence : sentences) {
     data::split_lines(sentence, detail::text("sentence ", tokens.size() + 1));  // refuses another encoding
-    detail::shorten(tokens.emplace_back(info_.source.encode(data::normalize_text(sentence))));
+    tokens.push_back(info_.source.encode(data::normalize_text(sentence)));
   }
-  return detail::translate_tokens(static_cast<nn::Seq2seq&>(*network_), tokens, info_.target, options, [](int64_t) {});
+  return translate_tokens(std::move(tokens), options);
 }
 
 }  // namespace spool

@@ -49,9 +49,9 @@ class Recurrent : public Module {
     Variable y = x;
     for (size_t i = 0; i < weights_.size(); i += options_.bidirectional ? 2 : 1) {
       const Variable input = i > 0 && training() ? dropout(y, options_.dropout) : y;
-      y = detail::recurrent(input, lengths, weights_[i], false, states[i]);
+      y = recurrent(input, lengths, weights_[i], false, states[i]);
       if (options_.bidirectional)
-        y = concatenate({y, detail::recurrent(input, lengths, weights_[i + 1], true, states[i + 1])}, -1);
+        y = concatenate({y, recurrent(input, lengths, weights_[i + 1], true, states[i + 1])}, -1);
     }
     return {y, states};
   }
@@ -75,7 +75,7 @@ class Recurrent : public Module {
 
  private:
   RecurrentOptions options_;
-  std::vector<detail::RecurrentWeights> weights_;
+  std::vector<RecurrentWeights> weights_;
 };
 
 template <int Gates>

@@ -15,21 +15,22 @@ endfunction()
 
 spool_add_tests(core tensor.cpp safetensors.cpp)
 # The checks that the tests of a GPU share.
-add_library(spool_shared_checks OBJECT autograd/budget_checks.cpp autograd/op_cases.cpp autograd/reference.cpp)
+add_library(spool_shared_checks OBJECT autograd/budget_checks.cpp)
 target_link_libraries(spool_shared_checks PRIVATE spool_test_support)
 spool_add_tests(autograd budget.cpp inspect.cpp ops.cpp tape.cpp)
-target_link_libraries(autograd_tests PRIVATE spool_shared_checks)
+target_link_libraries(autograd_tests PRIVATE spool_op_cases spool_shared_checks)
 spool_add_tests(nn modules.cpp sequences.cpp)
 spool_add_tests(inference shipping.cpp)
 spool_add_tests(optim checkpoints.cpp optimizers.cpp)
+spool_add_tests(training trainer.cpp)
 spool_add_tests(data images.cpp loader.cpp records.cpp text.cpp ../fuzz/parsers.cpp)
-set_source_files_properties(autograd/reference.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
-# The op table again, on each instruction set that is not the best one here.
+# The op table, and that results do not depend on the batch, again on each instruction set that is not the best one here.
 list(REMOVE_ITEM SPOOL_ISAS avx512)
 foreach(isa IN LISTS SPOOL_ISAS)
   add_test(NAME ops_${isa} COMMAND autograd_tests --test-suite=ops)
-  set_tests_properties(ops_${isa} PROPERTIES ENVIRONMENT SPOOL_ISA=${isa} SKIP_REGULAR_EXPRESSION "processor runs only")
+  add_test(NAME batches_${isa} COMMAND nn_tests "--test-case=*not depend*")
+  set_tests_properties(ops_${isa} batches_${isa} PROPERTIES ENVIRONMENT SPOOL_ISA=${isa} SKIP_REGULAR_EXPRESSION "processor runs only")
 endforeach()
 
 add_test(NAME include_arrows COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/include_arrows.cmake)
@@ -47,7 +48,7 @@ if(SPOOL_HAS_CUDA AND NOT BUILD_SHARED_LIBS AND NOT SPOOL_SANITIZE)
 endif()
 
 if(TARGET spool_program)
-  spool_add_tests(apps program.cpp compat.cpp config.cpp examples.cpp images.cpp memory.cpp runs.cpp text.cpp)
+  spool_add_tests(apps program.cpp compat.cpp config.cpp examples.cpp images.cpp memory.cpp own_program.cpp runs.cpp text.cpp)
   target_compile_definitions(apps_tests PRIVATE SPOOL_PROGRAM="$<TARGET_FILE:spool_program>"
                              SPOOL_EXAMPLES="$<TARGET_FILE_DIR:line_fit>")
   target_link_libraries(apps_tests PRIVATE nlohmann_json::nlohmann_json)
@@ -71,7 +72,7 @@ spool_add_tests(docs snippets.cpp)
 target_sources(docs_tests PRIVATE snippets.inc)
 target_include_directories(docs_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
-add_test(NAME quiet_library COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:spool_lite> -P ${CMAKE_CURRENT_SOURCE_DIR}/quiet_library.cmake)
+add_test(NAME quiet_library COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:spool_objects>;${SPOOL_KERNELS}" -P ${CMAKE_CURRENT_SOURCE_DIR}/quiet_library.cmake)
 
 # What the comparisons with PyTorch in peers/ call.
 add_executable(peer_probe EXCLUDE_FROM_ALL peers/probe.cpp)

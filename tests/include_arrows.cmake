@@ -1,4 +1,4 @@
-# Includes point one way, the program uses only public headers, no public header includes a dependency,
+# Includes point one way, the program uses only public headers and names, no public header includes a dependency,
 # and the API reference has every public name.
 cmake_minimum_required(VERSION 3.22)
 set(core_may core)
@@ -7,10 +7,12 @@ set(nn_may core autograd nn)
 set(optim_may core autograd nn optim)
 set(data_may core data)
 set(inference_may core autograd nn data inference)
-set(apps_may core autograd nn optim data inference apps)
+set(training_may core autograd nn optim data training)
+set(apps_may core autograd nn optim data training inference apps)
 
 include(${ROOT}/cmake/public_headers.cmake)
 spool_public_headers(public ${ROOT})
+list(APPEND public apps/program.hpp)
 file(GLOB lists ${ROOT}/tests/released/*/headers.txt)
 foreach(list IN LISTS lists)
   file(STRINGS ${list} released)
@@ -42,12 +44,17 @@ foreach(header IN LISTS public)
   endforeach()
 endforeach()
 
-foreach(folder core autograd nn optim data inference apps)
+foreach(folder core autograd nn optim data training inference apps)
   file(GLOB_RECURSE files RELATIVE ${ROOT} ${ROOT}/${folder}/*.?pp)
   if(NOT files)
     message(SEND_ERROR "no sources in ${ROOT}/${folder}")
   endif()
   foreach(file IN LISTS files)
+    file(READ ${ROOT}/${file} source)
+    string(REPLACE "CLI::detail" "" source "${source}") # CLI11's own
+    if(folder STREQUAL "apps" AND source MATCHES "detail::|namespace [a-z:]*detail")
+      message(SEND_ERROR "${file} uses the namespace detail")
+    endif()
     file(STRINGS ${ROOT}/${file} lines REGEX "^#include (<spool/|\")")
     foreach(line IN LISTS lines)
       string(REGEX MATCH "<spool/(([a-z]+)/.*)>" found "${line}")

@@ -3,9 +3,9 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
-#include <spool/apps/command_line.hpp>
+#include <spool/apps/cli/command_line.hpp>
+#include <spool/apps/cli/config.hpp>
 #include <spool/apps/compat/script.hpp>
-#include <spool/apps/config.hpp>
 #include <spool/core/workers.hpp>
 #include <sstream>
 #include <utility>
@@ -209,12 +209,12 @@ Invocation translate(const Words& words) {
   throw Error("there is no script '" + name + "'." + suggestion(name, names) + "\n" + script_list());
 }
 
-void explain(const Invocation& invocation, const std::string& program, const Settings& settings) {
-  for (const std::string& line : invocation.notes) note(line);
-  for (const std::string& place : settings.overruled) note(place + " is overruled by a native flag");
+void explain(const Invocation& invocation, const std::string& program, const CommandLine& line) {
+  for (const std::string& remark : invocation.notes) note(remark);
+  for (const std::string& place : line.overruled) note(place + " is overruled by a native flag");
   std::string command = shell_word(program);
-  for (const std::string& word : settings.words) {
-    const std::string shown = detail::without_secrets(word);
+  for (const std::string& word : line.words) {
+    const std::string shown = without_secrets(word);
     if (shown != word) note("the password or query of " + shown + " is left out below");
     command += " " + shell_word(shown);
   }

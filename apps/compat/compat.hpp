@@ -1,7 +1,8 @@
 // spool compat: the command lines of eight TensorFlow scripts, as spool's own.
 #pragma once
 
-#include <spool/apps/reporter.hpp>
+#include <spool/apps/cli/command_line.hpp>
+#include <spool/apps/report/reporter.hpp>
 
 namespace spool::app::compat {
 
@@ -18,6 +19,6 @@ struct Invocation {
 Invocation translate(const Words& words);
 
 /// Prints the notes and the native command.
-void explain(const Invocation& invocation, const std::string& program, const Settings& settings);
+void explain(const Invocation& invocation, const std::string& program, const CommandLine& line);
 
 }  // namespace spool::app::compat

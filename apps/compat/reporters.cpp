@@ -4,49 +4,52 @@
 
 #include <cmath>
 #include <numeric>
-#include <spool/apps/stopping.hpp>
-#include <spool/apps/team.hpp>
+#include <spool/training/stop_signals.hpp>
 
 namespace spool::app::compat {
 namespace {
 
+using training::Epoch;
+using training::Plan;
+using training::Step;
+
 /// A script's lines are its result, and spool's own summary becomes a note. With --json it is the other way round.
 class ScriptReporter : public Reporter {
  public:
-  void begin(const Settings& settings, const Plan& plan) final {
-    json_ = settings.json;
+  void on_begin(const Plan& plan) final {
     plan_ = plan;
     open();
   }
-  void end(const Settings& settings, const Json& result, const std::string& text) final {
+  void conclude(const Json& result, const std::string& text) final {
     close(result);
-    json_ ? print_result(settings, result, text) : note(text);
+    output_.json ? Reporter::conclude(result, text) : note(text);
   }
 
  protected:
   virtual void open() {}
   virtual void close(const Json& /*result*/) {}
-  const Plan& plan() const { return plan_; }
+  bool is_bench() const { return plan_.epochs == 0; }
+  /// These count only the steps of this process.
+  int64_t steps_to_take() const { return std::max<int64_t>(plan_.steps - plan_.steps_taken, 0); }
+  int64_t number_of(const Step& step) const { return step.number - plan_.steps_taken; }
 
   void say(const std::string& line) const {
     try {
-      json_ ? note(line) : print_result({}, {}, line);
+      output_.json ? note(line) : print_result({}, {}, line);
     } catch (const std::system_error&) {
-      if (stop_signal() == 0) throw;  // else the reader has gone, and the run is about to save its work
+      if (training::stop_signal() == 0) throw;  // else the reader has gone, and the run is about to save its work
     }
   }
   /// As Keras prints it with verbose=2.
   void say_epoch(const Epoch& epoch) const {
     say(fmt::format("Epoch {}/{}\n{}/{} - {:.0f}s - loss: {:.4f}{}", epoch.number, plan_.epochs, epoch.samples,
                     epoch.samples, epoch.seconds, epoch.loss,
-                    epoch.scores.is_null()
-                        ? ""
-                        : fmt::format(" - val_loss: {:.4f} - val_accuracy: {:.4f}", epoch.scores["loss"].get<double>(),
-                                      epoch.scores["accuracy"].get<double>())));
+                    epoch.scores ? fmt::format(" - val_loss: {:.4f} - val_accuracy: {:.4f}", epoch.scores->loss,
+                                               epoch.scores->others.at(0).second)
+                                 : ""));
   }
 
  private:
-  bool json_ = false;
   Plan plan_{};
 };
 
@@ -61,7 +64,7 @@ class KerasLines : public ScriptReporter {
   void open() override {
     for (const std::string& line : banner_) say(line);
   }
-  void epoch(const Epoch& epoch) override { say_epoch(epoch); }
+  void on_epoch(const Epoch& epoch) override { say_epoch(epoch); }
 
   Words banner_;
 };
@@ -71,12 +74,12 @@ class MonitorLines : public ScriptReporter {
   explicit MonitorLines(int64_t interval) : interval_(interval) {}
 
  private:
-  void step(const Step& step) override {
+  void on_step(const Step& step) override {
     seconds_ += step.seconds;
-    if ((step.number - 1) % interval_ != 0) return;
+    if ((number_of(step) - 1) % interval_ != 0) return;
     memory_.push_back(static_cast<double>(resident_memory()) / (1 << 20));
-    say(fmt::format("[*] {} iteration: memory usage {:.2f}MB, consume time {:.4f}s", step.number - 1, memory_.back(),
-                    step.seconds));
+    say(fmt::format("[*] {} iteration: memory usage {:.2f}MB, consume time {:.4f}s", number_of(step) - 1,
+                    memory_.back(), step.seconds));
   }
   void close(const Json& /*result*/) override {
     if (memory_.empty()) return;
@@ -91,19 +94,19 @@ class MonitorLines : public ScriptReporter {
 
 class ThroughputLines : public ScriptReporter {
  public:
-  ThroughputLines(int64_t warmup, int64_t every) : warmup_(warmup), every_(every) {}
+  ThroughputLines(int64_t warmup, int64_t every) : untimed_(warmup), every_(every) {}
 
  private:
   void open() override {
-    if (plan().steps == 0) return note("no step is left to time. Raise --num_batches, or add --overwrite");
-    if (plan().epochs == 0) warmup_ = plan().warmup;  // bench has its own
-    if (warmup_ >= plan().steps)
-      note(fmt::format("only {} steps are to be taken, so {} of them warm up", plan().steps,
-                       warmup_ = plan().steps / 2));
+    if (steps_to_take() == 0) return note("no step is left to time. Raise --num_batches, or add --overwrite");
+    if (is_bench()) untimed_ = warmup_;  // bench has its own
+    if (untimed_ >= steps_to_take())
+      note(fmt::format("only {} steps are to be taken, so {} of them warm up", steps_to_take(),
+                       untimed_ = steps_to_take() / 2));
     say("Step\tImg/sec\ttotal_loss");
   }
-  void step(const Step& step) override {
-    const int64_t timed = step.number - warmup_;
+  void on_step(const Step& step) override {
+    const int64_t timed = number_of(step) - untimed_;
     if (timed <= 0) return;
     samples_ += static_cast<double>(step.samples);
     seconds_ += step.seconds;
@@ -122,14 +125,14 @@ class ThroughputLines : public ScriptReporter {
     if (!speeds_.empty()) say(fmt::format("{0:-<64}\ntotal images/sec: {1:.2f}\n{0:-<64}", "", samples_ / seconds_));
   }
 
-  int64_t warmup_, every_;
+  int64_t untimed_, every_;
   double samples_ = 0, seconds_ = 0;
   std::vector<double> speeds_;
 };
 
 class StrategyLines : public ScriptReporter {
-  void open() override { say(fmt::format("Number of devices: {}\nTraining...", team().count())); }
-  void epoch(const Epoch& epoch) override { say_epoch(epoch); }
+  void open() override { say(fmt::format("Number of devices: {}\nTraining...", workers_)); }
+  void on_epoch(const Epoch& epoch) override { say_epoch(epoch); }
   void close(const Json& result) override {
     if (result["finished"]) say("Training Done.");
   }
@@ -140,9 +143,9 @@ class InputLines : public ScriptReporter {
   explicit InputLines(std::string model) : model_(std::move(model)) {}
 
  private:
-  void open() override { say("Model: " + model_ + "\nWarming up" + (plan().warmup == 0 ? "\nProfiling" : "")); }
-  void step(const Step& step) override {
-    if (step.number == plan().warmup) say("Profiling");
+  void open() override { say("Model: " + model_ + "\nWarming up" + (warmup_ == 0 ? "\nProfiling" : "")); }
+  void on_step(const Step& step) override {
+    if (number_of(step) == warmup_) say("Profiling");
   }
   void close(const Json& result) override {
     say(fmt::format("Batches/sec = {:.4f}\nImages/sec = {:.2f}", result["batches_per_second"].get<double>(),

@@ -1,7 +1,7 @@
 // The log lines of the replaced scripts.
 #pragma once
 
-#include <spool/apps/reporter.hpp>
+#include <spool/apps/report/reporter.hpp>
 
 namespace spool::app::compat {
 

@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <filesystem>
-#include <spool/apps/command_line.hpp>
-#include <spool/apps/config.hpp>
-#include <spool/apps/run_folder.hpp>
+#include <spool/apps/cli/command_line.hpp>
+#include <spool/apps/cli/config.hpp>
 #include <spool/core/io/file_system.hpp>
+#include <spool/training/run_folder.hpp>
 
 namespace spool::app::compat {
 namespace {
@@ -77,7 +77,7 @@ void seq2seq(Call& call) {
   } else {
     call.words[0] = "translate";
     call.set("memory-budget", "");
-    model.values[0] = join_path(model.values[0], RunFolder::model);
+    model.values[0] = join_path(model.values[0], training::RunFolder::model);
     set("weights", model, keys.base_of(model.values[0]));
     call.words.insert(call.words.end(), {"--", Keys::from(base, source.values[0])});
   }

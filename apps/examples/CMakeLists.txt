@@ -5,10 +5,15 @@ if(NOT TARGET spool::spool)
   find_package(spool REQUIRED)
 endif()
 
-foreach(name line_fit custom_op custom_layer custom_dataset resnet50 vgg16 seq2seq transformer gan)
+foreach(name line_fit custom_op custom_layer custom_dataset regression resnet50 vgg16 seq2seq transformer gan)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE spool::spool)
 endforeach()
+
+if(TARGET spool::program)
+  add_executable(own_program own_program.cpp)
+  target_link_libraries(own_program PRIVATE spool::program)
+endif()
 
 find_package(Threads REQUIRED)
 add_executable(classify_pixels classify_pixels.cpp)

@@ -35,7 +35,7 @@ inline In second_operand(const Matmul& sizes, In b, DType dtype) {
 }
 
 inline void matmul(const Matmul& sizes, In a, In b, const Epilogue& epilogue, Out out) {
-  const DType dtype = detail::stored_as(sizes.precision);
+  const DType dtype = stored_as(sizes.precision);
   const int64_t rows = sizes.batch * sizes.rows, depth = sizes.depth, columns = sizes.columns;
   const Staged left(rows, {a, depth}, dtype, depth);
   const Staged right(sizes.batch * depth, {second_operand(sizes, b, dtype), columns}, dtype, columns);
@@ -55,7 +55,7 @@ class ConvolutionPiece {
 
   /// The first image of the next piece.
   int64_t end() const { return first_ + planned_.window.batch; }
-  WeightLayout layout() const { return {w_, planned_, detail::stored_as(w_.precision)}; }
+  WeightLayout layout() const { return {w_, planned_, stored_as(w_.precision)}; }
 
   /// The pass says which of the three is written. The weights are in their layout.
   void run(In x, const void* weights, In y, bool add) const {

@@ -198,15 +198,14 @@ Planned as_planned(const seam::Window& window, Pass pass) {
 
 int64_t workspace_cap(const ConvolutionPass& convolution, const Target& target) {
   const auto [images, weights, output] = convolution.sizes();
-  return detail::largest_workspace(convolution.precision,
-                                   (images + weights + output) * size_of(detail::stored_as(convolution.precision)),
-                                   target.bytes);
+  return detail::largest_workspace(
+      convolution.precision, (images + weights + output) * size_of(stored_as(convolution.precision)), target.bytes);
 }
 
 std::vector<Plan> make_plans(const ConvolutionPass& convolution, const Target& target, PlanChoice choice) {
   const Descriptor graph = describe_graph(convolution, target);
   // The heuristic sometimes puts an engine without tensor cores first, even in 16 bits. With groups, that may be right.
-  const bool narrow = detail::stored_as(convolution.precision) != DType::float32 && convolution.groups == 1;
+  const bool narrow = stored_as(convolution.precision) != DType::float32 && convolution.groups == 1;
   std::vector<Plan> plans;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     std::vector<Plan> second_best;

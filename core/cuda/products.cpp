@@ -78,7 +78,7 @@ float milliseconds_of(const Plan& plan, const Addresses& addresses, const Scratc
 Plan fastest(const ConvolutionPass& convolution, const Target& target, Addresses addresses) {
   const std::vector<Plan> plans = make_plans(convolution, target, {.count = 12, .repeatable = false});
   const int written = convolution.pass == Pass::forward ? 2 : convolution.pass == Pass::input_gradient ? 0 : 1;
-  const Scratch result(convolution.sizes()[written] * size_of(detail::stored_as(convolution.precision)));
+  const Scratch result(convolution.sizes()[written] * size_of(stored_as(convolution.precision)));
   addresses[written] = result.address();
   const Scratch workspace(std::ranges::max(plans, {}, &Plan::workspace).workspace);
   std::pair<float, size_t> best{INFINITY, 0};
@@ -101,7 +101,7 @@ Plan run_first_working(const ConvolutionPass& convolution, const Target& target,
 // cuBLAS reads matrices by columns, so it sees ours transposed, and is asked for out^T = b^T a^T.
 void run_product(const seam::Matmul& sizes, const void* a, const void* b, bool add, seam::Out out) {
   const auto [batch, rows, depth, columns, turn_a, turn_b, precision, b_is_weights] = sizes;
-  const cudaDataType_t type = cublas_type(detail::stored_as(precision));
+  const cudaDataType_t type = cublas_type(stored_as(precision));
   const float alpha = 1, beta = add ? 1 : 0;
   const int64_t a_pitch = seam::max(turn_a ? rows : depth, 1), b_pitch = seam::max(turn_b ? depth : columns, 1);
   SPOOL_CALL(cublasGemmStridedBatchedEx_64, per_gpu<Cublas>().handle, turn_b ? CUBLAS_OP_T : CUBLAS_OP_N,

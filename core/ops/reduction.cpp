@@ -80,6 +80,13 @@ Tensor sum_to(Tensor x, const Shape& shape) {
   return x.reshape(shape);
 }
 
+std::optional<std::string> find_non_finite(const NamedTensors& tensors) {
+  for (const auto& [name, tensor] : tensors) {
+    if (!std::isfinite(sum(tensor.to(DType::float32)).item())) return name;
+  }
+  return std::nullopt;
+}
+
 Tensor softmax(const Tensor& x) { return softmax_rows("softmax", x, false); }
 
 Tensor log_softmax(const Tensor& x) { return softmax_rows("log_softmax", x, true); }

@@ -60,7 +60,7 @@ std::string index_path(const detail::InputFile& file, const RecordKeys& keys) {
   const char *cache = std::getenv("XDG_CACHE_HOME"), *home = std::getenv("HOME");
   if (file.size() < (8 << 20) || (cache == nullptr && home == nullptr)) return "";
   const std::string path =
-      is_local(file.path()) ? std::filesystem::absolute(file.path()).string() : detail::without_secrets(file.path());
+      is_local(file.path()) ? std::filesystem::absolute(file.path()).string() : without_secrets(file.path());
   return fmt::format("{}/spool/records-1/{:08x}{:08x}{:08x}-{}",
                      cache != nullptr ? cache : home + std::string("/.cache"),
                      masked_checksum(path + "\n" + keys.image + "\n" + keys.label), masked_checksum(file.read(0, end)),

@@ -232,7 +232,7 @@ auto blaming(const std::string& before, const char* after, const Action& action)
   } catch (const Refused&) {
     throw;
   } catch (const Error& error) {
-    throw BadSample(detail::without_secrets(before) + error.what() + after);
+    throw BadSample(without_secrets(before) + error.what() + after);
   }
 }
 

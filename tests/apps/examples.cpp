@@ -34,11 +34,22 @@ TEST_CASE("the small examples learn what they say") {
   CHECK_CONTAINS(run_example(folder, "seq2seq"), "3 1 4 1 5 -> three one four one five");
 }
 
+TEST_CASE("the regression fits its curve, draws it, and goes on where it ended") {
+  const Folder folder;
+  const std::string whole = run_example(folder, "regression whole");
+  CHECK((figure(whole, "validation loss") < 0.1 && std::abs(figure(whole, "says") - 0.909) < 0.1));
+  CHECK_CONTAINS(read_file(folder / "whole/curves.svg"), "<polyline");
+  run_example(folder, "regression halves 7");
+  CHECK(run_example(folder, "regression halves") == whole.substr(whole.find("epoch 8")));
+  CHECK(bool{read_file(folder / "whole/model.safetensors") == read_file(folder / "halves/model.safetensors")});
+}
+
 TEST_CASE("the examples with large networks train") {
   const Colours colours;
   CHECK(figure(run_example(colours, "resnet50 data 1 32"), "step") == 2);
   CHECK(Classifier(colours / "resnet50.safetensors").info().classes == colours.classes);
-  CHECK(figure(run_example(colours, "vgg16 data 1 32"), "loss") == doctest::Approx(std::log(3)).epsilon(0.5));
+  // A guess has a loss of log 3, which is 1.1.
+  CHECK(figure(run_example(colours, "vgg16 data 10 32"), "loss") < 0.8);
 }
 
 TEST_CASE("the transformer learns a text, and the GAN writes its pictures") {

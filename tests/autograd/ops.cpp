@@ -1,11 +1,12 @@
 // The checks that every line of the op table gets, on seeded random shapes.
 #include <cmath>
 #include <numeric>
+#include <spool/apps/check/op_cases.hpp>
 #include <spool/autograd/ops.hpp>
-#include <spool/tests/autograd/op_cases.hpp>
 #include <spool/tests/support.hpp>
 
 using namespace spool;
+using namespace spool::app;
 using namespace spool::test;
 
 namespace {

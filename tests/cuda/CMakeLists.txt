@@ -25,14 +25,14 @@ add_library(spool_gpu_tests OBJECT budget.cpp graph.cpp ops.cpp training.cpp)
 target_link_libraries(spool_gpu_tests PRIVATE spool_test_support)
 
 spool_add_emulated(emulated_tests steady.cpp emulator/mistakes.cpp)
-target_link_libraries(emulated_tests PRIVATE spool_gpu_tests spool_shared_checks spool_test_support)
+target_link_libraries(emulated_tests PRIVATE spool_gpu_tests spool_op_cases spool_shared_checks spool_test_support)
 # The op table runs without the cache, so that each tensor has guards of its own.
 add_test(NAME cuda_emulated_ops COMMAND emulated_tests --source-file=*ops.cpp)
 add_test(NAME cuda_emulated COMMAND emulated_tests --source-file-exclude=*ops.cpp --test-suite-exclude=slow)
 set_tests_properties(cuda_emulated_ops PROPERTIES ENVIRONMENT SPOOL_CUDA_CACHE=0)
 
 add_executable(hardware_tests)
-target_link_libraries(hardware_tests PRIVATE spool_gpu_tests spool_shared_checks spool_test_support)
+target_link_libraries(hardware_tests PRIVATE spool_gpu_tests spool_op_cases spool_shared_checks spool_test_support)
 add_test(NAME cuda_hardware COMMAND hardware_tests --abort-after=1) # without a GPU, the first failure skips it
 set_tests_properties(cuda_hardware PROPERTIES SKIP_REGULAR_EXPRESSION "no NVIDIA driver is installed|the driver finds no GPU")
 
@@ -44,9 +44,9 @@ if(plans_without_gpu)
   add_test(NAME cuda_plans COMMAND plan_tests)
 endif()
 
-if(TARGET spool_apps)
-  spool_add_emulated(spool_emulated)
-  target_link_libraries(spool_emulated PRIVATE spool_apps)
+if(TARGET spool_program)
+  spool_add_emulated(spool_emulated ../../apps/main.cpp)
+  target_link_libraries(spool_emulated PRIVATE spool::program)
   add_executable(emulated_program_tests program.cpp ../apps/program.cpp)
   target_compile_definitions(emulated_program_tests PRIVATE SPOOL_PROGRAM="$<TARGET_FILE:spool_emulated>")
   target_link_libraries(emulated_program_tests PRIVATE spool_test_support nlohmann_json::nlohmann_json)

@@ -169,9 +169,9 @@ TEST_CASE("a scheme that a program adds serves images, text and weights") {
 }
 
 TEST_CASE("passwords and signatures are cut out of messages") {
-  CHECK(detail::without_secrets("https://me:pw@host:8/a b?X-Sig=1%2F&c=2: gone. What? s3://a?b") ==
+  CHECK(without_secrets("https://me:pw@host:8/a b?X-Sig=1%2F&c=2: gone. What? s3://a?b") ==
         "https://host:8/a b: gone. What? s3://a?b");
-  CHECK(detail::without_secrets("http://host/a?k=v, record 1") == "http://host/a, record 1");
+  CHECK(without_secrets("http://host/a?k=v, record 1") == "http://host/a, record 1");
 }
 
 TEST_CASE("every parser survives seeded mutations of its samples") {

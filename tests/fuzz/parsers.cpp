@@ -79,7 +79,7 @@ void parse_image_header(const std::string& bytes) {
 
 void parse_s3(const std::string& bytes) {
   detail::ini_section(bytes, "default");
-  detail::without_secrets(bytes);
+  without_secrets(bytes);
   detail::parse_listing("s3://b/a", bytes, "a/");
 }
 

@@ -112,6 +112,25 @@ TEST_CASE("a wrong file or picture says what to do") {
   CHECK_ERROR(Classifier(shipped / "bare"), "save_model");
 }
 
+TEST_CASE("a network of one's own is saved under its name, and loads once it is supplied") {
+  struct Tiny : nn::Sequential {
+    Tiny(int64_t classes, int64_t channels) {
+      append(global_average_pool);
+      append<nn::Dense>(channels, classes);
+    }
+  };
+  const Folder folder;
+  const auto network = std::make_shared<Tiny>(2, 3);
+  const ClassifierInfo info{"tiny", {"a", "b"}, {.size = 8}};
+  save_model(folder / "tiny", *network, info);
+  CHECK_ERROR(Classifier(folder / "tiny"), "nn::image_model_of<YourNetwork>(\"tiny\")");
+  const std::vector<uint8_t> frame(300, 200);
+  const Classifier loaded(folder / "tiny", {.models = {nn::image_model_of<Tiny>("tiny")}});
+  CHECK(same_bits(loaded.probabilities({{frame.data(), 10, 10}}),
+                  Classifier(network, info).probabilities({{frame.data(), 10, 10}})));
+  CHECK_ERROR(nn::image_models({nn::image_model_of<Tiny>("vgg16")}), "empty or taken");
+}
+
 TEST_CASE("a written PNG reads back the same") {
   const Folder folder;
   for (const int64_t channels : {1, 3}) {

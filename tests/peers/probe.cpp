@@ -1,5 +1,6 @@
 // Gives the Python tests the library's results. Usage: peer_probe JOB INPUT OUTPUT, where both files are safetensors.
 #include <iostream>
+#include <spool/autograd/engine/node.hpp>
 #include <spool/data/images/decode.hpp>
 #include <spool/spool.hpp>
 
@@ -17,13 +18,37 @@ NamedTensors take(NamedTensors& tensors, const std::string& prefix) {
   return taken;
 }
 
-/// The loss, and the module's state with each parameter's gradient in its place.
+/// "open.N" says where the tape's Nth ReLU is open. Most values have gone by now, so the ops run again.
+NamedTensors relu_masks(const Tape& tape) {
+  std::map<const detail::Slot*, Tensor> values;
+  NamedTensors masks;
+  for (const auto& node : detail::nodes_of(tape)) {
+    Tensors inputs;
+    for (const detail::Link& link : node->inputs)
+      inputs.push_back(!link.slot                         ? Tensor()
+                       : values.contains(link.slot.get()) ? values[link.slot.get()]
+                                                          : link.slot->read());
+    const Tensors outputs = node->forward(inputs);
+    for (size_t i = 0; i < outputs.size(); ++i) values[node->outputs[i].slot.get()] = outputs[i];
+    const auto is_relu = [](const Attribute& attribute) {
+      return attribute.name == "relu" && attribute.values[0] == 1;
+    };
+    if (node->name != "relu" && std::none_of(node->attributes.begin(), node->attributes.end(), is_relu)) continue;
+    std::vector<uint8_t> open;
+    for (const float value : outputs[0].to_vector()) open.push_back(value > 0 ? 1 : 0);
+    masks.emplace(detail::text("open.", masks.size()), Tensor::from(outputs[0].shape(), open));
+  }
+  return masks;
+}
+
+/// The loss, the ReLUs' masks, and the module's state with each parameter's gradient in its place.
 NamedTensors gradients(nn::Module& module, const std::function<Variable()>& compute) {
   Tape tape;
   const Variable loss = compute();
+  NamedTensors result = relu_masks(tape);
   tape.backward(loss);
   for (const Parameter& parameter : module.parameters()) parameter.set_value(parameter.gradient());
-  NamedTensors result = module.state();
+  result.merge(module.state());
   result["loss"] = loss.value();
   return result;
 }

@@ -36,8 +36,27 @@ def resnet50_v1():
     return model
 
 
-# A ReLU input that rounds to the other side of zero changes its whole gradient, so each map has too many numbers
-# for one to matter.
+class OurMasks(torch.overrides.TorchFunctionMode):
+    """Opens each ReLU where spool's was open. An input that rounds to the other side of zero would otherwise move
+    the gradients by more than most mistakes do."""
+
+    def __init__(self, ours):
+        super().__init__()
+        self.masks = [ours[f"open.{i}"].bool() for i in range(sum(key.startswith("open.") for key in ours))]
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        if function not in (F.relu, torch.relu, torch.Tensor.relu):
+            return function(*arguments, **(options or {}))
+        x, mask = arguments[0], self.masks.pop(0)
+        mask = mask.permute(0, 3, 1, 2) if mask.dim() == 4 else mask
+        assert (x * (mask != (x > 0))).abs().max() < 1e-3 * x.abs().max()  # only near zero may they differ
+        return x * mask
+
+    def __exit__(self, *failure):
+        super().__exit__(*failure)
+        assert failure[0] or not self.masks
+
+
 MODELS = {
     "resnet50": (torchvision.models.resnet50, 4, 224),
     "vgg16": (lambda: torchvision.models.vgg16(dropout=0), 2, 224),
@@ -56,14 +75,16 @@ def test_loss_and_gradients_agree_with_float64(name, probe):
     inputs = {"batch.inputs": images.permute(0, 2, 3, 1), "batch.targets": labels}
     ours = probe("image_step", single.state_dict() | inputs, model=name)
 
-    F.cross_entropy(single(images), labels).backward()
-    loss = F.cross_entropy(double(images.double()), labels)
+    with OurMasks(ours):
+        F.cross_entropy(single(images), labels).backward()
+    with OurMasks(ours):
+        loss = F.cross_entropy(double(images.double()), labels)
     loss.backward()
     assert abs(ours["loss"].item() - loss.item()) < 1e-4
     errors = []
     for (key, exact), theirs in zip(double.named_parameters(), single.parameters(), strict=True):
         error, their_error = relative_error(ours[key], exact.grad), relative_error(theirs.grad, exact.grad)
-        assert error <= max(2e-2, 10 * their_error), key
+        assert error <= 3e-3, key
         errors.append((error, their_error))
     for key, exact in double.named_buffers():
         assert relative_error(ours[key], exact) < 1e-3, key

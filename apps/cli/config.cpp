@@ -1,0 +1,146 @@
+#include <spool/apps/cli/config.hpp>
+
+#include <fmt/format.h>
+#include <yaml-cpp/yaml.h>
+
+#include <numeric>
+#include <set>
+#include <spool/core/io/file_system.hpp>
+#include <spool/data/text.hpp>
+#include <utility>
+
+namespace spool::app {
+namespace {
+
+constexpr const char *config_version_key = "format", *config_version = "1";
+constexpr int64_t largest_config = 1 << 20;
+
+YAML::Node parse_yaml(const std::string& path) {
+  const std::string bytes = file_system(path).read(path, 0, largest_config + 1);
+  if (std::ssize(bytes) > largest_config) throw Error(path + ": a config file may have up to 1 MiB.");
+  std::string text;
+  int64_t number = 0;
+  for (const std::string& line : data::split_lines(bytes, path)) {
+    ++number;
+    const size_t start = line.find_first_not_of(" \t");
+    const bool empty = start == std::string::npos || line[start] == '#';
+    if (!empty && line.find('\t') < start)
+      throw Error(fmt::format("{}, line {}: YAML is indented with spaces. Replace the tab.", path, number));
+    text += (empty ? "" : line) + "\n";
+  }
+  try {
+    const YAML::Node root = YAML::Load(text);
+    const size_t next = root.IsMap() ? text.find("\n---", root.Mark().pos) : std::string::npos;
+    if (next != std::string::npos && text.find(':', next) != std::string::npos)
+      throw Error(path + ": a config file is one YAML document. Remove the second `---`.");
+    return root;
+  } catch (const YAML::Exception& error) {
+    throw Error(fmt::format("{}, line {}: this is not YAML: {}.", path, error.mark.line + 1, error.msg));
+  }
+}
+
+/// Insertions, deletions and replacements.
+size_t edit_distance(const std::string& a, const std::string& b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t i = 1; i < row.size(); ++i)
+      diagonal = std::exchange(row[i], std::min({row[i] + 1, row[i - 1] + 1, diagonal + (letter == b[i - 1] ? 0 : 1)}));
+  }
+  return row.back();
+}
+
+std::string place_of(const std::string& path, const YAML::Node& node) {
+  return fmt::format("{}, line {}", path, node.Mark().line + 1);
+}
+
+/// `<<: *anchor` adds the keys of another map that this one lacks, up to `merges` deep. Where that is allowed, a blank
+/// key is as none.
+std::vector<Setting> settings_in(const std::string& path, const YAML::Node& map, int merges) {
+  std::vector<Setting> settings;
+  std::vector<Setting> inherited;
+  std::set<std::string> seen;
+  for (const auto& entry : map) {
+    if (merges > 0 && entry.first.Scalar() == "<<" && entry.second.IsMap() && inherited.empty()) {
+      inherited = settings_in(path, entry.second, merges - 1);
+      continue;
+    }
+    Setting setting{entry.first.Scalar(), {}, place_of(path, entry.first)};
+    std::replace(setting.name.begin(), setting.name.end(), '_', '-');
+    const auto refuse = [&](const char* why) {
+      throw Error(fmt::format("{}: '{}' {}", setting.place, setting.name, why));
+    };
+    if (!seen.insert(setting.name).second) refuse("is set twice.");
+    if (merges > 0 && entry.second.IsNull()) continue;
+    const auto take = [&](const YAML::Node& value) {
+      if (!value.IsScalar() || value.Scalar().empty()) refuse("needs a value, or a list of values.");
+      const char* home =
+          value.Scalar().starts_with("~/") ? std::getenv("HOME") : nullptr;  // as a shell does for a flag
+      setting.values.push_back(home != nullptr ? home + value.Scalar().substr(1) : value.Scalar());
+    };
+    entry.second.IsSequence() ? static_cast<void>(std::for_each(entry.second.begin(), entry.second.end(), take))
+                              : take(entry.second);
+    if (setting.name != config_version_key) {
+      settings.push_back(std::move(setting));
+    } else if (setting.values != std::vector<std::string>{config_version}) {
+      refuse("is not 1, the only version that this spool reads. Use a newer spool.");
+    }
+  }
+  for (Setting& setting : inherited) {
+    if (!seen.contains(setting.name)) settings.push_back(std::move(setting));
+  }
+  return settings;
+}
+
+}  // namespace
+
+std::vector<Setting> read_config(const std::string& path) {
+  const YAML::Node root = parse_yaml(path);
+  if (!root.IsNull() && !root.IsMap()) throw Error(path + ": a config file has lines such as `batch-size: 32`.");
+  return settings_in(path, root, 0);
+}
+
+Section read_section(const std::string& path, const std::string& name) {
+  const YAML::Node root = parse_yaml(path);
+  std::optional<Section> section;
+  std::vector<Setting> outside;
+  for (const auto& entry : root.IsMap() ? root : YAML::Node()) {
+    const std::string place = place_of(path, entry.first);
+    if (entry.second.IsScalar()) outside.push_back({.name = entry.first.Scalar(), .values = {}, .place = place});
+    if (entry.first.Scalar() != name) continue;
+    if (section) throw Error(fmt::format("{}: there is a second section `{}:`. Remove one.", place, name));
+    if (!entry.second.IsMap())
+      throw Error(fmt::format("{}: `{}:` needs its keys on the lines below it, indented.", place, name));
+    section = {place, settings_in(path, entry.second, 4)};
+  }
+  if (!section) throw Error(fmt::format("{}, line 1: there is no section `{}:`. Add one.", path, name));
+  section->outside = std::move(outside);
+  return *section;
+}
+
+std::string config_text(const std::vector<Setting>& settings) {
+  YAML::Emitter yaml;
+  yaml << YAML::BeginMap << config_version_key << config_version;
+  for (const Setting& setting : settings) {
+    yaml << setting.name;
+    setting.values.size() == 1 ? yaml << setting.values[0] : yaml << YAML::Flow << setting.values;
+  }
+  yaml << YAML::EndMap;
+  return fmt::format("{}{}\n", config_heading, yaml.c_str());
+}
+
+std::string suggestion(const std::string& word, const std::vector<std::string>& names, const std::string& prefix) {
+  std::pair<size_t, std::string> best{2 + word.size() / 3, ""};
+  for (const std::string& name : names) {
+    std::string initials(1, name[0]);  // "lr"
+    for (size_t dash = name.find('-'); dash != std::string::npos; dash = name.find('-', dash + 1))
+      initials += name[dash + 1];
+    const bool part = word.size() >= 3 && (name.starts_with(word) || word.ends_with(name));
+    const size_t distance = word == initials ? 1 : std::min(edit_distance(word, name), part ? 2 : SIZE_MAX);
+    if (distance < best.first) best = {distance, name};
+  }
+  return best.second.empty() ? "" : fmt::format(" Did you mean {}{}?", prefix, best.second);
+}
+
+}  // namespace spool::app

@@ -1,0 +1,16 @@
+// The program's commands. Each returns the exit status.
+#pragma once
+
+#include <spool/apps/job.hpp>
+
+namespace spool::app {
+
+int train(const Job& job);
+int eval(const Job& job);
+int predict(const Job& job);
+int translate(const Job& job);
+int bench(const Job& job);
+int info(const Job& job);
+int check(const Job& job);
+
+}  // namespace spool::app

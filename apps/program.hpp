@@ -1,0 +1,12 @@
+// The spool program as a function, for a program of your own with more models. Link spool::program.
+#pragma once
+
+#include <spool/nn/models/image_models.hpp>
+
+namespace spool::program {
+
+/// Runs any of spool's commands, with `models` beside the built-in ones, and returns the exit status. It prints, takes
+/// over signals and may start this program again as workers, so call it once, from `main`.
+int run(int argc, char** argv, const nn::ImageModels& models = {});
+
+}  // namespace spool::program

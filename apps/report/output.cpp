@@ -1,0 +1,75 @@
+#include <spool/apps/report/output.hpp>
+
+#include <fmt/format.h>
+
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+
+namespace spool::app {
+
+void print_result(const OutputSettings& output, const Json& object, const std::string& text) {
+  if (Progress::is_silent()) return;
+  Progress::erase();
+  const std::string line = (output.json ? object.dump(-1, ' ', false, Json::error_handler_t::replace) : text) + "\n";
+  if (std::fwrite(line.data(), line.size(), 1, stdout) != 1 || std::fflush(stdout) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot write the output");
+  }
+}
+
+void note(const std::string& line) { Progress::note(line); }
+
+std::string with_flags(const std::string& message) {
+  std::string text = message;
+  for (std::string option : {"accumulate", "clip_norm", "learning_rate", "memory_budget", "out", "overwrite",
+                             "precision", "resume", "warmup_epochs", "weights"}) {
+    const std::string quoted = '`' + option + '`';
+    std::replace(option.begin(), option.end(), '_', '-');
+    for (size_t at = text.find(quoted); at != std::string::npos; at = text.find(quoted, at))
+      text.replace(at, quoted.size(), "--" + option);
+  }
+  return text;
+}
+
+std::string machine_text(Device device, int workers) {
+  const std::string several = workers > 1 ? fmt::format("{} workers, the first with ", workers) : "";
+  if (device == Device::cpu())
+    return fmt::format("{}{} thread{} ({})", several, thread_count(), thread_count() > 1 ? "s" : "", instruction_set());
+  return fmt::format("{}{} ({}, {})", several, to_string(device), find_gpus().devices.at(device.index()).name,
+                     to_string(current_precision()));
+}
+
+std::string add_machine(Device device, Json& result) {
+  const int64_t resident = mebibytes(peak_resident_memory()), tensors = mebibytes(memory_use(device).peak_bytes);
+  result.update({{"device", to_string(device)},
+                 {"precision", to_string(current_precision())},
+                 {"peak_rss_mib", resident},
+                 {"peak_tensor_mib", tensors}});
+  return fmt::format("peak memory {} MiB{}", with_commas(resident),
+                     device == Device::cpu() ? "" : fmt::format(", and {} MiB on the GPU", with_commas(tensors)));
+}
+
+void add_scores(const training::Scores& scores, const std::string& prefix, Json& result) {
+  result[prefix + "samples"] = scores.samples;
+  result[prefix + "loss"] = scores.loss;
+  for (const auto& [name, value] : scores.others) result[prefix + name] = value;
+}
+
+std::string with_commas(int64_t number) { return fmt::format("{}", fmt::group_digits(number)); }
+
+std::string shell_word(const std::string& text) {
+  const auto plain = [](unsigned char letter) {
+    return letter < 128 && (std::isalnum(letter) != 0 || std::strchr("-_./:,+@", letter) != nullptr);
+  };
+  if (!text.empty() && std::all_of(text.begin(), text.end(), plain)) return text;
+  std::string word = "'";
+  for (const char letter : text) word += letter == '\'' ? std::string("'\\''") : std::string{letter};
+  return word + "'";
+}
+
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+}  // namespace spool::app

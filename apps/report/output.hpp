@@ -1,0 +1,34 @@
+// What the program prints: results on standard output, and notes on standard error.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <spool/apps/cli/settings.hpp>
+#include <spool/training/progress.hpp>
+
+namespace spool::app {
+
+using Json = nlohmann::ordered_json;
+using training::Progress;
+using training::Stopwatch;
+
+/// Prints `object` on one line with --json, else `text`. Like notes, it is off on every worker but the first.
+void print_result(const OutputSettings& output, const Json& object, const std::string& text);
+/// A line on standard error.
+void note(const std::string& line);
+/// The library's messages name its options, as in `clip_norm`. This names the flags instead.
+std::string with_flags(const std::string& message);
+
+/// "2 threads (avx2)" or "cuda:0 (NVIDIA H100, bf16)".
+std::string machine_text(Device device, int workers);
+/// Adds the device and the peaks of memory to a result, and returns "peak memory 120 MiB".
+std::string add_machine(Device device, Json& result);
+/// Adds "samples", "loss" and the others, each after `prefix`.
+void add_scores(const training::Scores& scores, const std::string& prefix, Json& result);
+
+/// 1234567 -> "1,234,567".
+std::string with_commas(int64_t number);
+/// Quoted, if need be, so that a shell takes it as it is.
+std::string shell_word(const std::string& text);
+double median(std::vector<double> values);
+
+}  // namespace spool::app

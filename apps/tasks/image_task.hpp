@@ -1,0 +1,43 @@
+// Classifying images.
+#pragma once
+
+#include <spool/apps/tasks/task.hpp>
+#include <spool/data/images.hpp>
+#include <spool/inference/classifier.hpp>
+
+namespace spool::app {
+
+class ImageTask : public Task {
+ public:
+  ImageTask(const Job& job, Purpose purpose, Start start);
+
+  ClassifierInfo info() const { return {model(), classes_, preprocessing_, first_label_.value_or(0)}; }
+  /// The network as it is now, with this description.
+  Classifier classifier(ClassifierInfo description) const;
+
+  Metadata describe() const override { return model_metadata(info()); }
+  data::Batch example(int64_t size) const override;
+  Variable loss(const data::Batch& batch) override;
+  Evaluation evaluate() override;
+
+ private:
+  int64_t default_batch_size() const override { return row_.traits.batch_size; }
+  std::unique_ptr<nn::Module> make_network() const override;
+  Digest digest_data() const override;
+  std::string head() const override { return row_.traits.head; }
+
+  std::shared_ptr<data::Images> open(const std::string& path, data::Split split) const;
+  void choose_first_label(data::Images& images, bool scoring);
+  void follow_weights();
+  void follow_flags();
+  void take_classes(const data::Images& images);
+  void use_data(const data::Images& images, Purpose purpose);
+
+  nn::ImageModel row_;
+  std::vector<std::string> classes_;
+  std::optional<int64_t> first_label_;  // in formats that store labels as numbers
+  data::Preprocessing preprocessing_;
+  std::shared_ptr<const data::Images> trained_, validated_;  // before any split
+};
+
+}  // namespace spool::app

@@ -1,0 +1,160 @@
+// A kill may come between any two writes. So the metrics and the best weights are written before the checkpoint that
+// counts on them, and a resumed run writes again whatever comes after it.
+#include <spool/training/observers/saver.hpp>
+
+#include <spool/core/io/file_system.hpp>
+#include <spool/core/io/safetensors.hpp>
+#include <spool/training/observers/machine_load.hpp>
+#include <spool/training/together.hpp>
+#include <system_error>
+#include <utility>
+
+namespace spool::detail {
+
+using training::RunFolder;
+
+namespace {
+
+class Recorder : public training::Observer {
+ public:
+  /// `metrics` is null on every worker but the first.
+  Recorder(Loop& loop, Metrics* metrics) : loop_(loop), metrics_(metrics) {}
+
+  void on_begin(const training::Plan& plan) override {
+    every_ = loop_.options.record_every.value_or(std::clamp<int64_t>(plan.steps / 200, 1, 100));
+  }
+  void on_step(const training::Step& step) override {
+    if (step.number % every_ == 0) record(step.number, step.epoch);
+  }
+  void on_epoch(const training::Epoch& epoch) override {
+    if (loop_.state.recent.samples > 0) record(loop_.state.step, epoch.number);
+  }
+
+ private:
+  void record(int64_t step, int64_t epoch) {
+    const Tally recent = std::exchange(loop_.state.recent, {});
+    training::on_first_worker(loop_.workers, [&] {
+      Json figures{{"epoch", epoch},
+                   {"learning_rate", loop_.rate_at(step - 1)},
+                   {"loss", recent.mean_loss()},
+                   {"samples_per_second", recent.samples_per_second()},
+                   {"data_wait_share", recent.data_wait_share()}};
+      figures.update(load_.read(device_));
+      metrics_->add(step, figures);
+    });
+  }
+
+  Loop& loop_;
+  Metrics* metrics_;
+  Device device_ = loop_.device();
+  int64_t every_ = 1;
+  MachineLoad load_;
+};
+
+}  // namespace
+
+Saver::Saver(Loop& loop) : loop_(loop) {
+  const Workers& workers = loop.workers;
+  loop.resumed = training::together(workers, [&] { return workers.rank() == 0 && open(); })[0];
+  if (!loop.resumed || workers.count() == 1) return;
+  std::vector<Checkpoint::Part> all = parts();
+  all.emplace_back("random", generator());
+  for (const Checkpoint::Part& part : all) {
+    NamedTensors state = workers.broadcast(part.state());
+    if (workers.rank() > 0) part.load_state(std::move(state));
+  }
+}
+
+std::shared_ptr<training::Observer> Saver::recorder() {
+  return std::make_shared<Recorder>(loop_, metrics_ ? &*metrics_ : nullptr);
+}
+
+std::vector<Checkpoint::Part> Saver::parts() const {
+  std::vector<Checkpoint::Part> all = loop_.state.parts();
+  all.insert(all.end(), {{"model", loop_.network}, {"optimizer", loop_.optimizer}});
+  if (loop_.stepper.scaler) all.emplace_back("loss_scale", *loop_.stepper.scaler);
+  all.insert(all.end(), loop_.options.parts.begin(), loop_.options.parts.end());
+  return all;
+}
+
+Checkpoint::Facts Saver::facts() const {
+  if (!loop_.options.facts.empty()) return loop_.options.facts;
+  const data::LoaderOptions& loader = loop_.loader.options();
+  return {{"the batch size", text((loader.batch_size - 1) / loop_.options.accumulate + 1)},
+          {"the loader's seed", text(loader.seed)},
+          {"the number of samples", text(loop_.loader.samples())}};
+}
+
+bool Saver::open() {
+  const training::TrainerOptions& options = loop_.options;
+  folder_ = options.folder ? options.folder
+                           : std::make_shared<RunFolder>(options.out,
+                                                         training::RunFolderOptions{options.resume, options.overwrite});
+  if (is_local(options.out) && !folder_->is_locked())
+    loop_.note(options.out + " has no locks: if a second run starts there, this one stops");
+  checkpoint_.emplace(*folder_ / RunFolder::checkpoint, parts(), facts());
+  bool resumed = false;
+  try {
+    resumed = options.resume && checkpoint_->load();
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Error& error) {
+    throw Error(
+        text(error.what(), "\nThe folder is as it was. ",
+             folder_->has(RunFolder::config) ? text("Its ", RunFolder::config, " has the run's settings; ") : "",
+             "`weights` ", *folder_ / RunFolder::model, " with another `out` starts anew from its weights."));
+  }
+  folder_->claim(loop_.workers.host(0), resumed);
+  RunState& state = loop_.state;
+  metrics_.emplace(*folder_, state.records);
+  if (std::exchange(state.validation_size, options.validation.samples) != options.validation.samples)
+    std::tie(state.best_score, state.best_loss) = std::pair(-INFINITY, INFINITY);  // those were scores of other data
+  return resumed;
+}
+
+bool Saver::wants_checkpoint() {
+  const std::optional<int64_t> every = loop_.options.checkpoint_every;
+  const int64_t step = loop_.state.step, saved = loop_.saved_step;
+  return folder_ && (every ? step / *every > saved / *every : step > saved && unsaved_.seconds() >= 600);
+}
+
+void Saver::save_weights(const char* name) const {
+  save_safetensors(*folder_ / name, {loop_.network.state(), loop_.options.metadata});
+}
+
+void Saver::on_checkpoint() {
+  training::on_first_worker(loop_.workers, [&] {
+    if (const auto name = find_non_finite(loop_.network.state()))
+      throw training::Diverged(
+          text("'", *name, "' has become NaN or infinite, so the weights were not saved. Lower `learning_rate`."));
+    try {
+      metrics_->write();
+      loop_.state.records = metrics_->count();
+      checkpoint_->save();
+      save_weights(RunFolder::model);
+    } catch (const std::system_error& error) {
+      throw std::runtime_error(
+          text(error.what(), ". Earlier files are whole. Once there is room, repeat the command with `resume`."));
+    }
+  });
+  unsaved_ = {};
+}
+
+void Saver::on_epoch(const training::Epoch& epoch) {
+  if (!epoch.scores) return;
+  if (loop_.saved_step == 0) loop_.checkpoint();  // so that there are no best weights without a checkpoint
+  training::on_first_worker(loop_.workers, [&] {
+    const auto& [samples, loss, others] = *epoch.scores;
+    Json figures{{"epoch", epoch.number}, {"val_loss", loss}};
+    for (const auto& [name, value] : others) figures["val_" + name] = value;
+    metrics_->add(loop_.state.step, figures);
+    metrics_->write();
+    RunState& state = loop_.state;
+    const double score = others.empty() || std::isnan(others[0].second) ? -INFINITY : others[0].second;
+    if (std::pair(score, -loss) <= std::pair(state.best_score, -state.best_loss)) return;
+    save_weights(RunFolder::best);
+    std::tie(state.best_score, state.best_loss) = std::pair(score, loss);
+  });
+}
+
+}  // namespace spool::detail

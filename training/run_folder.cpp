@@ -1,0 +1,81 @@
+// Two things keep runs apart. The system's lock refuses a second run, and goes with its process, however that ends.
+// S3 and some network disks have no locks: there the newest run takes over, and the older one stops at its next write.
+#include <spool/training/run_folder.hpp>
+
+#include <fmt/format.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <spool/core/error.hpp>
+#include <spool/core/io/file_system.hpp>
+#include <spool/data/events.hpp>
+
+namespace spool::training {
+namespace {
+
+constexpr const char *lock_file = ".lock", *owner_file = ".owner";
+
+}  // namespace
+
+RunFolder::RunFolder(std::string path, RunFolderOptions options) : path_(std::move(path)) {
+  file_system(path_).make_folder(path_);
+  if (is_local(path_)) lock();
+  if (options.overwrite || (options.resume && has(checkpoint))) return;
+  // A run that died before its first checkpoint has left nothing to lose.
+  if (!has(checkpoint) && !has(model) && !has(best) && (has(owner_file) || !has(metrics))) return;
+  throw Error(options.resume
+                  ? fmt::format("{} holds a run but no {}, so there is nothing to resume. Start from its weights with "
+                                "`weights` and another `out`.",
+                                path_, checkpoint)
+                  : path_ +
+                        " holds a run already. Pass `resume` to continue it, or `overwrite`, or choose another `out`.");
+}
+
+void RunFolder::lock() {
+  lock_ = {std::fopen((*this / lock_file).c_str(), "ae"), std::fclose};
+  if (!lock_) throw Error(fmt::format("{}: cannot write there: {}.", path_, std::generic_category().message(errno)));
+  locked_ = flock(fileno(lock_.get()), LOCK_EX | LOCK_NB) == 0;
+  if (!locked_ && errno == EWOULDBLOCK) {
+    const std::string owner = read(owner_file);
+    throw Error(fmt::format("another run is writing {} ({}). End it, or choose another `out`.", path_,
+                            owner.empty() ? "it is just starting" : owner.substr(0, owner.find('\n'))));
+  }
+}
+
+void RunFolder::claim(const std::string& host, bool resumed) {
+  write(owner_file, owner_ = fmt::format("process {} on {}\nsince {:.6f}\n", getpid(), host, data::EventFile::now()));
+  FileSystem& files = file_system(path_);
+  // The checkpoint goes last, so that a kill leaves no weights without one.
+  for (const char* name : {model, best, curves, metrics, checkpoint}) {
+    if (!resumed && has(name)) files.remove(*this / name);
+  }
+  for (const auto& [name, is_folder] : files.list(path_)) {  // the metrics fill a new one
+    if (name.starts_with("events.out.tfevents.") && name.ends_with(".spool")) files.remove(*this / name);
+  }
+}
+
+void RunFolder::require_ours() const {
+  const std::string owner = read(owner_file);
+  if (owner.empty()) {  // someone has cleared the folder, which is no reason to lose the work
+    file_system(path_).make_folder(path_);
+    write(owner_file, owner_);
+  } else if (owner != owner_) {
+    throw std::runtime_error(fmt::format("another run ({}) has taken over {}, so this one stops.",
+                                         owner.substr(0, owner.find('\n')), path_));
+  }
+}
+
+std::string RunFolder::operator/(const std::string& name) const { return join_path(path_, name); }
+
+bool RunFolder::has(const std::string& name) const { return file_system(path_).size(*this / name).has_value(); }
+
+std::string RunFolder::read(const std::string& name) const {
+  const int64_t size = file_system(path_).size(*this / name).value_or(0);
+  return size > 0 ? file_system(path_).read(*this / name, 0, size) : "";
+}
+
+void RunFolder::write(const std::string& name, const std::string& content) const {
+  file_system(path_).write(*this / name, {content});
+}
+
+}  // namespace spool::training

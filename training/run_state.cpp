@@ -1,0 +1,70 @@
+#include <spool/training/run_state.hpp>
+
+#include <nlohmann/json.hpp>
+
+namespace spool::detail {
+
+NamedTensors Tally::state() const {
+  return {{"sums", Tensor::from<double>({5}, {loss, counted, samples, seconds, waited})}};
+}
+
+void Tally::load_state(const NamedTensors& state) {
+  const auto* sums = state_entry("Tally", state, "sums", {5}).data<double>();
+  *this = {sums[0], sums[1], sums[2], sums[3], sums[4]};
+}
+
+void start_over(data::Loader& loader) {
+  NamedTensors start = loader.state();
+  start["epoch"] = start["batch"] = Tensor::zeros({}, DType::int64, Device::cpu());
+  loader.load_state(start);
+}
+
+NamedTensors LastScores::state() const {
+  nlohmann::ordered_json json;
+  if (scores) {
+    json = {{"samples", scores->samples}, {"loss", scores->loss}};
+    for (const auto& [name, value] : scores->others) json[name] = value;
+  }
+  const std::string bytes = json.dump();
+  return {{"json", Tensor::from<uint8_t>({std::ssize(bytes)}, {bytes.begin(), bytes.end()})}};
+}
+
+void LastScores::load_state(const NamedTensors& state) {
+  const auto json = nlohmann::ordered_json::parse(state.at("json").to_vector<uint8_t>());
+  scores.reset();
+  if (json.is_null()) return;
+  scores = {json.at("samples"), json.at("loss")};
+  for (const auto& [name, value] : json.items()) {
+    if (name != "samples" && name != "loss")
+      scores->others.emplace_back(name, value.is_null() ? NAN : value.get<double>());
+  }
+}
+
+void RunState::add(const Tally& more) {
+  for (Tally* sum : {&run, &epoch, &recent}) {
+    *sum = {sum->loss + more.loss, sum->counted + more.counted, sum->samples + more.samples,
+            sum->seconds + more.seconds, sum->waited + more.waited};
+  }
+}
+
+std::vector<Checkpoint::Part> RunState::parts() {
+  return {{"loader", loader},
+          {"workers", workers},
+          {"accumulate", accumulate},
+          {"step", step},
+          {"lead", lead},
+          {"validated", validated},
+          {"overflows", overflows},
+          {"loss", loss},
+          {"next_rate", next_rate},
+          {"run", run},
+          {"epoch", epoch},
+          {"recent", recent},
+          {"scores", last},
+          {"validation_size", validation_size},
+          {"best_score", best_score},
+          {"best_loss", best_loss},
+          {"records", records}};
+}
+
+}  // namespace spool::detail
