@@ -3,32 +3,53 @@
 scratch=$(mktemp -d)
 trap 'rm -rf --one-file-system "$scratch"' EXIT
 
-# user_project NAME BLOCK CMAKE_FLAG...: builds and runs the first program of docs/library.md, with its BLOCKth CMake block.
+# block LANGUAGE N: the Nth such block of docs/library.md.
+block() { awk -v fence="\`\`\`$1" -v wanted="$2" '/^```/ { inside = $0 == fence && ++seen == wanted; next } inside' docs/library.md; }
+
+# user_project NAME CMAKE_LINES CMAKE_FLAG...: builds and runs the first program of docs/library.md, and the example of a
+# whole program. The project enables only C++, and has CMake's default generator.
 user_project() {
   local folder=$scratch/$1
-  block() { awk -v fence="\`\`\`$1" -v wanted="$2" '/^```/ { inside = $0 == fence && ++seen == wanted; next } inside' docs/library.md; }
-  need dataset-fashion-mnist
+  need dataset-fashion-mnist make
   mkdir -p "$folder"
   block cpp 1 >"$folder/main.cpp"
-  {
-    printf '%s\n' 'cmake_minimum_required(VERSION 3.22)' 'project(mine CXX)'
-    block cmake "$2"
-  } >"$folder/CMakeLists.txt"
-  cmake -S "$folder" -B "$folder/build" -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "${@:3}"
-  ninja -C "$folder/build" -j "$(job_count)"
-  (cd "$folder" && build/my_program fashion-mnist && test -s net.safetensors)
+  cp apps/examples/own_program.cpp "$folder"
+  printf '%s\n' 'cmake_minimum_required(VERSION 3.22)' 'project(mine CXX)' "$2" "$(block cmake 3)" >"$folder/CMakeLists.txt"
+  cmake -S "$folder" -B "$folder/build" -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "${@:3}"
+  cmake --build "$folder/build" -j "$(job_count)"
+  (
+    cd "$folder" || exit 1
+    build/my_program fashion-mnist
+    test -s net.safetensors
+    build/own_program train --model small_cnn --data fashion-mnist --steps 20 --out run
+    build/own_program eval --weights run/model.safetensors --data fashion-mnist
+  )
 }
 
 # `cmake --install` of the static libraries. The example that ships a model needs none of the large dependencies.
 installed() {
   build all
   cmake --install build --prefix "$scratch/prefix" >/dev/null
-  user_project static 1 -DCMAKE_PREFIX_PATH="$scratch/prefix"
+  user_project static "$(block cmake 1)" -DCMAKE_PREFIX_PATH="$scratch/prefix"
   cmake -S "$scratch/prefix/share/doc/spool/apps/examples" -B "$scratch/examples" -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix"
   ninja -C "$scratch/examples" classify_pixels mirror_plugin
   if { ninja -C "$scratch/examples" -t commands classify_pixels && ldd "$scratch/examples/classify_pixels"; } | grep -E 'lib(mpi|curl|cud)'; then return 1; fi
   "$scratch/prefix/bin/spool" train --model resnet20 --steps 2 --out "$scratch/run"
   "$scratch/examples/classify_pixels" "$scratch/run/model.safetensors"
+  released_examples
+}
+
+# The first release's examples, as they were, against the installed library.
+released_examples() {
+  local folder=$scratch/released
+  mkdir "$folder"
+  git archive 7ec59f9:apps/examples | tar -x -C "$folder"
+  cmake -S "$folder" -B "$folder" -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix"
+  ninja -C "$folder" -j "$(job_count)"
+  for line in line_fit custom_op custom_layer custom_dataset seq2seq 'vgg16 synthetic 1 32' 'gan fashion-mnist 2' \
+    'transformer gan.cpp 2' 'resnet50 synthetic 1 32' 'classify_pixels resnet50.safetensors'; do
+    (cd "$folder" && sh -c "./$line" >/dev/null)
+  done
 }
 
 # A minimal Debian 12 in $scratch/debian, which gets its packages where this machine does.
@@ -61,7 +82,7 @@ package() {
     { apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends ./spool_*.deb; } >/dev/null
     spool train --model resnet20 --steps 10 --workers 2 --out run
     spool eval --weights run/model.safetensors'
-  user_project shared 1 -DCMAKE_PREFIX_PATH="$scratch/with_package/usr"
+  user_project shared "$(block cmake 1)" -DCMAKE_PREFIX_PATH="$scratch/with_package/usr"
 }
 
 # The acceptance pack on a minimal Debian, with the emulator for a GPU. Only compute-sanitizer's stage may be skipped.
@@ -76,12 +97,23 @@ acceptance() {
   (($(grep -c '| passed |' "$scratch/debian/tmp/acceptance/report.md") == 9))
 }
 
-# FetchContent of the last commit, without the optional libraries. It builds no apps or tests, and leaks no flags.
+# embedded NAME CMAKE_LINES CMAKE_FLAG...: spool within a user's build makes no tests or program, and leaks no flags.
+embedded() {
+  user_project "$@"
+  if find "$scratch/$1/build" -type f -name spool -o -name '*_tests*' | grep .; then return 1; fi
+  grep '"command".*my_program.dir' "$scratch/$1/build/compile_commands.json" | grep -Ev ' -(W|O|f|D|m|isystem)'
+}
+
+# FetchContent of the last commit, and add_subdirectory, with no options.
 fetched() {
-  user_project fetched 2 -Dspool_repository="file://$root" -Dspool_version="$(git rev-parse HEAD)" -DSPOOL_CUDA=OFF \
-    -DSPOOL_SUBWORDS=OFF -DSPOOL_CURL=OFF -DSPOOL_LIBJPEG=OFF -DSPOOL_MPI=OFF
-  if grep -E 'spool-src/(apps|tests)/' "$scratch/fetched/build/compile_commands.json"; then return 1; fi
-  grep '"command".*my_program.dir' "$scratch/fetched/build/compile_commands.json" | grep -Ev ' -(W|O|f|D|m|isystem)'
+  embedded fetched "$(block cmake 2)" -Dspool_repository="file://$root" -Dspool_version="$(git rev-parse HEAD)"
+  embedded added "add_subdirectory(\"$root\" spool)"$'\n'"$(block cmake 1 | grep -v find_package)"
+}
+
+# The same without any optional library.
+bare_fetched() {
+  embedded bare "$(block cmake 2)" -Dspool_repository="file://$root" -Dspool_version="$(git rev-parse HEAD)" \
+    -DSPOOL_CUDA=OFF -DSPOOL_SUBWORDS=OFF -DSPOOL_CURL=OFF -DSPOOL_LIBJPEG=OFF -DSPOOL_MPI=OFF
 }
 
 # The README's first two commands, on a minimal Debian.

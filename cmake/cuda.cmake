@@ -51,6 +51,8 @@ endif()
 
 set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 enable_language(CUDA)
+# The library is older than the language, so it lacks this property, which the Makefile generator asks for.
+set_target_properties(spool PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
 
 add_library(spool_cuda_headers INTERFACE)
 target_include_directories(spool_cuda_headers INTERFACE ${SPOOL_INCLUDE_DIR})
