@@ -48,8 +48,8 @@ TEST_CASE("the examples with large networks train") {
   const Colours colours;
   CHECK(figure(run_example(colours, "resnet50 data 1 32"), "step") == 2);
   CHECK(Classifier(colours / "resnet50.safetensors").info().classes == colours.classes);
-  // A guess has a loss of log 3, which is 1.1.
-  CHECK(figure(run_example(colours, "vgg16 data 10 32"), "loss") < 0.8);
+  // A guess has a loss of log 3, which is 1.1. The 12 pictures make one batch, so the losses are comparable.
+  CHECK(figure(run_example(colours, "vgg16 data/val 12 32"), "loss") < 0.8);
 }
 
 TEST_CASE("the transformer learns a text, and the GAN writes its pictures") {
