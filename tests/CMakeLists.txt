@@ -65,7 +65,9 @@ if(TARGET spool_program)
 endif()
 
 # Every C++ block of the manual.
-file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+file(GLOB pages ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+# With CONFIGURE_DEPENDS on the pattern, no build would ever be up to date, and ./run would always say that it builds.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs)
 add_custom_command(OUTPUT snippets.inc DEPENDS ${pages} docs/snippets.cmake
                    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/docs/snippets.cmake)
 spool_add_tests(docs snippets.cpp)
