@@ -18,10 +18,11 @@ NamedTensors take(NamedTensors& tensors, const std::string& prefix) {
   return taken;
 }
 
-/// "open.N" says where the tape's Nth ReLU is open. Most values have gone by now, so the ops run again.
-NamedTensors relu_masks(const Tape& tape) {
+/// "open.N" says where the tape's Nth ReLU is open, and "pooled.N" is the input of its Nth max pool. Most values have
+/// gone by now, so the ops run again.
+NamedTensors choices_of(const Tape& tape) {
   std::map<const detail::Slot*, Tensor> values;
-  NamedTensors masks;
+  NamedTensors masks, pooled;
   for (const auto& node : detail::nodes_of(tape)) {
     Tensors inputs;
     for (const detail::Link& link : node->inputs)
@@ -30,6 +31,7 @@ NamedTensors relu_masks(const Tape& tape) {
                                                           : link.slot->read());
     const Tensors outputs = node->forward(inputs);
     for (size_t i = 0; i < outputs.size(); ++i) values[node->outputs[i].slot.get()] = outputs[i];
+    if (node->name == "max_pool") pooled.emplace(detail::text("pooled.", pooled.size()), inputs[0]);
     const auto is_relu = [](const Attribute& attribute) {
       return attribute.name == "relu" && attribute.values[0] == 1;
     };
@@ -38,14 +40,15 @@ NamedTensors relu_masks(const Tape& tape) {
     for (const float value : outputs[0].to_vector()) open.push_back(value > 0 ? 1 : 0);
     masks.emplace(detail::text("open.", masks.size()), Tensor::from(outputs[0].shape(), open));
   }
+  masks.merge(pooled);
   return masks;
 }
 
-/// The loss, the ReLUs' masks, and the module's state with each parameter's gradient in its place.
+/// The loss, the tape's choices, and the module's state with each parameter's gradient in its place.
 NamedTensors gradients(nn::Module& module, const std::function<Variable()>& compute) {
   Tape tape;
   const Variable loss = compute();
-  NamedTensors result = relu_masks(tape);
+  NamedTensors result = choices_of(tape);
   tape.backward(loss);
   for (const Parameter& parameter : module.parameters()) parameter.set_value(parameter.gradient());
   result.merge(module.state());

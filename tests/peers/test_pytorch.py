@@ -36,25 +36,35 @@ def resnet50_v1():
     return model
 
 
-class OurMasks(torch.overrides.TorchFunctionMode):
-    """Opens each ReLU where spool's was open. An input that rounds to the other side of zero would otherwise move
-    the gradients by more than most mistakes do."""
+class OurChoices(torch.overrides.TorchFunctionMode):
+    """Opens each ReLU where spool's was open, and takes each pool's maximum where spool took it. A near tie that
+    rounds the other way would otherwise move the gradients by more than most mistakes do."""
 
     def __init__(self, ours):
         super().__init__()
-        self.masks = [ours[f"open.{i}"].bool() for i in range(sum(key.startswith("open.") for key in ours))]
+
+        def numbered(prefix):
+            found = [ours[f"{prefix}{i}"] for i in range(sum(key.startswith(prefix) for key in ours))]
+            return [tensor.permute(0, 3, 1, 2) if tensor.dim() == 4 else tensor for tensor in found]
+
+        self.masks, self.pooled = numbered("open."), numbered("pooled.")
 
     def __torch_function__(self, function, types, arguments=(), options=None):
-        if function not in (F.relu, torch.relu, torch.Tensor.relu):
+        if function is F.max_pool2d:
+            x, largest = arguments[0], function(*arguments, **options)
+            _, places = function(self.pooled.pop(0), *arguments[1:], **options | {"return_indices": True})
+            taken = x.flatten(2).gather(2, places.flatten(2)).view_as(largest)
+            assert (largest - taken).max() < 1e-3 * x.abs().max()  # only near a tie may they differ
+            return taken
+        if function not in (F.relu, torch.relu, torch.Tensor.relu, torch.Tensor.relu_):
             return function(*arguments, **(options or {}))
-        x, mask = arguments[0], self.masks.pop(0)
-        mask = mask.permute(0, 3, 1, 2) if mask.dim() == 4 else mask
-        assert (x * (mask != (x > 0))).abs().max() < 1e-3 * x.abs().max()  # only near zero may they differ
+        x, mask = arguments[0], self.masks.pop(0).bool()
+        assert (x * (mask != (x > 0))).abs().max() < 1e-3 * x.abs().max()
         return x * mask
 
     def __exit__(self, *failure):
         super().__exit__(*failure)
-        assert failure[0] or not self.masks
+        assert failure[0] or not (self.masks or self.pooled)
 
 
 MODELS = {
@@ -75,9 +85,9 @@ def test_loss_and_gradients_agree_with_float64(name, probe):
     inputs = {"batch.inputs": images.permute(0, 2, 3, 1), "batch.targets": labels}
     ours = probe("image_step", single.state_dict() | inputs, model=name)
 
-    with OurMasks(ours):
+    with OurChoices(ours):
         F.cross_entropy(single(images), labels).backward()
-    with OurMasks(ours):
+    with OurChoices(ours):
         loss = F.cross_entropy(double(images.double()), labels)
     loss.backward()
     assert abs(ours["loss"].item() - loss.item()) < 1e-4
