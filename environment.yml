@@ -19,5 +19,6 @@ dependencies:
   - libsentencepiece
   - libjpeg-turbo
   - libcurl
+  - openssl
   - openmpi
   - mlpack >=4.6 # only for its copy of stb_image, which conda-forge does not offer alone

@@ -50,4 +50,23 @@ conda() {
     "$(command -v micromamba)" run --prefix "$scratch/conda" ./run train --model resnet20 --steps 5 --workers 2 --out out | tail -n 3)
   grep -q "^STB_INCLUDE_DIR:PATH=$scratch/conda" "$scratch/home/build/CMakeCache.txt"
   if ldd "$scratch/home/build/spool" | grep -E 'lib(stdc|fmt|yaml|mpi|curl|jpeg|utf8|sentence)' | grep -v "$scratch/conda"; then return 1; fi
+  conda_tests "$scratch/home/build"
 }
+
+# conda_tests BUILD: workers, S3 and the peers with the newest libraries, and S3 again with a libcurl from between.
+conda_tests() (
+  eval "$(micromamba shell hook --shell bash)"
+  set +u
+  micromamba activate "$scratch/conda"
+  export SPOOL_BUILD=$1
+  cmake --install "$1" --prefix "$scratch/installed" >/dev/null # of what ./run has built
+  "$scratch/installed/bin/spool" --version
+  ninja -C "$1" -j "$(job_count)" apps_tests peer_probe
+  "$1/tests/apps_tests" --source-file='*workers.cpp,*folders.cpp,*config.cpp'
+  curl-config --version
+  peer_tests tests/peers
+  micromamba create --quiet --yes --prefix "$scratch/curl" -c conda-forge 'libcurl=8.18'
+  export LD_PRELOAD=$scratch/curl/lib/libcurl.so.4
+  (($(ldd "$1/spool" | grep -c 'libcurl.* => ') == 0)) # so no other one is loaded
+  peer_tests tests/peers/test_servers.py
+)

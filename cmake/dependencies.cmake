@@ -35,8 +35,13 @@ foreach(part CURL MPI LIBJPEG SUBWORDS)
 endforeach()
 
 if(SPOOL_CURL)
-  find_package(CURL 7.88 QUIET) # earlier ones cannot sign for S3
-  set(SPOOL_HAS_CURL ${CURL_FOUND})
+  find_package(CURL 7.88 QUIET)
+  find_package(OpenSSL QUIET COMPONENTS Crypto) # for S3's signatures
+  if(CURL_FOUND AND OPENSSL_FOUND)
+    set(SPOOL_HAS_CURL ON)
+  elseif(CURL_FOUND)
+    message(WARNING "S3 and HTTP are left out: beside libcurl, they need OpenSSL (libssl-dev).")
+  endif()
 endif()
 
 if(SPOOL_MPI)

@@ -10,16 +10,22 @@ foreach(header IN LISTS headers)
   install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/spool/${folder})
 endforeach()
 
-# A library from conda or a site's MPI is found where it was at build time.
-set_target_properties(spool spool_lite PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+# A library from conda or a site's MPI is found where it was at build time. What is installed is linked with its final
+# search path: to make room for rewriting one, CMake would pad it with empty entries, which mean the working folder.
+set(final_search_path INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
+set_target_properties(spool spool_lite PROPERTIES ${final_search_path})
 install(TARGETS spool spool_lite EXPORT spool INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 if(SPOOL_BUILD_APPS)
+  set(own_folder $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
   file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(spool_program PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
-                        INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/${to_libraries})
-  install(TARGETS spool_program)
-  set_target_properties(spool_commands PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
-                        INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+  add_executable(spool_to_install apps/main.cpp)
+  target_link_libraries(spool_to_install PRIVATE spool::program)
+  set_target_properties(spool_to_install PROPERTIES ${final_search_path} INSTALL_RPATH ${own_folder}/${to_libraries}
+                        OUTPUT_NAME spool RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/to_install)
+  install(TARGETS spool_to_install)
+  add_dependencies(spool_program spool_to_install spool_lite) # so that `cmake --install` works after ./run
+  set_target_properties(spool_commands PROPERTIES ${final_search_path} INSTALL_RPATH ${own_folder}
+                        LIBRARY_OUTPUT_DIRECTORY $<TARGET_FILE_DIR:spool>)
   install(TARGETS spool_commands EXPORT spool)
   install(FILES apps/program.hpp DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/spool/apps)
 endif()
@@ -48,7 +54,7 @@ if(SPOOL_HAS_MPI)
 endif()
 if(NOT BUILD_SHARED_LIBS) # what a program that links the static library links too
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
-      "zlib1g-dev, libfmt-dev, libutf8proc-dev, libjpeg62-turbo-dev, libsentencepiece-dev, libcurl4-openssl-dev, libopenmpi-dev, libyaml-cpp-dev")
+      "zlib1g-dev, libfmt-dev, libutf8proc-dev, libjpeg62-turbo-dev, libsentencepiece-dev, libcurl4-openssl-dev, libssl-dev, libopenmpi-dev, libyaml-cpp-dev")
 endif()
 list(JOIN needs ", " CPACK_DEBIAN_PACKAGE_DEPENDS)
 include(CPack)

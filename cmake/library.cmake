@@ -15,7 +15,8 @@ spool_add_objects(spool_objects
   core/ops/convolution.cpp core/ops/elementwise.cpp core/ops/loss.cpp core/ops/normalization.cpp core/ops/optimizer.cpp
   core/ops/pooling.cpp core/ops/products.cpp core/ops/rearranging.cpp core/ops/reduction.cpp core/ops/sequence.cpp
   core/cpu/convert.cpp core/cpu/dispatch.cpp core/cpu/threads.cpp
-  core/io/checkpoint.cpp core/io/file.cpp core/io/file_system.cpp core/io/safetensors.cpp core/io/remote/s3_text.cpp
+  core/io/checkpoint.cpp core/io/file.cpp core/io/file_system.cpp core/io/limits.cpp core/io/local_files.cpp
+  core/io/safetensors.cpp core/io/scratch.cpp core/io/remote/aws_account.cpp core/io/remote/s3_text.cpp
   autograd/gradient_check.cpp autograd/inspect.cpp autograd/record.cpp autograd/tape.cpp autograd/variable.cpp
   autograd/engine/budget.cpp
   nn/module.cpp nn/models/image_models.cpp nn/models/seq2seq.cpp
@@ -25,7 +26,7 @@ spool_add_objects(spool_objects
   data/formats/storage.cpp data/formats/tfrecord.cpp
   data/images/decode.cpp data/images/images.cpp data/images/jpeg.cpp data/images/png.cpp data/images/resample.cpp
   data/images/transform.cpp
-  data/text/bleu.cpp data/text/files.cpp data/text/subwords.cpp data/text/unicode.cpp data/text/vocabulary.cpp
+  data/text/bleu.cpp data/text/lines.cpp data/text/pairs.cpp data/text/subwords.cpp data/text/unicode.cpp data/text/vocabulary.cpp
   training/loop.cpp training/loop_setup.cpp training/memory_plan.cpp training/progress.cpp training/run_folder.cpp
   training/run_state.cpp training/stepper.cpp training/stop_signals.cpp training/together.cpp training/trainer.cpp
   training/observers/curves.cpp training/observers/machine_load.cpp training/observers/metrics.cpp
@@ -72,9 +73,10 @@ if(NOT SPOOL_HAS_CUDA)
 endif()
 
 if(SPOOL_HAS_CURL)
-  spool_add_objects(spool_curl core/io/remote/http.cpp core/io/remote/s3.cpp)
-  target_link_libraries(spool_curl PRIVATE CURL::libcurl)
-  target_link_libraries(spool PRIVATE CURL::libcurl)
+  spool_add_objects(spool_curl core/io/remote/aws_signature.cpp core/io/remote/http.cpp core/io/remote/s3.cpp
+                               core/io/remote/web_files.cpp)
+  target_link_libraries(spool_curl PRIVATE CURL::libcurl OpenSSL::Crypto)
+  target_link_libraries(spool PRIVATE CURL::libcurl OpenSSL::Crypto)
 endif()
 target_sources(spool PRIVATE $<TARGET_OBJECTS:spool_$<$<NOT:$<BOOL:${SPOOL_HAS_CURL}>>:no_>curl>)
 

@@ -19,24 +19,54 @@ std::string join(std::initializer_list<Piece> pieces) {
 }
 
 void throw_error(std::string_view op, std::initializer_list<Piece> pieces) {
-  throw Error(without_secrets(text(op, current_layer.empty() ? "" : " in ", current_layer, ": ", join(pieces))));
+  throw Error(
+      without_secrets(text(printable(op), current_layer.empty() ? "" : " in ", current_layer, ": ", join(pieces))));
 }
 
 }  // namespace spool::detail
 
 namespace spool {
 
+// An address may hold spaces and colons, so its end is not certain. Until the next ": " every query goes, and in the
+// rest of the line those that have a "=".
 std::string without_secrets(std::string text) {
-  for (size_t at = text.find("://"); at != std::string::npos; at = text.find("://", at + 3)) {
-    const std::string_view before = std::string_view(text).substr(0, at);
-    if (!before.ends_with("http") && !before.ends_with("https")) continue;
-    const size_t host = at + 3, user = text.rfind('@', text.find_first_of("/? \n", host));
-    if (user != std::string::npos && user >= host) text.erase(host, user + 1 - host);
-    const size_t query = text.find('?', host), space = std::min(text.find_first_of(" \n", query), text.size());
-    if (query < text.find_first_of(":\n", text.find('/', host)))
-      text.erase(query, text.find_last_not_of(":,.", space - 1) + 1 - query);
+  if (text.find("://") == std::string::npos) return text;
+  std::string clean;
+  bool in_address = false, on_its_line = false;
+  for (std::string_view rest = text; !rest.empty();) {
+    size_t taken = 1;
+    if (rest.starts_with("://") && (clean.ends_with("http") || clean.ends_with("https"))) {
+      const size_t password_end = rest.substr(0, rest.find_first_of("/? \n", 3)).rfind('@');
+      taken = password_end == std::string_view::npos ? 3 : password_end + 1;
+      clean += "://";
+      in_address = on_its_line = true;
+    } else if (rest[0] == '?' && on_its_line) {
+      const std::string_view word = rest.substr(0, rest.find_first_of(" \n"));
+      taken = word.find_last_not_of(":,.") + 1;
+      if (!in_address && word.find('=') == std::string_view::npos) clean += word.substr(0, taken);
+    } else {
+      on_its_line = on_its_line && rest[0] != '\n';
+      in_address = in_address && on_its_line && !rest.starts_with(": ");
+      clean += rest[0];
+    }
+    rest.remove_prefix(taken);
   }
-  return text;
+  return clean;
+}
+
+std::string printable(std::string_view text, std::string_view kept) {
+  const auto byte = [&](size_t at) { return at < text.size() ? static_cast<unsigned char>(text[at]) : 0; };
+  std::string shown;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const bool wide = byte(at) == 0xc2 && 0x80 <= byte(at + 1) && byte(at + 1) < 0xa0;  // U+0080 to U+009F, in UTF-8
+    if (wide) ++at;
+    if (wide || ((byte(at) < ' ' || byte(at) == 0x7f) && kept.find(text[at]) == std::string_view::npos)) {
+      shown += text[at] == '\n' ? "\\n" : text[at] == '\t' ? "\\t" : fmt::format("\\u{:04x}", byte(at));
+    } else {
+      shown += text[at];
+    }
+  }
+  return shown;
 }
 
 InLayer::InLayer(std::string_view layer) : outer_(std::exchange(detail::current_layer, layer)) {}

@@ -11,6 +11,8 @@ namespace spool {
 
 /// Cuts passwords and queries, which may be signatures, out of the web addresses in a text.
 std::string without_secrets(std::string text);
+/// A text for a terminal: control characters, but for those in `kept`, are written as JSON writes them, as in \u001b.
+std::string printable(std::string_view text, std::string_view kept = "");
 
 /// A wrong call or bad input. Failures of the machine, such as a full disk, are `std::system_error`.
 class Error : public std::runtime_error {

@@ -73,6 +73,8 @@ std::shared_ptr<Images> open_images(const std::string& path, Split split = Split
 bool has_validation(const std::string& path);
 /// False for a single file of another kind, such as text.
 bool may_hold_images(const std::string& path);
+/// Whether making `folder` would add a class to the class folders at `path`.
+bool would_be_a_class(const std::string& path, const std::string& folder);
 
 /// "3", "4", ... as the names of classes.
 std::vector<std::string> numbered_classes(int64_t first, int64_t last);

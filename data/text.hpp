@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,8 +12,10 @@ namespace spool::data {
 /// The lines of UTF-8 or UTF-16 text, as UTF-8, without a byte-order mark or line ends. Only LF ends a line, unless
 /// the text has none: then CR does. Another encoding is an error that names `name` and the line.
 std::vector<std::string> split_lines(std::string_view bytes, const std::string& name, int64_t first_line = 1);
-/// The same for a file or a pipe; "-" is standard input.
+/// The same for a file or a pipe; "-" is standard input. It may have 4 GiB, and a line 64 MiB.
 std::vector<std::string> read_lines(const std::string& path);
+/// The same, but a pipe's lines are handed to `take` as they arrive, so it may be endless.
+void stream_lines(const std::string& path, const std::function<void(const std::vector<std::string>&)>& take);
 
 /// Lowercase NFC, with single spaces for all white space and control characters, and without invisible ones such as
 /// soft hyphens.

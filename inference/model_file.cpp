@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <spool/core/io/limits.hpp>
 #include <spool/nn/models/image_models.hpp>
 #include <spool/nn/models/resnet.hpp>
 
@@ -14,7 +15,7 @@ using Metadata = std::map<std::string, std::string>;
 
 namespace {
 
-using Json = nlohmann::ordered_json;
+using Json = nlohmann::json;  // the ordered kind finds its keys by going through them all
 using Cell = nn::Seq2seqOptions::Cell;
 
 constexpr const char *version_key = "spool.format", *format_version = "1";
@@ -27,14 +28,14 @@ Json read_description(const std::string& file, const Metadata& metadata) {
   if (!metadata.contains(version_key)) return nullptr;
   require(metadata.at(version_key) == format_version, file, "the file has format version ", metadata.at(version_key),
           ", but this spool reads version ", format_version, ". Use a newer spool.");
-  const auto shallow = [](int depth, Json::parse_event_t, const Json&) { return depth <= 8; };
-  Json description =
-      metadata.contains(description_key) ? Json::parse(metadata.at(description_key), shallow, false) : Json();
+  const std::string text = metadata.contains(description_key) ? metadata.at(description_key) : "";
+  detail::require_parsable(file, "its description of the model", text);
+  Json description = Json::parse(text, nullptr, false);
   require(description.is_object() && description["name"].is_string(), file, "its description of the model is damaged.");
   return description;
 }
 
-Metadata metadata_of(const Json& description) {
+Metadata metadata_of(const nlohmann::ordered_json& description) {
   try {
     return {{"format", "pt"}, {version_key, format_version}, {description_key, description.dump()}};
   } catch (const Json::exception&) {
@@ -109,9 +110,10 @@ TranslatorInfo ModelFile::translator_info() const {
 
 Metadata model_metadata(const ClassifierInfo& info) {
   const data::Preprocessing& preprocessing = info.preprocessing;
-  Json description{{"classes", info.classes},           {"height", preprocessing.size.height},
-                   {"width", preprocessing.size.width}, {"crop_fraction", preprocessing.crop_fraction},
-                   {"mean", preprocessing.mean},        {"std", preprocessing.deviation}};
+  nlohmann::ordered_json description{
+      {"classes", info.classes},           {"height", preprocessing.size.height},
+      {"width", preprocessing.size.width}, {"crop_fraction", preprocessing.crop_fraction},
+      {"mean", preprocessing.mean},        {"std", preprocessing.deviation}};
   if (info.first_label == 1) description["first_label"] = 1;
   description["name"] = info.model;
   return metadata_of(description);

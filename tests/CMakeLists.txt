@@ -13,7 +13,7 @@ function(spool_add_tests folder)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
 endfunction()
 
-spool_add_tests(core tensor.cpp safetensors.cpp)
+spool_add_tests(core files.cpp tensor.cpp safetensors.cpp)
 # The checks that the tests of a GPU share.
 add_library(spool_shared_checks OBJECT autograd/budget_checks.cpp)
 target_link_libraries(spool_shared_checks PRIVATE spool_test_support)
@@ -48,7 +48,8 @@ if(SPOOL_HAS_CUDA AND NOT BUILD_SHARED_LIBS AND NOT SPOOL_SANITIZE)
 endif()
 
 if(TARGET spool_program)
-  spool_add_tests(apps program.cpp compat.cpp config.cpp examples.cpp images.cpp memory.cpp own_program.cpp runs.cpp text.cpp)
+  spool_add_tests(apps program.cpp compat.cpp config.cpp examples.cpp folders.cpp images.cpp memory.cpp own_program.cpp runs.cpp
+                  text.cpp)
   target_compile_definitions(apps_tests PRIVATE SPOOL_PROGRAM="$<TARGET_FILE:spool_program>"
                              SPOOL_EXAMPLES="$<TARGET_FILE_DIR:line_fit>")
   target_link_libraries(apps_tests PRIVATE nlohmann_json::nlohmann_json)
@@ -58,6 +59,9 @@ if(TARGET spool_program)
   set_tests_properties(apps PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1) # they are about the CPU
   target_sources(apps_tests PRIVATE released/promises.cpp)
   target_compile_definitions(apps_tests PRIVATE SPOOL_RELEASED="${CMAKE_CURRENT_SOURCE_DIR}/released" SPOOL_CMAKE="${CMAKE_COMMAND}")
+  if(NOT SPOOL_SANITIZE) # a sanitizer cannot start under ulimit -v
+    target_sources(apps_tests PRIVATE apps/limits.cpp)
+  endif()
   if(SPOOL_HAS_MPI AND NOT SPOOL_SANITIZE) # Open MPI leaks
     target_compile_definitions(apps_tests PRIVATE SPOOL_WORKERS)
     target_sources(apps_tests PRIVATE apps/workers.cpp)

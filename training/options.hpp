@@ -39,6 +39,9 @@ struct Validation {
   data::Loader* loader = nullptr;
   int64_t samples = 0;
   std::function<Scores()> score;
+  /// Any text that tells this data from other data. If a resumed run has another, or other `samples`, it chooses its
+  /// best weights anew.
+  std::string digest;
 };
 
 struct TrainerOptions {

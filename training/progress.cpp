@@ -39,7 +39,7 @@ void Progress::erase() {
 
 void Progress::note(const std::string& line) {
   erase();
-  write_error(without_secrets(line) + "\n");
+  write_error(printable(without_secrets(line), "\n\t") + "\n");
 }
 
 void Progress::advance(int64_t samples, const std::string& status) {

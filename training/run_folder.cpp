@@ -22,7 +22,7 @@ RunFolder::RunFolder(std::string path, RunFolderOptions options) : path_(std::mo
   if (is_local(path_)) lock();
   if (options.overwrite || (options.resume && has(checkpoint))) return;
   // A run that died before its first checkpoint has left nothing to lose.
-  if (!has(checkpoint) && !has(model) && !has(best) && (has(owner_file) || !has(metrics))) return;
+  if (!has_weights() && (has(owner_file) || !has(metrics))) return;
   throw Error(options.resume
                   ? fmt::format("{} holds a run but no {}, so there is nothing to resume. Start from its weights with "
                                 "`weights` and another `out`.",
@@ -44,24 +44,47 @@ void RunFolder::lock() {
 
 void RunFolder::claim(const std::string& host, bool resumed) {
   write(owner_file, owner_ = fmt::format("process {} on {}\nsince {:.6f}\n", getpid(), host, data::EventFile::now()));
-  FileSystem& files = file_system(path_);
-  // The checkpoint goes last, so that a kill leaves no weights without one.
-  for (const char* name : {model, best, curves, metrics, checkpoint}) {
-    if (!resumed && has(name)) files.remove(*this / name);
-  }
-  for (const auto& [name, is_folder] : files.list(path_)) {  // the metrics fill a new one
-    if (name.starts_with("events.out.tfevents.") && name.ends_with(".spool")) files.remove(*this / name);
+  holds_earlier_run_ = !resumed && has_weights();
+}
+
+void RunFolder::drop_earlier_run() {
+  holds_earlier_run_ = false;
+  for (const auto& [name, content] : kept_) write(name, content);
+  for (const char* name : {best, metrics, model}) {
+    if (has(name)) file_system(path_).remove(*this / name);
   }
 }
 
-void RunFolder::require_ours() const {
+void RunFolder::require_ours() {
   const std::string owner = read(owner_file);
-  if (owner.empty()) {  // someone has cleared the folder, which is no reason to lose the work
+  if (owner.empty()) {
     file_system(path_).make_folder(path_);
+    if (locked_ && !has(lock_file)) lock();
     write(owner_file, owner_);
   } else if (owner != owner_) {
     throw std::runtime_error(fmt::format("another run ({}) has taken over {}, so this one stops.",
                                          owner.substr(0, owner.find('\n')), path_));
+  }
+  for (const auto& [name, content] : kept_) {
+    if (!holds_earlier_run_ && !has(name)) write(name, content);
+  }
+}
+
+bool RunFolder::is_users(const std::string& name, const std::string& mark) const {
+  const int64_t size = file_system(path_).size(*this / name).value_or(0);
+  return size == FileSystem::folder ||
+         (size > 0 && file_system(path_).read(*this / name, 0, 512).find(mark) == std::string::npos);
+}
+
+void RunFolder::keep(const std::string& name, const std::string& mark, const std::string& content) {
+  if (is_users(name, mark)) return;
+  kept_[name] = content;
+  if (!holds_earlier_run_) write(name, content);
+}
+
+void RunFolder::remove_events() const {
+  for (const auto& [name, is_folder] : file_system(path_).list(path_)) {
+    if (name.starts_with("events.out.tfevents.") && name.ends_with(".spool")) file_system(path_).remove(*this / name);
   }
 }
 

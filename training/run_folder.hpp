@@ -1,7 +1,9 @@
-// The folder of a run, which one run at a time may write.
+// The folder of a run, which one run at a time may write. It knows which of its files are spool's, and when each may
+// go.
 #pragma once
 
 #include <cstdio>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -25,10 +27,21 @@ class RunFolder {
   /// S3 and some network disks have no locks.
   bool is_locked() const { return locked_; }
 
-  /// Takes the folder over. Unless `resumed`, what an earlier run left there goes.
+  /// Takes the folder over. Unless `resumed`, an earlier run's weights stay, and all its files with them, until
+  /// `drop_earlier_run`.
   void claim(const std::string& host, bool resumed);
-  /// Throws if another run has claimed it since, which is possible where there are no locks.
-  void require_ours() const;
+  bool holds_earlier_run() const { return holds_earlier_run_; }
+  /// For when this run's first checkpoint has replaced the earlier one's.
+  void drop_earlier_run();
+  /// Throws if another run has claimed it since, which is possible where there are no locks. If someone has cleared the
+  /// folder, this makes it again, with the files that it is to keep.
+  void require_ours();
+
+  /// Whether a file of that name is there that lacks `mark` near its start, and so is not one that spool wrote.
+  bool is_users(const std::string& name, const std::string& mark) const;
+  /// Writes a file, unless the user has one of that name. It waits for an earlier run to be dropped.
+  void keep(const std::string& name, const std::string& mark, const std::string& content);
+  void remove_events() const;
 
   const std::string& path() const { return path_; }
   std::string operator/(const std::string& name) const;
@@ -39,9 +52,11 @@ class RunFolder {
 
  private:
   void lock();
+  bool has_weights() const { return has(checkpoint) || has(model) || has(best); }
 
   std::string path_, owner_;
-  bool locked_ = false;
+  std::map<std::string, std::string> kept_;
+  bool locked_ = false, holds_earlier_run_ = false;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> lock_{nullptr, nullptr};
 };
 

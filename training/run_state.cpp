@@ -25,12 +25,18 @@ NamedTensors LastScores::state() const {
     json = {{"samples", scores->samples}, {"loss", scores->loss}};
     for (const auto& [name, value] : scores->others) json[name] = value;
   }
-  const std::string bytes = json.dump();
-  return {{"json", Tensor::from<uint8_t>({std::ssize(bytes)}, {bytes.begin(), bytes.end()})}};
+  const auto tensor = [](const std::string& bytes) {
+    return Tensor::from<uint8_t>({std::ssize(bytes)}, {bytes.begin(), bytes.end()});
+  };
+  NamedTensors state{{"json", tensor(json.dump())}};
+  if (!digest.empty()) state["digest"] = tensor(digest);
+  return state;
 }
 
 void LastScores::load_state(const NamedTensors& state) {
   const auto json = nlohmann::ordered_json::parse(state.at("json").to_vector<uint8_t>());
+  const auto letters = state.contains("digest") ? state.at("digest").to_vector<uint8_t>() : std::vector<uint8_t>();
+  digest.assign(letters.begin(), letters.end());
   scores.reset();
   if (json.is_null()) return;
   scores = {json.at("samples"), json.at("loss")};

@@ -35,6 +35,7 @@ struct Bookmark {
 /// The last validation's.
 struct LastScores {
   std::optional<training::Scores> scores;
+  std::string digest = {};  // of its data, if that is known
 
   NamedTensors state() const;
   void load_state(const NamedTensors& state);

@@ -194,10 +194,14 @@ std::optional<CommandLine> parse_command_line(Words words, std::vector<Setting> 
   line.command = chosen.get_name();
   if (chosen.count("--device") == 0)
     line.settings.machine.device = line.command == "check" ? Device::cuda() : Device::best();
+  for (const CLI::Option* option : chosen.get_options()) {
+    const Words& values = option->results();
+    if (std::count(values.begin(), values.end(), "") > 0)  // as from a shell variable that is not set
+      throw Error(option->get_name() + " was given an empty value.");
+    if (option->nonpositional() && std::ssize(values) > most_values / 10)  // so that the run's config can be read
+      throw Error(fmt::format("{} may have up to {} values.", option->get_name(), fmt::group_digits(most_values / 10)));
+  }
   for (const CLI::Option* option : chosen.parse_order()) {
-    for (const std::string& value : option->results()) {  // as from a shell variable that is not set
-      if (value.empty()) throw Error(option->get_name() + " was given an empty value.");
-    }
     if (option->get_group() == image_heading) line.settings.model.image_flag = option->get_name();
     if (option->get_group() == text_heading) line.settings.model.text_flag = option->get_name();
   }

@@ -15,17 +15,50 @@ namespace {
 constexpr const char *config_version_key = "format", *config_version = "1";
 constexpr int64_t largest_config = 1 << 20;
 
+[[noreturn]] void refuse_size(const std::string& path) {
+  throw Error(fmt::format("{}: a config file may have up to 1 MiB and {} values, with its aliases written out.", path,
+                          fmt::group_digits(most_values)));
+}
+
+/// Counts what is read, since an alias can bring a value in many times.
+struct Allowance {
+  const std::string& path;
+  int64_t values = 2 * most_values, bytes = largest_config;  // keys count too
+
+  const std::string& spend(const YAML::Node& node) {
+    if (--values < 0 || (bytes -= std::ssize(node.Scalar())) < 0) refuse_size(path);
+    return node.Scalar();
+  }
+};
+
+bool is_utf8(const std::string& value) {
+  try {
+    data::split_lines(" " + value, "");
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+/// YAML's text is Unicode. A path in another encoding is written as bytes.
+void emit_value(YAML::Emitter& yaml, const std::string& value) {
+  is_utf8(value) ? yaml << value
+                 : yaml << YAML::Binary(reinterpret_cast<const unsigned char*>(value.data()), value.size());
+}
+
 YAML::Node parse_yaml(const std::string& path) {
   const std::string bytes = file_system(path).read(path, 0, largest_config + 1);
-  if (std::ssize(bytes) > largest_config) throw Error(path + ": a config file may have up to 1 MiB.");
+  if (std::ssize(bytes) > largest_config) refuse_size(path);
   std::string text;
-  int64_t number = 0;
+  int64_t number = 0, values = 0;
   for (const std::string& line : data::split_lines(bytes, path)) {
     ++number;
     const size_t start = line.find_first_not_of(" \t");
     const bool empty = start == std::string::npos || line[start] == '#';
     if (!empty && line.find('\t') < start)
       throw Error(fmt::format("{}, line {}: YAML is indented with spaces. Replace the tab.", path, number));
+    values += empty ? 0 : 1 + std::count(line.begin(), line.end(), ',');
+    if (values > most_values) refuse_size(path);  // before parsing, which takes much memory for each
     text += (empty ? "" : line) + "\n";
   }
   try {
@@ -57,16 +90,17 @@ std::string place_of(const std::string& path, const YAML::Node& node) {
 
 /// `<<: *anchor` adds the keys of another map that this one lacks, up to `merges` deep. Where that is allowed, a blank
 /// key is as none.
-std::vector<Setting> settings_in(const std::string& path, const YAML::Node& map, int merges) {
+std::vector<Setting> settings_in(const YAML::Node& map, int merges, Allowance& allowance) {
   std::vector<Setting> settings;
   std::vector<Setting> inherited;
   std::set<std::string> seen;
   for (const auto& entry : map) {
-    if (merges > 0 && entry.first.Scalar() == "<<" && entry.second.IsMap() && inherited.empty()) {
-      inherited = settings_in(path, entry.second, merges - 1);
+    const std::string& key = allowance.spend(entry.first);
+    if (merges > 0 && key == "<<" && entry.second.IsMap() && inherited.empty()) {
+      inherited = settings_in(entry.second, merges - 1, allowance);
       continue;
     }
-    Setting setting{entry.first.Scalar(), {}, place_of(path, entry.first)};
+    Setting setting{key, {}, place_of(allowance.path, entry.first)};
     std::replace(setting.name.begin(), setting.name.end(), '_', '-');
     const auto refuse = [&](const char* why) {
       throw Error(fmt::format("{}: '{}' {}", setting.place, setting.name, why));
@@ -74,10 +108,14 @@ std::vector<Setting> settings_in(const std::string& path, const YAML::Node& map,
     if (!seen.insert(setting.name).second) refuse("is set twice.");
     if (merges > 0 && entry.second.IsNull()) continue;
     const auto take = [&](const YAML::Node& value) {
-      if (!value.IsScalar() || value.Scalar().empty()) refuse("needs a value, or a list of values.");
-      const char* home =
-          value.Scalar().starts_with("~/") ? std::getenv("HOME") : nullptr;  // as a shell does for a flag
-      setting.values.push_back(home != nullptr ? home + value.Scalar().substr(1) : value.Scalar());
+      std::string text = allowance.spend(value);
+      if (value.Tag() == "tag:yaml.org,2002:binary") {
+        const std::vector<unsigned char> bytes = YAML::DecodeBase64(text);
+        text.assign(bytes.begin(), bytes.end());
+      }
+      if (!value.IsScalar() || text.empty()) refuse("needs a value, or a list of values.");
+      const char* home = text.starts_with("~/") ? std::getenv("HOME") : nullptr;  // as a shell does for a flag
+      setting.values.push_back(home != nullptr ? home + text.substr(1) : text);
     };
     entry.second.IsSequence() ? static_cast<void>(std::for_each(entry.second.begin(), entry.second.end(), take))
                               : take(entry.second);
@@ -98,21 +136,24 @@ std::vector<Setting> settings_in(const std::string& path, const YAML::Node& map,
 std::vector<Setting> read_config(const std::string& path) {
   const YAML::Node root = parse_yaml(path);
   if (!root.IsNull() && !root.IsMap()) throw Error(path + ": a config file has lines such as `batch-size: 32`.");
-  return settings_in(path, root, 0);
+  Allowance allowance{path};
+  return settings_in(root, 0, allowance);
 }
 
 Section read_section(const std::string& path, const std::string& name) {
   const YAML::Node root = parse_yaml(path);
   std::optional<Section> section;
   std::vector<Setting> outside;
+  Allowance allowance{path};
   for (const auto& entry : root.IsMap() ? root : YAML::Node()) {
     const std::string place = place_of(path, entry.first);
-    if (entry.second.IsScalar()) outside.push_back({.name = entry.first.Scalar(), .values = {}, .place = place});
+    if (entry.second.IsScalar())
+      outside.push_back({.name = allowance.spend(entry.first), .values = {}, .place = place});
     if (entry.first.Scalar() != name) continue;
     if (section) throw Error(fmt::format("{}: there is a second section `{}:`. Remove one.", place, name));
     if (!entry.second.IsMap())
       throw Error(fmt::format("{}: `{}:` needs its keys on the lines below it, indented.", place, name));
-    section = {place, settings_in(path, entry.second, 4)};
+    section = {place, settings_in(entry.second, 4, allowance)};
   }
   if (!section) throw Error(fmt::format("{}, line 1: there is no section `{}:`. Add one.", path, name));
   section->outside = std::move(outside);
@@ -124,13 +165,16 @@ std::string config_text(const std::vector<Setting>& settings) {
   yaml << YAML::BeginMap << config_version_key << config_version;
   for (const Setting& setting : settings) {
     yaml << setting.name;
-    setting.values.size() == 1 ? yaml << setting.values[0] : yaml << YAML::Flow << setting.values;
+    if (setting.values.size() != 1) yaml << YAML::Flow << YAML::BeginSeq;
+    for (const std::string& value : setting.values) emit_value(yaml, value);
+    if (setting.values.size() != 1) yaml << YAML::EndSeq;
   }
   yaml << YAML::EndMap;
   return fmt::format("{}{}\n", config_heading, yaml.c_str());
 }
 
 std::string suggestion(const std::string& word, const std::vector<std::string>& names, const std::string& prefix) {
+  if (word.size() > 100) return "";
   std::pair<size_t, std::string> best{2 + word.size() / 3, ""};
   for (const std::string& name : names) {
     std::string initials(1, name[0]);  // "lr"

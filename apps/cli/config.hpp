@@ -5,6 +5,9 @@
 
 namespace spool::app {
 
+/// Of a config file. One flag may have a tenth as many.
+constexpr int64_t most_values = 100'000;
+
 /// A flag without its dashes, or a key of a config file.
 struct Setting {
   std::string name;

@@ -14,7 +14,6 @@
 #include <spool/apps/cluster/cluster.hpp>
 #include <spool/training/stop_signals.hpp>
 #include <thread>
-#include <utility>
 
 namespace spool::app {
 namespace {
@@ -49,8 +48,10 @@ std::vector<std::string> mpirun_words(const ClusterSettings& cluster, const std:
   for (char** variable = environ; *variable != nullptr; ++variable) {
     const std::string name(*variable, std::strcspn(*variable, "="));
     const auto begins = [&](const char* start) { return name.starts_with(start); };
-    constexpr std::array passed{"AWS_", "SPOOL_", "NCCL_", "CUDNN_", "CUDA_HOME", "LD_LIBRARY_PATH"};
-    if (std::any_of(passed.begin(), passed.end(), begins)) line.insert(line.end(), {"-x", name});
+    constexpr std::array passed{"AWS_",      "SPOOL_",          "NCCL_",          "CUDNN_",
+                                "CUDA_HOME", "LD_LIBRARY_PATH", "CURL_CA_BUNDLE", "SSL_CERT_"};
+    if (std::any_of(passed.begin(), passed.end(), begins) || name.ends_with("_proxy") || name.ends_with("_PROXY"))
+      line.insert(line.end(), {"-x", name});
   }
   std::error_code unknown;
   const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", unknown);
@@ -95,9 +96,12 @@ int launch_workers(const ClusterSettings& cluster, const std::vector<std::string
   training::catch_stop_signals();
   const pid_t mpirun = start_mpirun(mpirun_words(cluster, words));
   int status = 0;
-  for (bool told = false; waitpid(mpirun, &status, WNOHANG) == 0;
+  // mpirun drops a signal that comes before its workers have started, so it is told again, ever more rarely.
+  for (int64_t waits = 0, next_signal = 0; waitpid(mpirun, &status, WNOHANG) == 0;
        std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
-    if (stop_signal() != 0 && !std::exchange(told, true)) kill(mpirun, SIGUSR1);
+    if (stop_signal() == 0 || waits++ < next_signal) continue;
+    kill(mpirun, SIGUSR1);
+    next_signal = 2 * next_signal + 25;
   }
   const int code = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
   if (stop_signal() != 0 && (code == 0 || code == 128 + SIGUSR1)) return 128 + stop_signal();

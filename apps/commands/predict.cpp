@@ -17,13 +17,14 @@ std::vector<std::string> read_labels(const std::string& path, size_t classes) {
   return names;
 }
 
-void print_top(const OutputSettings& output, const std::string& file, const std::vector<Prediction>& likeliest) {
+void print_top(const OutputSettings& output, const std::string& path, const std::vector<Prediction>& likeliest) {
+  const std::string file = without_secrets(path);
   Json top = Json::array();
-  std::string text = file;
+  std::string text = printable(file);
   for (const auto& [index, label, probability] : likeliest) {
     Task::require_finite(probability);
     top.push_back({{"index", index}, {"label", label}, {"probability", probability}});
-    text += fmt::format("\n  {:6.2f}%  {}", 100 * probability, label);
+    text += fmt::format("\n  {:6.2f}%  {}", 100 * probability, printable(label));
   }
   print_result(output, {{"file", file}, {"top", top}}, text);
 }

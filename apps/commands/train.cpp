@@ -7,6 +7,7 @@
 #include <spool/apps/tasks/descent.hpp>
 #include <spool/apps/tasks/memory_need.hpp>
 #include <spool/core/io/file_system.hpp>
+#include <spool/data/images.hpp>
 #include <spool/training/stop_signals.hpp>
 
 namespace spool::app {
@@ -15,8 +16,17 @@ namespace {
 using training::RunFolder;
 
 /// On the first worker, before the data, which may take minutes to open.
-std::shared_ptr<RunFolder> open_folder(const OutputSettings& output, const std::string& weights) {
+std::shared_ptr<RunFolder> open_folder(const Settings& settings) {
+  const OutputSettings& output = settings.output;
+  const std::string& weights = settings.model.weights;
   if (output.folder.empty()) return nullptr;
+  for (const std::string& path : {settings.data.path, settings.data.validation}) {
+    if (!path.empty() && data::would_be_a_class(path, output.folder)) {
+      throw Error(
+          fmt::format("--out {} is inside {}, where it would count as a class. Choose a folder outside the data.",
+                      output.folder, path));
+    }
+  }
   auto folder = std::make_shared<RunFolder>(output.folder, training::RunFolderOptions{output.resume, output.overwrite});
   FileSystem& files = file_system(output.folder);
   for (const char* name : {RunFolder::model, RunFolder::best}) {
@@ -53,6 +63,7 @@ training::TrainerOptions trainer_options(Task& task, const TapeOptions& tape) {
   training::together(task.workers(), [&] {
     options.metadata = task.describe();
     options.facts = task.facts();
+    if (task.validation_data) options.validation.digest = task.validation_digest();
   });
   return options;
 }
@@ -63,7 +74,7 @@ int train(const Job& given) {
   const Stopwatch clock;
   const OutputSettings& output = given.settings.output;
   std::shared_ptr<RunFolder> folder;
-  training::on_first_worker(given.workers, [&] { folder = open_folder(output, given.settings.model.weights); });
+  training::on_first_worker(given.workers, [&] { folder = open_folder(given.settings); });
   const Job job = with_weights_at_hand(given);
   const auto [task, tape] = ready_task(job, Purpose::training);
 

@@ -44,7 +44,15 @@ int translate(const Job& job) {
                 ", which classifies images. Use `spool predict`.");
   build_if_it_fits(*task, 1, false);
   const std::string& path = job.settings.text.file;
-  path == "-" && isatty(STDIN_FILENO) != 0 ? converse(*text) : translate_lines(*text, data::read_lines(path), 1);
+  if (path == "-" && isatty(STDIN_FILENO) != 0) {
+    converse(*text);
+    return 0;
+  }
+  int64_t number = 1;
+  data::stream_lines(path, [&](const std::vector<std::string>& lines) {
+    translate_lines(*text, lines, number);
+    number += std::ssize(lines);
+  });
   return 0;
 }
 

@@ -11,7 +11,8 @@ namespace spool::app {
 void print_result(const OutputSettings& output, const Json& object, const std::string& text) {
   if (Progress::is_silent()) return;
   Progress::erase();
-  const std::string line = (output.json ? object.dump(-1, ' ', false, Json::error_handler_t::replace) : text) + "\n";
+  const std::string line =
+      printable(output.json ? object.dump(-1, ' ', false, Json::error_handler_t::replace) : text, "\n\t") + "\n";
   if (std::fwrite(line.data(), line.size(), 1, stdout) != 1 || std::fflush(stdout) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot write the output");
   }

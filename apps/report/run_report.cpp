@@ -4,7 +4,6 @@
 #include <fmt/ranges.h>
 
 #include <spool/apps/tasks/descent.hpp>
-#include <spool/core/io/file_system.hpp>
 
 namespace spool::app {
 
@@ -54,13 +53,10 @@ void RunReport::on_step(const training::Step& step) {
 
 void RunReport::save_config(bool resumed) const {
   const RunConfig& config = job_.config;
-  const std::string before = folder_->read(RunFolder::config), path = *folder_ / RunFolder::config;
-  FileSystem& files = file_system(path);
-  const bool given = !config.path.empty() && files.identity(config.path) == files.identity(path);
-  if (given || !(before.empty() || before.starts_with(config_heading)))
-    return note(path + " is yours, so it stays as it is");
+  const std::string path = *folder_ / RunFolder::config;
+  if (folder_->is_users(RunFolder::config, config_heading)) return note(path + " is yours, so it stays as it is");
   if (resumed) announce_changes(path, config.to_repeat);
-  folder_->write(RunFolder::config, config_text(config.to_repeat));
+  folder_->keep(RunFolder::config, config_heading, config_text(config.to_repeat));
 }
 
 void RunReport::conclude(const training::Summary& summary) const {
@@ -88,7 +84,9 @@ void RunReport::conclude(const training::Summary& summary) const {
     text += "\nvalidation " + to_string(*summary.scores);
   }
   if (skipped > 0) text += fmt::format("\nskipped files: {}", skipped);
-  if (folder_ != nullptr) {
+  if (folder_ != nullptr && folder_->holds_earlier_run()) {
+    text += "\nthe earlier run in " + folder_->path() + " is as it was";
+  } else if (folder_ != nullptr) {
     result["weights"] = *folder_ / RunFolder::model;
     text += "\nweights: " + *folder_ / RunFolder::model + (summary.finished ? "" : "; --resume continues the run");
   }

@@ -9,7 +9,7 @@ namespace spool::app {
 class RunReport : public training::ProgressBar {
  public:
   /// `folder` is null without --out, and on every worker but the first.
-  RunReport(const Job& job, const Task& task, const training::Stepper& stepper, const training::RunFolder* folder)
+  RunReport(const Job& job, const Task& task, const training::Stepper& stepper, training::RunFolder* folder)
       : ProgressBar(job.settings.output.report_every), job_(job), task_(task), stepper_(stepper), folder_(folder) {}
 
   void on_begin(const training::Plan& plan) override;
@@ -24,7 +24,7 @@ class RunReport : public training::ProgressBar {
   const Job& job_;
   const Task& task_;
   const training::Stepper& stepper_;
-  const training::RunFolder* folder_;
+  training::RunFolder* folder_;
   int64_t steps_seen_ = 0;
 };
 

@@ -11,7 +11,7 @@
 namespace spool::app {
 namespace {
 
-constexpr int64_t most_synthetic_images = 100'000'000;
+constexpr int64_t most_synthetic_images = 100'000'000, most_classes = 1 << 20;
 
 /// Images whose targets are their own indices, so that a result can be traced to its file.
 class Traced : public data::Dataset {
@@ -33,6 +33,23 @@ int64_t stored_size(const NamedTensors& tensors, const std::string& name, int ax
   const auto found = tensors.find(name);
   const bool has_it = found != tensors.end() && found->second.rank() > axis && found->second.size() > 0;
   return has_it ? found->second.shape()[axis] : otherwise;
+}
+
+/// The labels, and for class folders the files' names. Pixels would differ between builds.
+Digest digest_of(const data::Images& images) {
+  Digest digest;
+  for (int64_t index = 0; index < images.size(); ++index) {
+    const std::string place = images.stored_labels() ? "" : images.place(index);
+    digest.add(std::to_string(images.label(index)) + place.substr(std::min(place.rfind('/'), place.size())));
+  }
+  return digest;
+}
+
+/// "a, b, ...".
+std::string first_few(const std::vector<std::string>& names, int64_t count) {
+  return printable(fmt::format("{}{}",
+                               fmt::join(names.begin(), names.begin() + std::min(count, std::ssize(names)), ", "),
+                               count < std::ssize(names) ? ", ..." : ""));
 }
 
 }  // namespace
@@ -59,10 +76,13 @@ ImageTask::ImageTask(const Job& job, Purpose purpose, Start start)
   if (!images) {
     // An epoch is short, and eval has the same samples at any batch size.
     const int64_t batches = settings.images.synthetic_batches.value_or(row_.traits.small_pictures ? 50 : 10);
+    const bool steps = purpose == Purpose::training || purpose == Purpose::timing;
+    if (steps && joint_size() > 1'000'000)
+      throw Error("a step may have up to 1,000,000 synthetic images. Lower --batch-size.");
     if (settings.images.synthetic_batches && batches > most_synthetic_images / joint_size())
       throw Error(
           fmt::format("--synthetic-batches: an epoch may have up to {} images.", with_commas(most_synthetic_images)));
-    images = data::synthetic_images({.count = batches * (scoring ? ImageTask::default_batch_size() : joint_size()),
+    images = data::synthetic_images({.count = batches * (steps ? joint_size() : ImageTask::default_batch_size()),
                                      .classes = std::ssize(classes_),
                                      .channels = preprocessing_.channels(),
                                      .size = preprocessing_.size});
@@ -99,13 +119,12 @@ std::shared_ptr<data::Images> ImageTask::open(const std::string& path, data::Spl
   const std::vector<std::string>& foreign = images->foreign_files();
   if (foreign.empty()) return images;
   const std::string message = fmt::format(
-      "{}: {} in a format that spool cannot read, such as WebP or HEIC: {}{}\nImageMagick puts a JPEG beside each, "
+      "{}: {} in a format that spool cannot read, such as WebP or HEIC: {}\nImageMagick puts a JPEG beside each, "
       "which is then taken instead:\n"
       "  find -L {} -iregex '.*\\.\\(webp\\|hei[cf]\\|avif\\|tiff?\\|p[pg]m\\)' -exec mogrify -auto-orient -format jpg "
       "{{}} +",
       images->path(), foreign.size() == 1 ? "1 file is" : with_commas(std::ssize(foreign)) + " files are",
-      fmt::join(foreign.begin(), foreign.begin() + std::min<int64_t>(std::ssize(foreign), 5), ", "),
-      foreign.size() > 5 ? ", ..." : "",
+      first_few(foreign, 5),
       is_local(path) ? shell_word((path.starts_with('-') ? "./" : "") + images->path()) : "FOLDER");
   if (settings().data.bad_files == DataSettings::BadFiles::stop) throw Error(message + "\nOr pass --bad-files skip.");
   note(message);
@@ -139,7 +158,12 @@ void ImageTask::follow_weights() {
     const Parameters parameters = make_network()->parameters();
     const bool grey = !parameters.empty() && parameters[0].shape().rank() == 4 &&
                       stored_size(tensors, parameters[0].name(), 1, 3) == 1;
-    classes_ = data::numbered_classes(0, stored_size(tensors, head() + ".weight", 0, row_.traits.classes) - 1);
+    const int64_t classes = stored_size(tensors, head() + ".weight", 0, row_.traits.classes);
+    if (classes > most_classes) {
+      throw Error(fmt::format("{}: '{}.weight' has {} rows, but a classifier may have up to {} classes. Check --model.",
+                              settings().model.weights, head(), with_commas(classes), with_commas(most_classes)));
+    }
+    classes_ = data::numbered_classes(0, classes - 1);
     preprocessing_.mean = grey ? std::vector{0.5F} : row_.traits.mean;
     preprocessing_.deviation = grey ? std::vector{0.5F} : row_.traits.deviation;
     return;
@@ -150,15 +174,22 @@ void ImageTask::follow_weights() {
   if (info.first_label == 1) first_label_ = 1;
 }
 
-// The labels, and for class folders the files' names. Pixels would differ between builds.
-Digest ImageTask::digest_data() const {
-  Digest digest;
-  const bool files = !settings().data.synthetic() && !trained_->stored_labels();
-  for (int64_t index = 0; index < trained_->size(); ++index) {
-    const std::string place = files ? trained_->place(index) : "";
-    digest.add(std::to_string(trained_->label(index)) + place.substr(std::min(place.rfind('/'), place.size())));
+Digest ImageTask::digest_data() const { return digest_of(*trained_); }
+
+// Other pictures often have the same names, so a few are looked at. Another decoder only makes the best start anew.
+std::string ImageTask::validation_digest() const {
+  Digest digest = digest_of(*validated_);
+  const int64_t looks = std::min<int64_t>(validated_->size(), 16);
+  Random unused;
+  try {
+    for (int64_t look = 0; look < looks; ++look) {
+      const Tensor pixels = validated_->sample(look * validated_->size() / looks, unused).input;
+      digest.add({static_cast<const char*>(pixels.data<void>()), static_cast<size_t>(pixels.bytes())});
+    }
+  } catch (const data::BadSample&) {  // validation reports it, and it may be mended
+    return "";
   }
-  return digest;
+  return digest.text();
 }
 
 void ImageTask::follow_flags() {
@@ -195,11 +226,8 @@ void ImageTask::use_data(const data::Images& images, Purpose purpose) {
   training_data = trained_ =
       prepared(images, flags.images.augment == ImageSettings::Augment::standard ? standard : data::Augmentation::none);
   if (purpose != Purpose::training && purpose != Purpose::scoring) return;
-  const size_t shown = std::min<size_t>(classes_.size(), 4);
-  note(fmt::format("{}: {} images; {} classes: {}{}", images.path(), with_commas(images.size()),
-                   with_commas(std::ssize(classes_)),
-                   fmt::join(classes_.begin(), classes_.begin() + static_cast<int64_t>(shown), ", "),
-                   shown < classes_.size() ? ", ..." : ""));
+  note(fmt::format("{}: {} images; {} classes: {}", printable(images.path()), with_commas(images.size()),
+                   with_commas(std::ssize(classes_)), first_few(classes_, 4)));
   if (flags.data.validation_share) {
     data::SplitIndices split = data::random_split(images.size(), *flags.data.validation_share, flags.data.seed);
     training_data = data::subset(training_data, std::move(split.training));

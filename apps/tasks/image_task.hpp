@@ -16,6 +16,7 @@ class ImageTask : public Task {
   Classifier classifier(ClassifierInfo description) const;
 
   Metadata describe() const override { return model_metadata(info()); }
+  std::string validation_digest() const override;
   data::Batch example(int64_t size) const override;
   Variable loss(const data::Batch& batch) override;
   Evaluation evaluate() override;

@@ -20,7 +20,7 @@ std::string matrix_text(const Matrix& counts, const std::vector<std::string>& cl
   for (size_t row = 0; row < counts.size(); ++row) {
     text += fmt::format("\n{:>2}", row);
     for (const int64_t count : counts[row]) text += fmt::format("{:>{}}", count, width);
-    text += "  " + classes[row];
+    text += "  " + printable(classes[row]);
   }
   return text;
 }
@@ -36,7 +36,7 @@ std::string largest_cells_text(const Matrix& counts, const std::vector<std::stri
   cells.resize(std::min(cells.size(), listed_mistakes));
   std::string text = "\n\nthe commonest confusions (--json has the whole matrix):";
   for (const auto& [count, row, column] : cells)
-    text += fmt::format("\n{:>7}  {} taken for {}", -count, classes[row], classes[column]);
+    text += fmt::format("\n{:>7}  {} taken for {}", -count, printable(classes[row]), printable(classes[column]));
   return text;
 }
 
@@ -112,7 +112,7 @@ std::string review_text(const Json& review) {
   if (!review.contains("mistakes")) return text;
   text += review["mistakes"].empty() ? "\n\nno mistakes" : "\n\nthe worst mistakes:";
   for (const Json& mistake : review["mistakes"]) {
-    const auto word = [&](const char* key) { return mistake[key].get<std::string>(); };
+    const auto word = [&](const char* key) { return printable(mistake[key].get<std::string>()); };
     text += fmt::format("\n  {}: {} taken for {} ({:.1f}%)", word("file"), word("label"), word("predicted"),
                         100 * mistake["probability"].get<double>());
   }

@@ -70,6 +70,8 @@ class Task {
   virtual Metadata describe() const = 0;
   /// What a resumed run must have in common with the run so far.
   Metadata facts() const;
+  /// Of all that the validation scores depend on, apart from the network; or "" if that cannot be told now.
+  virtual std::string validation_digest() const = 0;
 
   /// This worker's share of the training data, shuffled, by steps.
   data::Loader training_loader(bool drop_last = false);

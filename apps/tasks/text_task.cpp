@@ -28,6 +28,12 @@ data::SentencePairs pick(const data::SentencePairs& pairs, const std::vector<int
   return some;
 }
 
+Digest digest_of(const data::SentencePairs& pairs) {
+  Digest digest;
+  for (size_t i = 0; i < pairs.sources.size(); ++i) digest.add(pairs.sources[i] + "\t" + pairs.targets[i]);
+  return digest;
+}
+
 }  // namespace
 
 TextTask::TextTask(const Job& job, Purpose purpose, Start start) : Task(job, std::move(start)), purpose_(purpose) {
@@ -61,7 +67,7 @@ TextTask::TextTask(const Job& job, Purpose purpose, Start start) : Task(job, std
     target_.emplace((fixed ? words : *pairs).targets, vocabulary);
   }
   if (!scoring) training_data = encode(*pairs, settings.text.max_length);
-  for (size_t i = 0; i < pairs->sources.size(); ++i) digest_.add(pairs->sources[i] + "\t" + pairs->targets[i]);
+  digest_ = digest_of(*pairs);
   if (scoring && !apart) apart = std::move(pairs);
   if (apart && (scoring || purpose == Purpose::training)) {
     held_out_ = std::move(*apart);
@@ -95,6 +101,10 @@ void TextTask::follow_weights() {
 }
 
 Metadata TextTask::describe() const { return model_metadata(TranslatorInfo{options_, *source_, *target_}); }
+
+std::string TextTask::validation_digest() const {
+  return fmt::format("{}, beam {}", digest_of(held_out_).text(), settings().text.beam);
+}
 
 /// Sentences of numbers, to be reversed. To learn: 3 to 10 numbers below 100. To time: the benchmark's shapes, which
 /// are full vocabularies, and 20 steps on each side.

@@ -16,6 +16,7 @@ class TextTask : public Task {
                                      int64_t first_line = 1);
 
   Metadata describe() const override;
+  std::string validation_digest() const override;
   data::Batch example(int64_t size) const override;
   data::Batch largest_example(int64_t size) const override;
   Variable loss(const data::Batch& batch) override;

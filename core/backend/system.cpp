@@ -11,6 +11,7 @@
 #endif
 
 #include <algorithm>
+#include <atomic>
 #include <filesystem>
 #include <fstream>
 #include <numeric>
@@ -24,6 +25,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+std::atomic<int64_t> reserved_bytes = 0;  // by reserve_pages
+
 /// The number after the word `key` in a file of the kernel's, or after `skip` words if the key is empty.
 std::optional<int64_t> read_number(const fs::path& file, const std::string& key = "", int skip = 0) {
   std::ifstream in(file);
@@ -34,6 +37,8 @@ std::optional<int64_t> read_number(const fs::path& file, const std::string& key 
   int64_t number = 0;
   return in >> number ? std::optional(number) : std::nullopt;
 }
+
+int64_t own_bytes(const char* key) { return read_number("/proc/self/status", key).value_or(0) * 1024; }
 
 /// The folders whose limits bind this process: its control groups, version 1 or 2, and their ancestors.
 std::vector<fs::path> control_groups() {
@@ -77,9 +82,19 @@ int detail::usable_cores() {
   return static_cast<int>(std::clamp<int64_t>(cores, 1, 1024));
 }
 
+int64_t detail::free_address_space() {
+  int64_t bytes = INT64_MAX;
+  for (const auto& [resource, key] : {std::pair(RLIMIT_AS, "VmSize:"), std::pair(RLIMIT_DATA, "VmData:")}) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0 && limit.rlim_cur < INT64_MAX)
+      bytes = std::min(bytes, static_cast<int64_t>(limit.rlim_cur) - own_bytes(key));
+  }
+  return std::max<int64_t>(bytes, 0);
+}
+
 std::byte* detail::reserve_pages(int64_t bytes) {
   void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (pages == MAP_FAILED) return nullptr;
+  reserved_bytes += bytes;
 #ifdef MADV_HUGEPAGE
   madvise(pages, bytes, MADV_HUGEPAGE);
 #endif
@@ -109,7 +124,8 @@ int detail::open_nameless_file(const std::string& folder) {
 int64_t available_memory() {
   const auto kibibytes = read_number("/proc/meminfo", "MemAvailable:");
   int64_t bytes = kibibytes ? *kibibytes * 1024 : sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  // A group's file cache gives way to us. Its anonymous and shared memory do not, and pinned memory is of the second.
+  // A group's file cache gives way to us. Its anonymous and shared memory do not: the second includes files in a tmpfs,
+  // and pinned memory.
   const auto limit = [&](const fs::path& group, const char* limit_file, const char* anonymous, const char* shared) {
     const auto taken = [&](const char* key) { return read_number(group / "memory.stat", key).value_or(0); };
     if (const auto most = read_number(group / limit_file))
@@ -117,9 +133,11 @@ int64_t available_memory() {
   };
   for (const fs::path& group : control_groups()) {
     limit(group, "memory.max", "anon", "shmem");
+    limit(group, "memory.high", "anon", "shmem");  // above it, the process all but stands still
     limit(group, "memory.limit_in_bytes", "total_rss", "total_shmem");
   }
-  return std::max<int64_t>(bytes, 0);
+  const int64_t untouched = std::max<int64_t>(reserved_bytes - own_bytes("RssAnon:"), 0);
+  return std::clamp<int64_t>(bytes, 0, detail::address_space_for_tensors() + untouched);
 }
 
 int64_t resident_memory() {

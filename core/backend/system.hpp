@@ -13,6 +13,11 @@ std::vector<int> allowed_cores();
 /// Cores that this process may use, by its affinity mask and its container's quota.
 int usable_cores();
 
+/// What `ulimit -v` and `ulimit -d` leave this process, or INT64_MAX.
+int64_t free_address_space();
+/// The part of that which tensors may reserve. The rest is for threads' stacks and small objects.
+inline int64_t address_space_for_tensors() { return free_address_space() / 4 * 3; }
+
 /// Address space that takes memory only where it is touched, in huge pages if it can. Null if there is none.
 std::byte* reserve_pages(int64_t bytes);
 

@@ -18,6 +18,15 @@ namespace {
 
 bool is_set(const char* variable) { return std::getenv(variable) != nullptr; }
 
+int number_in(const char* variable) { return is_set(variable) ? std::atoi(std::getenv(variable)) : 0; }
+
+/// `srun --pty bash` has started the shell as its first task, and this process is something typed there.
+bool is_in_srun_shell() {
+  const bool could_join = is_set("PMI_RANK") || is_set("PMIX_RANK");
+  return is_set("SLURM_PTY_PORT") && number_in("SLURM_PROCID") == 0 && number_in("SLURM_TASK_PID") != getpid() &&
+         (!could_join || isatty(STDIN_FILENO) != 0 || isatty(STDERR_FILENO) != 0);
+}
+
 std::string host_name() {
   char name[256] = {};
   gethostname(name, sizeof name - 1);
@@ -47,10 +56,15 @@ struct PendingSum {
 
 }  // namespace
 
+// A process inherits the variables of every launcher around it. The innermost one has started it.
 int Workers::launched() {
+  const auto count_in = [](const char* variable) { return std::max(number_in(variable), 1); };
+  if (is_set("OMPI_COMM_WORLD_SIZE")) return count_in("OMPI_COMM_WORLD_SIZE");
+  if (is_set("PMI_SIZE") && is_set("MPI_LOCALNRANKS")) return count_in("PMI_SIZE");  // MPICH's mpiexec
+  if (is_in_srun_shell()) return 0;
   // A batch script has SLURM_NTASKS too, but only srun sets the step's.
-  for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "PMI_SIZE"}) {
-    if (is_set(variable)) return std::max(std::atoi(std::getenv(variable)), 1);
+  for (const char* variable : {"PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    if (is_set(variable)) return count_in(variable);
   }
   return 0;
 }

@@ -1,53 +1,57 @@
-// Private: files that are read in parts, and local scratch files.
+// Private: reading one version of a file, whatever happens to its name meanwhile.
 #pragma once
 
-#include <atomic>
+#include <functional>
 #include <spool/core/io/file_system.hpp>
 
 namespace spool::detail {
 
-/// An open local file, or -1. Its functions move all the bytes, or return false with `errno` set.
-struct Descriptor {
-  const int number;
-
-  explicit Descriptor(int opened) : number(opened) {}
-  ~Descriptor();
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-
-  bool read(int64_t offset, void* to, int64_t bytes) const;
-  bool write(int64_t offset, const void* from, int64_t bytes) const;
+/// The version that was being read is gone.
+class Replaced : public Refused {
+ public:
+  explicit Replaced(const std::string& path);
 };
 
-/// A file on any file system. Reading beyond its end is an error.
+/// What a reader is going to do. It tells a file system that cannot hold a version whether to fetch the whole file.
+enum class Reading {
+  in_parts,    // for a whole run, and with checks of its own on what it gets
+  to_the_end,  // once
+  at_once      // likewise, and even a file that is replaced all the time must be read
+};
+
+struct Version {
+  int64_t size;
+  /// Up to `most` bytes, or it throws `Replaced`. Threads may call it at once.
+  std::function<std::string(int64_t offset, int64_t most)> read;
+};
+
+/// spool's own file systems. `FileSystem` itself cannot gain a function, since plug-ins were compiled against it.
+class OwnFileSystem : public FileSystem {
+ public:
+  virtual Version open(const std::string& path, Reading reading) = 0;
+};
+
+OwnFileSystem& local_files();
+/// Null if the path is a plug-in's.
+OwnFileSystem* own_file_system(const std::string& path);
+
+/// A file on any file system.
 class InputFile {
  public:
-  explicit InputFile(std::string path);
+  explicit InputFile(std::string path, Reading reading = Reading::to_the_end);
+  /// Bytes in memory, which must outlive it.
+  InputFile(std::string name, std::string_view bytes);
 
   const std::string& path() const { return path_; }
-  int64_t size() const { return size_; }
-  void read(int64_t offset, void* to, int64_t bytes) const;
+  int64_t size() const { return version_.size; }
+  std::string read_up_to(int64_t offset, int64_t most) const { return most > 0 ? version_.read(offset, most) : ""; }
+  /// For these two, reading beyond the end is an error.
   std::string read(int64_t offset, int64_t bytes) const;
+  void read(int64_t offset, void* to, int64_t bytes) const;
 
  private:
   std::string path_;
-  int64_t size_ = 0;
-};
-
-/// A local file that only grows. It has no name, so it cannot outlive the process. Threads may share it.
-class ScratchFile {
- public:
-  /// `role`, such as "spill folder", is for the errors.
-  ScratchFile(const std::string& folder, const std::string& role);
-
-  /// Returns the offset.
-  int64_t append(const void* from, int64_t bytes);
-  void read(int64_t offset, void* to, int64_t bytes) const;
-
- private:
-  std::string name_;
-  Descriptor file_;
-  std::atomic<int64_t> size_ = 0;
+  Version version_;
 };
 
 }  // namespace spool::detail

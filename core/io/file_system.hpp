@@ -32,7 +32,7 @@ class FileSystem {
   virtual std::optional<int64_t> size(const std::string& path) = 0;
   /// What a folder holds, in any order.
   virtual std::vector<Entry> list(const std::string& path) = 0;
-  /// Up to `most` bytes from `offset`; fewer only at the file's end.
+  /// Up to `most` bytes from `offset`; fewer only at the file's end. They must all be of one version of the file.
   virtual std::string read(const std::string& path, int64_t offset, int64_t most) = 0;
 
   /// Replaces the file by these pieces, all at once: after a failure or a kill, the old file is whole.

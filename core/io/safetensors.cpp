@@ -4,6 +4,7 @@
 #include <bit>
 #include <nlohmann/json.hpp>
 #include <spool/core/io/file.hpp>
+#include <spool/core/io/limits.hpp>
 
 namespace spool {
 
@@ -49,21 +50,9 @@ Entry parse_entry(const std::string& path, const std::string& name, const json& 
   return entry;
 }
 
-/// A file, or its bytes in memory.
-struct Source {
-  std::string name;
-  int64_t size;
-  std::function<void(int64_t offset, void* to, int64_t bytes)> read;
-
-  std::string text(int64_t offset, int64_t bytes) const {
-    std::string letters(bytes, '\0');
-    read(offset, letters.data(), bytes);
-    return letters;
-  }
-};
-
-std::string read_header(const std::string& path, const Source& file) {
-  const std::string start = file.text(0, std::min<int64_t>(file.size, 9));
+std::string read_header(const detail::InputFile& file) {
+  const std::string& path = file.path();
+  const std::string start = file.read(0, std::min<int64_t>(file.size(), 9));
   if (start.size() < 9 || start[8] != '{') {
     require(!start.starts_with("PK") && !start.starts_with("\x80\x02"), path,
             "this looks like a PyTorch pickle, not safetensors. Convert it in Python: "
@@ -72,22 +61,20 @@ std::string read_header(const std::string& path, const Source& file) {
   }
   uint64_t length = 0;
   file.read(0, &length, 8);
-  require(length <= largest_header && static_cast<int64_t>(length) <= file.size - 8, path,
-          "the file is damaged or cut off: its header claims ", length, " bytes, but the file has ", file.size,
+  require(length <= largest_header && static_cast<int64_t>(length) <= file.size() - 8, path,
+          "the file is damaged or cut off: its header claims ", length, " bytes, but the file has ", file.size(),
           " and the limit is ", largest_header, ".");
-  return file.text(8, static_cast<int64_t>(length));
+  return file.read(8, static_cast<int64_t>(length));
 }
 
-TensorFile load(const Source& file) {
-  const std::string& path = file.name;
-  const std::string text = read_header(path, file);
+TensorFile load(const detail::InputFile& file) {
+  const std::string& path = file.path();
+  const std::string text = read_header(file);
+  detail::require_parsable(path, "the header", text);
   TensorFile content;
   std::vector<Entry> entries;
   try {
-    const json header = json::parse(text, [&](int depth, json::parse_event_t, const json&) {
-      require(depth <= 8, path, "the header is damaged: it nests more than 8 deep.");
-      return true;
-    });
+    const json header = json::parse(text);
     for (const auto& [name, fields] : header.items()) {
       if (name != metadata_key) {
         entries.push_back(parse_entry(path, name, fields));
@@ -108,8 +95,9 @@ TensorFile load(const Source& file) {
             "' overlaps another tensor or follows a gap.");
     end = entry.end;
   }
-  require(start + end == file.size, path, "the file is damaged or cut off: it has ", file.size,
+  require(start + end == file.size(), path, "the file is damaged or cut off: it has ", file.size(),
           " bytes, but its header describes ", start + end, ". Copy or download it again.");
+  detail::require_room(path, end);
   for (const Entry& entry : entries) {
     Tensor& tensor = content.tensors[entry.name] = Tensor::empty(entry.shape, entry.dtype, Device::cpu());
     file.read(start + entry.begin, tensor.mutable_data<void>(), tensor.bytes());
@@ -153,16 +141,16 @@ void save_safetensors(const std::string& path, const TensorFile& content) {
 TensorFile load_safetensors(const std::string& path) {
   require(path.find('\0') == std::string::npos, "load_safetensors",
           "this is not a path. Pass a file's bytes as (pointer, size).");
-  const detail::InputFile file(path);
-  if (file.size() == 0) file.read(0, 0);  // a pipe or a device is named as such
-  return load({path, file.size(), [&](int64_t offset, void* to, int64_t count) { file.read(offset, to, count); }});
+  try {
+    return load(detail::InputFile(path));
+  } catch (const detail::Replaced&) {  // as by a run that is under way
+    return load(detail::InputFile(path, detail::Reading::at_once));
+  }
 }
 
 TensorFile load_safetensors(const void* bytes, size_t size) {
   require(bytes != nullptr || size == 0, "load_safetensors", "the pointer to the bytes is null.");
-  return load({"the bytes", static_cast<int64_t>(size), [=](int64_t offset, void* to, int64_t count) {
-                 std::copy_n(static_cast<const char*>(bytes) + offset, count, static_cast<char*>(to));
-               }});
+  return load({"the bytes", std::string_view(static_cast<const char*>(bytes), size)});
 }
 
 }  // namespace spool

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <mutex>
 #include <new>
 #include <spool/core/backend/system.hpp>
@@ -73,7 +74,8 @@ class Cache {
 
   /// From a new stretch. The rest of it is the largest free block, so it is the last to be cut.
   std::byte* reserve(int64_t bytes) {
-    for (int64_t spare = int64_t{64} << 30; spare >= mebibyte; spare /= 2) {
+    const int64_t most = std::clamp(detail::address_space_for_tensors() - bytes, mebibyte, int64_t{64} << 30);
+    for (int64_t spare = most / mebibyte * mebibyte; spare >= mebibyte; spare /= 2) {
       if (std::byte* pages = detail::reserve_pages(bytes + spare)) {
         free_.give(pages + bytes, spare);
         return pages;

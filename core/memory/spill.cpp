@@ -3,7 +3,7 @@
 #include <future>
 #include <spool/core/backend/launch.hpp>
 #include <spool/core/backend/system.hpp>
-#include <spool/core/io/file.hpp>
+#include <spool/core/io/scratch.hpp>
 #include <spool/core/memory/memory_guard.hpp>
 #include <utility>
 

@@ -2,6 +2,8 @@
 //
 // MNIST's IDX: two zero bytes, a type (8 for bytes), the rank, each size as 4 big-endian bytes, then the values.
 // CIFAR's binary files: for each image a label, or a coarse and a fine one, then 32x32 red, green and blue bytes.
+#include <spool/core/io/limits.hpp>
+#include <spool/core/io/scratch.hpp>
 #include <spool/data/formats/image_source.hpp>
 #include <spool/data/formats/storage.hpp>
 
@@ -47,7 +49,7 @@ class Planes : public ImageSource {
   }
 
  private:
-  Store store_;
+  detail::Store store_;
   std::vector<int64_t> places_;
   std::vector<uint8_t> labels_;
 };
@@ -63,8 +65,8 @@ class IdxFile {
     for (int axis = 0; axis < rank; ++axis) {
       int64_t size = 0;
       for (const char byte : read(4)) size = size << 8 | static_cast<uint8_t>(byte);
-      require(size > 0 && (axis == 0 || size <= 16384), path, "axis ", axis, " has the size ", size,
-              "; there must be samples, with sides of at most 16,384.");
+      require(size > 0 && size <= (axis == 0 ? 100'000'000 : 16384), path, "axis ", axis, " has the size ", size,
+              "; there must be 1 to 100,000,000 samples, with sides of at most 16,384.");
       shape.push_back(size);
     }
   }
@@ -128,11 +130,12 @@ Parts find_idx_parts(const std::vector<std::string>& files) {
 
 SourcePointer open_idx(const std::string& images_path) {
   IdxFile label_file(labels_beside(images_path), 1);
-  const std::string labels = label_file.read(label_file.shape[0]);
-  label_file.require_end();
   IdxFile images(images_path, 3);
-  require(images.shape[0] == std::ssize(labels), images_path, "there are ", images.shape[0], " images, but ",
-          labels.size(), " labels.");
+  const int64_t count = label_file.shape[0];
+  require(images.shape[0] == count, images_path, "there are ", images.shape[0], " images, but ", count, " labels.");
+  detail::require_room(images_path, 24 * count + 3 * images.shape[1] * images.shape[2]);  // the places, and one image
+  const std::string labels = label_file.read(count);
+  label_file.require_end();
   const auto source =
       std::make_shared<Planes>(images_path, Preprocessing{{images.shape[1], images.shape[2]}, 1, {0.5F}, {0.5F}});
   for (const char label : labels) source->add(images.read(images.shape[1] * images.shape[2]), label);

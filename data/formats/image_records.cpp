@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <spool/core/io/safetensors.hpp>
+#include <spool/core/io/scratch.hpp>
 #include <spool/data/formats/image_source.hpp>
 #include <spool/data/formats/tfrecord.hpp>
 #include <spool/data/images/decode.hpp>
@@ -48,7 +49,8 @@ Labelled read_labelled(const std::string& place, std::string_view message, const
 
 struct Shard {
   std::string path;
-  std::vector<int64_t> offsets, labels;  // the last offset is the end
+  std::optional<detail::InputFile> file;  // the version that was scanned, unless it is compressed
+  std::vector<int64_t> offsets, labels;   // the last offset is the end
   std::vector<int64_t> stored;  // a compressed file cannot be entered in the middle, so its images are in a Store
   std::vector<int64_t> stored_bytes;
 };
@@ -125,8 +127,7 @@ class Records : public ImageSource {
       return crop_encoded(name, store_.read(shard.stored[number], shard.stored_bytes[number]), preprocessing,
                           augmentation, random);
     const std::string record =
-        file_system(shard.path)
-            .read(shard.path, shard.offsets[number], shard.offsets[number + 1] - shard.offsets[number]);
+        shard.file->read_up_to(shard.offsets[number], shard.offsets[number + 1] - shard.offsets[number]);
     Labelled found{};
     try {
       found = read_labelled(name, RecordReader::unwrap(name, record), keys_);
@@ -145,8 +146,9 @@ class Records : public ImageSource {
   }
 
   void scan(const std::string& name, Shard& shard) {
-    const detail::InputFile file(shard.path = name);
+    const detail::InputFile file(shard.path = name, detail::Reading::in_parts);
     RecordReader reader(file);
+    if (!reader.packed()) shard.file = file;
     const std::string index = reader.packed() ? "" : index_path(file, keys_);
     if (!index.empty() && recall(index, file.size(), shard)) return;
     while (const std::optional<std::string> record = reader.next()) {
@@ -163,7 +165,7 @@ class Records : public ImageSource {
   RecordKeys keys_;
   std::vector<Shard> shards_;
   std::vector<int64_t> starts_{0};  // of each shard's samples
-  Store store_;
+  detail::Store store_;
 };
 
 }  // namespace
@@ -182,7 +184,7 @@ Parts find_record_parts(const std::vector<std::string>& files) {
       continue;
     if (own.empty() && ++looks > 20) break;
     if (has(".tfrec") || has("_tfrec") || has("-of-0") ||
-        (file_system(file).size(file) > 0 && RecordReader::recognises(detail::InputFile(file))))
+        (file_system(file).size(file) > 0 && RecordReader::recognises(file)))
       own.push_back(file);
   }
   return split_by_name(own);

@@ -3,6 +3,7 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <atomic>
 #include <future>
 #include <utility>
 
@@ -100,31 +101,6 @@ std::string Stream::unpack_piece() {
   }
   piece.resize(piece.size() - state.avail_out);
   return piece;
-}
-
-int64_t Store::add(std::string_view bytes) {
-  const std::lock_guard lock(mutex_);
-  if (!file_ && held_ + std::ssize(bytes) <= in_memory) {
-    constexpr size_t block = 1 << 20;
-    if (blocks_.empty() || blocks_.rbegin()->second.size() + bytes.size() > block) blocks_[held_];
-    blocks_.rbegin()->second += bytes;
-    return std::exchange(held_, held_ + std::ssize(bytes));
-  }
-  const char* folder = std::getenv("TMPDIR");
-  if (!file_)
-    file_ = std::make_unique<detail::ScratchFile>(folder != nullptr ? folder : "/var/tmp",
-                                                  "folder for unpacked data (TMPDIR)");
-  return held_ + file_->append(bytes.data(), std::ssize(bytes));
-}
-
-std::string Store::read(int64_t place, int64_t bytes) const {
-  if (place < held_) {
-    const auto& [start, block] = *std::prev(blocks_.upper_bound(place));
-    return block.substr(place - start, bytes);
-  }
-  std::string content(bytes, '\0');
-  if (bytes > 0) file_->read(place - held_, content.data(), bytes);
-  return content;
 }
 
 }  // namespace spool::data

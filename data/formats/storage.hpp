@@ -1,10 +1,7 @@
-// Private: what the formats of data share: listing folders, reading a file from start to end, and keeping unpacked
-// bytes.
+// Private: what the formats of data share: listing folders, and reading a file from start to end.
 #pragma once
 
 #include <functional>
-#include <map>
-#include <mutex>
 #include <spool/core/io/file.hpp>
 
 namespace spool::data {
@@ -46,23 +43,6 @@ class Stream {
   size_t used_ = 0;
   int64_t fetched_ = 0, position_ = 0;
   bool broken_ = false;
-};
-
-/// Bytes that had to be unpacked or downloaded, to be read in any order. The first 256 MiB stay in memory, and the rest
-/// goes to a nameless file in TMPDIR, or else /var/tmp.
-class Store {
- public:
-  /// Returns where they are. Threads may add at once, but not while others read.
-  int64_t add(std::string_view bytes);
-  std::string read(int64_t place, int64_t bytes) const;
-
-  static inline int64_t in_memory = int64_t{256} << 20;
-
- private:
-  std::mutex mutex_;
-  std::map<int64_t, std::string> blocks_;  // by their places
-  int64_t held_ = 0;
-  std::unique_ptr<detail::ScratchFile> file_;  // its places follow those in memory
 };
 
 }  // namespace spool::data

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstring>
+#include <spool/core/io/limits.hpp>
 
 namespace spool::data {
 
@@ -117,7 +118,9 @@ uint32_t masked_checksum(std::string_view bytes) {
 RecordReader::RecordReader(const detail::InputFile& file)
     : file_(file), packed_(is_packed(file)), stream_(file, packed_) {}
 
-bool RecordReader::recognises(const detail::InputFile& file) {
+bool RecordReader::recognises(const std::string& path) {
+  const std::string start = file_system(path).read(path, 0, 16 << 10);
+  const detail::InputFile file(path, start);
   return is_header(RecordReader(file).stream_.read(header_bytes));
 }
 
@@ -139,6 +142,7 @@ std::optional<std::string> RecordReader::next() {
           "the checksum of its length is wrong: the file is damaged, or is no TFRecord file.");
   const auto length = number_from<uint64_t>(record);
   require(length <= largest, place(), "it claims ", length, " bytes, and the limit is 1 GiB.");
+  detail::require_room(file_.path(), 4 * static_cast<int64_t>(length));
   record += stream_.read(static_cast<int64_t>(length) + footer_bytes);
   require_size(header_bytes + static_cast<int64_t>(length) + footer_bytes);
   return std::string(unwrap(place(), record));

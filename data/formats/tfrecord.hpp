@@ -3,6 +3,7 @@
 // A record is its length as 8 bytes, a checksum of those, the data, and a checksum of that, all little-endian.
 #pragma once
 
+#include <map>
 #include <spool/data/formats/storage.hpp>
 
 namespace spool::data {
@@ -18,7 +19,7 @@ class RecordReader {
   explicit RecordReader(const detail::InputFile& file);
 
   /// Whether it begins with a record.
-  static bool recognises(const detail::InputFile& file);
+  static bool recognises(const std::string& path);
 
   /// The next record's data, or nothing at the end. An error names the file, the record and its offset.
   std::optional<std::string> next();

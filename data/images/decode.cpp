@@ -232,7 +232,7 @@ auto blaming(const std::string& before, const char* after, const Action& action)
   } catch (const Refused&) {
     throw;
   } catch (const Error& error) {
-    throw BadSample(without_secrets(before) + error.what() + after);
+    throw BadSample(printable(without_secrets(before)) + error.what() + after);
   }
 }
 
@@ -252,8 +252,12 @@ Layout inspect(std::string_view bytes) {
 std::string read_encoded(const std::string& path) {
   FileSystem& files = file_system(path);
   return blaming("", "", [&] {
+    const auto require_small = [&](int64_t size) {
+      detail::require(size < INT32_MAX, path, "an image file must have less than 2 GiB.");
+    };
+    if (is_local(path)) require_small(files.size(path).value_or(0));  // elsewhere, that would cost a request
     std::string bytes = files.read(path, 0, INT32_MAX);
-    detail::require(bytes.size() < INT32_MAX, path, "an image file must have less than 2 GiB.");
+    require_small(std::ssize(bytes));
     return bytes;
   });
 }

@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include <filesystem>
 #include <numeric>
 #include <spool/core/backend/random_bits.hpp>
 #include <spool/data/formats/image_source.hpp>
@@ -187,7 +188,7 @@ void Images::use_classes(const std::vector<std::string>& names, int64_t first_la
     std::map<std::string_view, int64_t> numbers;
     for (int64_t label = 0; label < std::ssize(names); ++label) numbers.emplace(names[label], label);
     for (const std::string& own : source_->classes) {
-      require(numbers.contains(own), source_->path, "the class '", own, "' is not among the ", names.size(),
+      require(numbers.contains(own), source_->path, "the class '", printable(own), "' is not among the ", names.size(),
               " classes of the training data. Rename or remove its folder.");
       labels.push_back(numbers[own]);
     }
@@ -239,6 +240,25 @@ bool has_validation(const std::string& path) {
 
 bool may_hold_images(const std::string& path) {
   return !(file_system(path).size(path) >= 0) || recognise_files({path}).has_value();
+}
+
+bool would_be_a_class(const std::string& path, const std::string& folder) {
+  if (is_local(path) != is_local(folder) || file_system(path).size(path) != FileSystem::folder) return false;
+  const auto [format, parts] = recognise(path);
+  const auto full = [](const std::string& name) {
+    std::error_code unreadable;
+    const std::string real =
+        is_local(name) ? std::filesystem::weakly_canonical(std::filesystem::absolute(name), unreadable).string() : name;
+    return join_path(unreadable ? name : real, "");
+  };
+  const std::string inner = full(folder);
+  const auto gains_a_class = [&](const std::vector<std::string>& part) {
+    const std::string outer = part.empty() ? inner : full(part[0]);
+    if (inner == outer || !inner.starts_with(outer) || inner[outer.size()] == '.')
+      return false;  // hidden ones are no classes
+    return !file_system(inner).size(inner.substr(0, inner.find('/', outer.size())));
+  };
+  return format == Found::Format::folders && (gains_a_class(parts.training) || gains_a_class(parts.validation));
 }
 
 std::shared_ptr<Images> synthetic_images(const SyntheticOptions& options) {

@@ -10,6 +10,8 @@ using detail::require;
 
 namespace {
 
+constexpr size_t longest_sentence = 16384;  // bytes; longer ones are not learnt from
+
 class Sentences : public sentencepiece::SentenceIterator {
  public:
   explicit Sentences(const std::vector<std::string>& all) : all_(all) {}
@@ -35,7 +37,7 @@ std::string Vocabulary::Subwords::train(const std::vector<std::string>& sentence
                                                            {"hard_vocab_limit", "false"},
                                                            {"character_coverage", "1"},
                                                            {"normalization_rule_name", "identity"},
-                                                           {"max_sentence_length", "16384"},
+                                                           {"max_sentence_length", number(longest_sentence)},
                                                            {"num_threads", "1"},
                                                            {"minloglevel", "2"},
                                                            {"unk_surface", "<unk>"},
@@ -60,9 +62,19 @@ Vocabulary::Subwords::Subwords(std::string bytes)
   size = processor_->GetPieceSize();
 }
 
+// A run of unknown characters takes SentencePiece the square of its length, so a long text goes in parts. No piece
+// spans a space, so a cut there changes nothing.
 Tokens Vocabulary::Subwords::encode(const std::string& sentence) const {
-  const std::vector<int> pieces = processor_->EncodeAsIds(sentence);
-  return {pieces.begin(), pieces.end()};
+  Tokens tokens;
+  for (std::string_view rest = sentence; !rest.empty();) {
+    size_t length = rest.size() <= longest_sentence ? rest.size() : rest.substr(0, longest_sentence).rfind(' ') + 1;
+    if (length == 0) length = longest_sentence;
+    while (length < rest.size() && (rest[length] & 0xc0) == 0x80) ++length;  // to the end of a character
+    const std::vector<int> pieces = processor_->EncodeAsIds(std::string(rest.substr(0, length)));
+    tokens.insert(tokens.end(), pieces.begin(), pieces.end());
+    rest.remove_prefix(length);
+  }
+  return tokens;
 }
 
 std::string Vocabulary::Subwords::decode(const Tokens& tokens) const {

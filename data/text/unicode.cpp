@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <memory>
 #include <spool/core/error.hpp>
+#include <spool/core/io/limits.hpp>
 #include <spool/data/text.hpp>
 
 namespace spool::data {
@@ -95,12 +96,17 @@ std::vector<std::string> split_lines(std::string_view bytes, const std::string& 
   std::string_view rest = text;
   if (rest.starts_with("\xef\xbb\xbf")) rest.remove_prefix(3);
   const char line_end = rest.find('\n') == std::string_view::npos ? '\r' : '\n';
+  const int64_t count = std::count(rest.begin(), rest.end(), line_end) + 1;
+  detail::require_room(name, std::ssize(rest) + count * int64_t{sizeof(std::string)});
   std::vector<std::string> lines;
+  lines.reserve(count);
   while (!rest.empty()) {
     std::string_view line = rest.substr(0, rest.find(line_end));
     rest.remove_prefix(std::min(line.size() + 1, rest.size()));
     if (line.ends_with('\r')) line.remove_suffix(1);
     lines.emplace_back(line);
+    require(line.size() <= 64 << 20, name, "line ", first_line + std::ssize(lines) - 1,
+            " has over 64 MiB, which is the limit. Put each sentence on a line of its own.");
     decode(line);
     require(line.empty(), name, "line ", first_line + std::ssize(lines) - 1,
             " is not UTF-8, which is needed. Convert it, as with `iconv -f CP949 -t UTF-8` or `-f LATIN1`.");
@@ -165,7 +171,25 @@ std::string join_words(const std::vector<std::string>& words, bool attach_punctu
 
 }  // namespace spool::data
 
+// Sorting a run of combining marks takes the square of its length. No language has runs like those that are cut here.
 std::string spool::detail::compose(const std::string& text) {
-  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> composed(utf8proc_NFC(data::bytes_of(text)), std::free);
-  return composed ? reinterpret_cast<const char*>(composed.get()) : text;
+  constexpr int longest_run = 256;
+  std::string composed;
+  for (std::string_view rest = text; !rest.empty();) {
+    size_t length = rest.size() <= longest_run ? rest.size() : 0;
+    for (int run = 0; length < rest.size() && run < longest_run;) {
+      utf8proc_int32_t letter = 0;
+      const auto size =
+          utf8proc_iterate(data::bytes_of(rest) + length, static_cast<int64_t>(rest.size() - length), &letter);
+      if (size <= 0) return text;
+      run = data::is_in(letter, UTF8PROC_CATEGORY_MN, UTF8PROC_CATEGORY_ME) ? run + 1 : 0;
+      length += size;
+    }
+    const std::string part(rest.substr(0, length));
+    const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> result(utf8proc_NFC(data::bytes_of(part)), std::free);
+    if (!result) return text;
+    composed += reinterpret_cast<const char*>(result.get());
+    rest.remove_prefix(length);
+  }
+  return composed;
 }

@@ -77,6 +77,25 @@ TEST_CASE("each input line gives exactly one output line, at any batch size") {
   CHECK(digits.translate("--json", "a \"b\"").json()["source"] == "a \"b\"");
 }
 
+TEST_CASE("a pipe's lines are translated as they come, and as a file's are") {
+  const Digits digits;
+  digits.train("--epochs 2 --learning-rate 0.01").json();
+  const std::string translate = "'" SPOOL_PROGRAM "' translate --weights " + digits.weights;
+  const auto in_folder = [&](const std::string& line) { return shell("cd " + digits.path() + " && " + line); };
+  const std::string expected = in_folder(translate + " en").out;
+  REQUIRE(expected.size() > 1000);
+  CHECK(in_folder("dd bs=7 if=en | " + translate).out == expected);
+  CHECK(in_folder("iconv -f UTF-8 -t UTF-16 en | " + translate).out == expected);
+  CHECK(in_folder("tr '\\n' '\\r' <en | " + translate).out == expected);
+  CHECK(in_folder("while cat en; do :; done | " + translate + " | head -n 1200").out == expected + expected);
+  // The second line is written only once the first has its answer.
+  CHECK(in_folder("{ head -n 1 en; until test -s out; do sleep 0.01; done; tail -n +2 en; } | " + translate +
+                  " >out; cat out")
+            .out == expected);
+  CHECK_CONTAINS(in_folder("{ cat en; sleep 0.2; printf '\\351'; } | " + translate).err,
+                 "standard input: line 601 is not UTF-8");
+}
+
 TEST_CASE("a translator's weights depend on neither threads nor the form of its data") {
   const Digits digits;
   const auto weights = [&](const std::string& flags, const Words& data = {}) {

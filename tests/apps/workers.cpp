@@ -167,6 +167,43 @@ TEST_CASE("srun without PMI is refused, and a worker that is bound to one core i
   CHECK_CONTAINS(complaint(line + " --hosts=-oProxyCommand=x"), "is not a host");
 }
 
+TEST_CASE("a signal ends a job however early it comes") {
+  for (int milliseconds = 0; milliseconds < 400; milliseconds = 2 * milliseconds + 10) {
+    Process job("train --model resnet20 --image-size 8 --batch-size 2 --steps 2000 --workers 2 --json");
+    REQUIRE(job.wait_until([&] { return !children_of(job.id()).empty(); }));
+    std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+    job.send(SIGTERM);
+    const Outcome outcome = job.finish();
+    CHECK_MESSAGE(outcome.status == 128 + SIGTERM, outcome.err);
+    CHECK(outcome.out.find("\"finished\":true") == std::string::npos);
+  }
+}
+
+TEST_CASE("the innermost launcher's variables count") {
+  const std::string line = "train --model resnet20 --image-size 8 --batch-size 2 --steps 1 --json";
+  const auto under = [&](const std::string& variables, const Words& more = {}) {
+    return Process(line, more, "env " + variables).finish();
+  };
+  // This build's MPI is not MPICH, so it cannot join them; but they must not train alone.
+  for (const std::string hydra : {"", " MPI_LOCALNRANKS=2"})
+    CHECK_CONTAINS(under("SLURM_STEP_NUM_TASKS=1 PMI_SIZE=2 PMI_RANK=0" + hydra).err, "2 processes were started");
+  const std::string shell = "SLURM_STEP_NUM_TASKS=4 SLURM_PTY_PORT=1 SLURM_PROCID=0 SLURM_TASK_PID=1";
+  CHECK(under(shell, {"--workers", "2"}).json()["workers"] == 2);
+  CHECK(under(shell).json()["workers"] == 1);
+  CHECK_CONTAINS(under(shell + " SLURM_PROCID=1").err, "4 processes were started");
+}
+
+TEST_CASE("other hosts get the variables of proxies and certificates") {
+  const Folder folder;
+  std::filesystem::permissions(folder.write("mpirun", "#!/bin/sh\necho \"$@\"\n"), std::filesystem::perms::owner_all);
+  const std::string words = Process("train --model resnet20 --hosts a,b", {},
+                                    "env https_proxy=secret NO_PROXY=a CURL_CA_BUNDLE=b PATH=" + folder.path())
+                                .finish()
+                                .out;
+  for (const char* part : {"-x https_proxy ", "-x NO_PROXY ", "-x CURL_CA_BUNDLE "}) CHECK_CONTAINS(words, part);
+  CHECK(words.find("secret") == std::string::npos);
+}
+
 TEST_CASE("bench reports each worker and the network") {
   const auto timed = run("bench --model resnet20 --image-size 8 --batch-size 2 --workers 2 --json").json();
   CHECK((timed["workers"] == 2 && timed["gradient_bytes"] == 4 * 269722 && timed["allreduce_gb_per_second"] > 0));

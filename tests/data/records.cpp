@@ -2,6 +2,7 @@
 #include <filesystem>
 #include <set>
 #include <spool/core/io/safetensors.hpp>
+#include <spool/core/io/scratch.hpp>
 #include <spool/data/formats/storage.hpp>
 #include <spool/data/images.hpp>
 #include <spool/data/loader.hpp>
@@ -69,9 +70,9 @@ TEST_CASE("shuffling mixes across shards, and unpacked data may go to a disk") {
     const std::string bytes = shard_of(Integers(20, shard));
     folder.write(detail::text(shard, ".tfrecord"), shard % 2 == 0 ? bytes : gzip(bytes));
   }
-  const int64_t usual = std::exchange(data::Store::in_memory, 1000);
+  const int64_t usual = std::exchange(detail::Store::in_memory, 1000);
   const auto [levels, labels] = epoch_of(data::open_images(folder.path()), true);
-  data::Store::in_memory = usual;
+  detail::Store::in_memory = usual;
   CHECK((levels == labels && labels.size() == 160));
   CHECK(std::set(labels.begin(), labels.begin() + 20).size() >= 6);
 }

@@ -156,3 +156,15 @@ TEST_CASE("BLEU clips counts, smooths, and punishes brevity") {
   CHECK(bleu("w x y z", "a b c d") == 0);
   CHECK(bleu("", "a") == 0);
 }
+
+TEST_CASE("a very long line has the subwords and the normal form of its parts") {
+  const std::string part = "die ko\u0308che (3) kochen.";
+  std::string line = part, composed = data::normalize_text(part);
+  for (int i = 0; i < 11; ++i) std::tie(line, composed) = std::pair(line + " " + line, composed + " " + composed);
+  CHECK(bool{data::normalize_text(line) == composed});
+  if (!data::has_subwords()) return;
+  const data::Vocabulary vocabulary({data::normalize_text(part)}, {.size = 40, .subwords = true});
+  CHECK(vocabulary.encode(composed).size() - 2 == 2048 * (vocabulary.encode(data::normalize_text(part)).size() - 2));
+  CHECK(bool{vocabulary.decode(vocabulary.encode(composed)) == composed});
+  CHECK(vocabulary.encode(std::string(1 << 20, '{')).size() < 200);  // each part's run is one unknown token
+}

@@ -1,5 +1,6 @@
 #include <spool/tests/fuzz/parsers.hpp>
 
+#include <spool/core/io/remote/aws_account.hpp>
 #include <spool/core/io/remote/s3_text.hpp>
 #include <spool/core/io/safetensors.hpp>
 #include <spool/data/formats/tfrecord.hpp>
@@ -78,7 +79,7 @@ void parse_image_header(const std::string& bytes) {
 }
 
 void parse_s3(const std::string& bytes) {
-  detail::ini_section(bytes, "default");
+  detail::parse_aws_file(bytes);
   without_secrets(bytes);
   detail::parse_listing("s3://b/a", bytes, "a/");
 }

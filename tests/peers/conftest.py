@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-BUILD = Path(__file__).resolve().parents[2] / "build"
+BUILD = Path(os.environ.get("SPOOL_BUILD") or Path(__file__).resolve().parents[2] / "build")
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "plm", "isolated"]
 
 
@@ -50,6 +50,10 @@ def photograph(width, height, seed=0):
     """Smooth blotches of colour."""
     blotches = np.random.default_rng(seed).integers(256, size=(4, 5, 3), dtype=np.uint8)
     return Image.fromarray(blotches).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def files_in(folder):
+    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
 def command(*words, **variables):

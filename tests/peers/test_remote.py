@@ -17,10 +17,9 @@ import boto3
 import botocore.config
 import pytest
 
-from conftest import command, photograph, scores, spool
+from conftest import command, files_in, photograph, scores, spool
+from fake_s3 import KEY, SECRET
 from test_images import WRITER
-
-KEY, SECRET = "spoolkey", "very/secret+key"
 
 
 def free_ports(count):
@@ -80,10 +79,6 @@ def s3(tmp_path_factory):
         yield server
     finally:
         server.kill()
-
-
-def files_in(folder):
-    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
 def test_folders_records_weights_and_text_on_s3_are_as_on_a_disk(s3, labelled):

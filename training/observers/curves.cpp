@@ -115,10 +115,8 @@ std::string draw_curves(const std::vector<Json>& records) {
       panels +=
           fmt::format("<g transform='translate({} 0)'>\n{}</g>\n", std::exchange(width, width + panel_width), panel);
   }
-  return fmt::format(
-      "<svg xmlns='http://www.w3.org/2000/svg' width='{}' height='{}' font-family='sans-serif' font-size='12'>\n"
-      "<rect width='100%' height='100%' fill='white'/>\n{}</svg>\n",
-      std::max(width, panel_width), panel_height, panels);
+  return fmt::format("<svg xmlns='http://www.w3.org/2000/svg' width='{}' height='{}' {}{}</svg>\n",
+                     std::max(width, panel_width), panel_height, curves_mark, panels);
 }
 
 }  // namespace spool::detail

@@ -10,6 +10,8 @@ using training::RunFolder;
 
 namespace {
 
+constexpr size_t longest_record = 1 << 16;  // reading one takes the square of its keys
+
 bool is_record(const Json& line) {
   return line.is_object() && line.contains("step") && line["step"].is_number_unsigned() && line.contains("time") &&
          std::all_of(line.begin(), line.end(), [](const Json& value) { return value.is_number(); });
@@ -17,14 +19,14 @@ bool is_record(const Json& line) {
 
 }  // namespace
 
-Metrics::Metrics(const RunFolder& folder, int64_t kept) : folder_(folder), events_(folder.path()) {
+Metrics::Metrics(RunFolder& folder, int64_t kept) : folder_(folder) {
   std::istringstream lines(kept > 0 ? folder.read(RunFolder::metrics) : "");
   const auto flat = [](int depth, Json::parse_event_t, const Json&) { return depth <= 1; };
   for (std::string line; kept-- > 0 && std::getline(lines, line);) {
-    if (Json record = Json::parse(line, flat, false); is_record(record)) remember(std::move(record));
+    if (line.size() > longest_record) continue;
+    if (Json record = Json::parse(line, flat, false); is_record(record)) records_.push_back(std::move(record));
   }
-  folder.write(RunFolder::metrics, std::exchange(unwritten_, ""));
-  events_.flush();
+  flush();
 }
 
 void Metrics::add(int64_t step, const Json& figures) {
@@ -32,29 +34,38 @@ void Metrics::add(int64_t step, const Json& figures) {
   for (const auto& [name, value] : figures.items()) {
     if (value.is_number() && std::isfinite(value.get<double>())) record[name] = value;
   }
-  remember(std::move(record));
+  records_.push_back(std::move(record));
   if (is_local(folder_.path()) || since_flush_.seconds() >= 60) flush();  // a bucket takes each file whole again
 }
 
 void Metrics::write() {
   flush();
-  folder_.write(RunFolder::curves, draw_curves(records_));
-}
-
-void Metrics::remember(Json record) {
-  unwritten_ += record.dump() + "\n";
-  for (const auto& [name, value] : record.items()) {
-    if (name != "step" && name != "time") events_.add(name, record["step"], value, record["time"]);
-  }
-  records_.push_back(std::move(record));
+  folder_.keep(RunFolder::curves, curves_mark, draw_curves(records_));
 }
 
 void Metrics::flush() {
   folder_.require_ours();
-  if (!unwritten_.empty()) file_system(folder_.path()).append(folder_ / RunFolder::metrics, unwritten_);
-  unwritten_.clear();
-  events_.flush();
   since_flush_ = {};
+  if (folder_.holds_earlier_run()) return;
+  const bool anew = !events_ || !folder_.has(RunFolder::metrics);
+  if (anew) {
+    folder_.remove_events();
+    events_.emplace(folder_.path());
+    written_ = 0;
+  }
+  std::string lines;
+  for (; written_ < records_.size(); ++written_) {
+    const Json& record = records_[written_];
+    lines += record.dump() + "\n";
+    for (const auto& [name, value] : record.items()) {
+      if (name != "step" && name != "time") events_->add(name, record["step"], value, record["time"]);
+    }
+  }
+  std::optional<data::EventFile> events = std::exchange(events_, {});  // after a failure, both files are begun anew
+  if (anew) folder_.write(RunFolder::metrics, lines);
+  if (!anew && !lines.empty()) file_system(folder_.path()).append(folder_ / RunFolder::metrics, lines);
+  events->flush();
+  events_ = std::move(events);
 }
 
 }  // namespace spool::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nlohmann/json.hpp>
+#include <optional>
 #include <spool/data/events.hpp>
 #include <spool/training/run_folder.hpp>
 #include <spool/training/stopwatch.hpp>
@@ -13,7 +14,7 @@ using Json = nlohmann::ordered_json;
 class Metrics {
  public:
   /// Keeps the folder's first `kept` records. The others came after the checkpoint, and their steps are taken again.
-  Metrics(const training::RunFolder& folder, int64_t kept);
+  Metrics(training::RunFolder& folder, int64_t kept);
 
   /// One record: numbers by name, to which the step and the time are added. A disk gets it at once.
   void add(int64_t step, const Json& figures);
@@ -22,17 +23,19 @@ class Metrics {
   int64_t count() const { return std::ssize(records_); }
 
  private:
-  void remember(Json record);
   void flush();
 
-  const training::RunFolder& folder_;
-  data::EventFile events_;
+  training::RunFolder& folder_;
+  std::optional<data::EventFile> events_;  // once the files have been begun
   std::vector<Json> records_;
-  std::string unwritten_;
+  size_t written_ = 0;
   training::Stopwatch since_flush_;
 };
 
 /// The loss and the validation scores of such records, as SVG.
 std::string draw_curves(const std::vector<Json>& records);
+/// What such a picture has near its start, and one from elsewhere has not.
+constexpr const char* curves_mark =
+    "font-family='sans-serif' font-size='12'>\n<rect width='100%' height='100%' fill='white'/>\n";
 
 }  // namespace spool::detail

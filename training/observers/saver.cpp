@@ -107,14 +107,30 @@ bool Saver::open() {
   folder_->claim(loop_.workers.host(0), resumed);
   RunState& state = loop_.state;
   metrics_.emplace(*folder_, state.records);
-  if (std::exchange(state.validation_size, options.validation.samples) != options.validation.samples)
-    std::tie(state.best_score, state.best_loss) = std::pair(-INFINITY, INFINITY);  // those were scores of other data
+  if (folder_->is_users(RunFolder::curves, curves_mark))
+    loop_.note(*folder_ / RunFolder::curves + " is yours, so it stays as it is");
+  follow_validation();
   return resumed;
+}
+
+/// Scores on other data cannot be compared.
+void Saver::follow_validation() {
+  const training::Validation& now = loop_.options.validation;
+  RunState& state = loop_.state;
+  const std::string& before = state.last.digest;
+  const bool same =
+      state.validation_size == now.samples && (before.empty() || now.digest.empty() || before == now.digest);
+  if (!same && now.samples > 0 && std::isfinite(state.best_loss))
+    loop_.note("the validation has changed, so the best weights are chosen anew");
+  if (!same) std::tie(state.best_score, state.best_loss) = std::pair(-INFINITY, INFINITY);
+  if (!same || !now.digest.empty()) state.last.digest = now.digest;
+  state.validation_size = now.samples;
 }
 
 bool Saver::wants_checkpoint() {
   const std::optional<int64_t> every = loop_.options.checkpoint_every;
   const int64_t step = loop_.state.step, saved = loop_.saved_step;
+  if (folder_ && folder_->holds_earlier_run()) return step > 0;  // soon, so that `resume` cannot mean that run
   return folder_ && (every ? step / *every > saved / *every : step > saved && unsaved_.seconds() >= 600);
 }
 
@@ -124,6 +140,7 @@ void Saver::save_weights(const char* name) const {
 
 void Saver::on_checkpoint() {
   training::on_first_worker(loop_.workers, [&] {
+    if (folder_->holds_earlier_run() && loop_.state.step == 0) return;  // nothing is worth its place yet
     if (const auto name = find_non_finite(loop_.network.state()))
       throw training::Diverged(
           text("'", *name, "' has become NaN or infinite, so the weights were not saved. Lower `learning_rate`."));
@@ -131,10 +148,14 @@ void Saver::on_checkpoint() {
       metrics_->write();
       loop_.state.records = metrics_->count();
       checkpoint_->save();
+      if (folder_->holds_earlier_run()) {
+        folder_->drop_earlier_run();
+        metrics_->write();
+      }
       save_weights(RunFolder::model);
     } catch (const std::system_error& error) {
-      throw std::runtime_error(
-          text(error.what(), ". Earlier files are whole. Once there is room, repeat the command with `resume`."));
+      throw std::runtime_error(text(error.what(), ". Earlier files are whole. Once there is room, repeat the command",
+                                    folder_->holds_earlier_run() ? "." : " with `resume`."));
     }
   });
   unsaved_ = {};
@@ -151,7 +172,8 @@ void Saver::on_epoch(const training::Epoch& epoch) {
     metrics_->write();
     RunState& state = loop_.state;
     const double score = others.empty() || std::isnan(others[0].second) ? -INFINITY : others[0].second;
-    if (std::pair(score, -loss) <= std::pair(state.best_score, -state.best_loss)) return;
+    if (std::pair(score, -loss) <= std::pair(state.best_score, -state.best_loss) && folder_->has(RunFolder::best))
+      return;
     save_weights(RunFolder::best);
     std::tie(state.best_score, state.best_loss) = std::pair(score, loss);
   });

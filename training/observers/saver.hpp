@@ -25,6 +25,7 @@ class Saver : public training::Observer {
   Checkpoint::Facts facts() const;
   /// Returns whether it resumed.
   bool open();
+  void follow_validation();
   void save_weights(const char* name) const;
 
   Loop& loop_;

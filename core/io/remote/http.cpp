@@ -1,3 +1,4 @@
+// One request through libcurl, with its retries.
 #include <curl/curl.h>
 
 #include <algorithm>
@@ -5,8 +6,11 @@
 #include <chrono>
 #include <mutex>
 #include <set>
+#include <spool/core/io/limits.hpp>
 #include <spool/core/io/remote/remote.hpp>
+#include <spool/core/io/remote/s3_text.hpp>
 #include <thread>
+#include <utility>
 
 namespace spool::detail {
 namespace {
@@ -42,14 +46,22 @@ auto borrow_handle() {
   return std::unique_ptr<CURL, decltype(give_back)>(handle, give_back);
 }
 
-/// One try. libcurl calls back from C, so nothing here may throw.
+/// -1 if the text is none.
+int64_t count_in(std::string_view digits) {
+  int64_t count = -1;
+  std::from_chars(digits.data(), digits.data() + digits.size(), count);
+  return count;
+}
+
+/// One try. libcurl calls back from C, so no callback may throw.
 struct Transfer {
   const Request& request;
   CURL* handle;
   Response response = {};
   int64_t received = 0;
   bool enough = false;
-  size_t piece = 0, within = 0;  // of the upload
+  std::exception_ptr failure = {};  // of `take`
+  size_t piece = 0, within = 0;     // of the upload
 
   static size_t on_header(char* data, size_t /*one*/, size_t size, void* self) noexcept {
     auto& headers = static_cast<Transfer*>(self)->response.headers;
@@ -64,18 +76,36 @@ struct Transfer {
     return size;
   }
 
-  /// A server that knows no ranges sends the whole file, so this cuts the range out.
   static size_t on_body(char* data, size_t /*one*/, size_t size, void* self) noexcept {
-    auto& [request, handle, response, received, enough, piece, within] = *static_cast<Transfer*>(self);
+    auto& transfer = *static_cast<Transfer*>(self);
+    try {
+      transfer.take({data, size});
+    } catch (...) {
+      transfer.failure = std::current_exception();
+    }
+    return transfer.enough || transfer.failure ? 0 : size;
+  }
+
+  /// A server that knows no ranges sends the whole file. That is kept as a download, or the range is cut out of it.
+  void take(std::string_view bytes) {
     curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &response.status);
-    const bool ranged = request.most > 0 && response.status / 100 == 2;
-    const auto skip =
-        static_cast<size_t>(ranged && response.status == 200 ? std::max<int64_t>(request.offset - received, 0) : 0);
-    const size_t room = (ranged ? request.most : largest_reply) - response.body.size();
-    received += static_cast<int64_t>(size);
-    if (skip < size) response.body.append(data + skip, std::min(size - skip, room));
-    enough = skip < size && size - skip > room;
-    return enough ? 0 : size;
+    const bool whole = response.status == 200, ranged = request.most > 0 && response.status / 100 == 2;
+    const int64_t before = std::exchange(received, received + std::ssize(bytes));
+    if (whole && request.download && response.file_size() >= 0) {
+      if (before == 0) response.download = std::make_shared<Store>();
+      response.download->add(bytes);
+      return;
+    }
+    if (ranged && whole) bytes.remove_prefix(std::clamp<int64_t>(request.offset - before, 0, std::ssize(bytes)));
+    const int64_t most = ranged ? request.most : largest_reply, held = std::ssize(response.body);
+    if (response.body.size() + bytes.size() > response.body.capacity()) {
+      const int64_t announced = count_in(response.headers["content-length"]);
+      const int64_t wanted = std::min(most, std::max(announced, 2 * (held + std::ssize(bytes))));
+      require_room(request.path, wanted);
+      response.body.reserve(announced > held ? std::min(announced, wanted) : wanted);
+    }
+    response.body += bytes.substr(0, most - held);
+    enough = std::ssize(bytes) > most - held;
   }
 
   static size_t on_upload(char* to, size_t /*one*/, size_t room, void* self) noexcept {
@@ -116,16 +146,14 @@ struct Transfer {
       set(CURLOPT_READFUNCTION, on_upload);
       set(CURLOPT_READDATA, this);
     }
-    if (!request.key_id.empty()) {
-      set(CURLOPT_AWS_SIGV4, ("aws:amz:" + request.region + ":s3").c_str());
-      set(CURLOPT_USERNAME, request.key_id.c_str());
-      set(CURLOPT_PASSWORD, request.secret.c_str());
-    }
+    std::vector<std::string> lines = request.sign ? request.sign(request) : std::vector<std::string>();
+    lines.insert(lines.end(), request.headers.begin(), request.headers.end());
     curl_slist* headers = nullptr;
-    for (const std::string& header : request.headers) headers = curl_slist_append(headers, header.c_str());
+    for (const std::string& line : lines) headers = curl_slist_append(headers, line.c_str());
     set(CURLOPT_HTTPHEADER, headers);
     const CURLcode result = curl_easy_perform(handle);
     curl_slist_free_all(headers);
+    if (failure) std::rethrow_exception(failure);
     curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &response.status);
     return enough ? CURLE_OK : result;
   }
@@ -139,18 +167,28 @@ bool may_pass(CURLcode failure) {
   return std::count(std::begin(passing), std::end(passing), failure) > 0;
 }
 
+bool may_pass(const Response& response) {
+  const long status = response.status;
+  return (status >= 500 && status != 501) || status == 408 || status == 429 ||
+         (status == 400 && xml_text(response.body, "Code") == "RequestTimeout");
+}
+
 }  // namespace
+
+int64_t Response::file_size() {
+  const std::string& range = headers["content-range"];
+  return status == 416 ? 0 : count_in(status == 206 ? range.substr(range.rfind('/') + 1) : headers["content-length"]);
+}
 
 Response send(const Request& request) {
   const std::string server = request.url.substr(0, request.url.find_first_of("/?", request.url.find("://") + 3));
-  const Clock::time_point start = Clock::now();
-  for (std::chrono::milliseconds pause(100);; pause = std::min(2 * pause, std::chrono::milliseconds(5000))) {
+  Clock::time_point first_failure;
+  for (int tries = 1;; ++tries) {
     const auto handle = borrow_handle();
     Transfer transfer{request, handle.get()};
     const CURLcode result = transfer.run();
     const long status = transfer.response.status;
-    const bool again =
-        result == CURLE_OK ? (status >= 500 && status != 501) || status == 408 || status == 429 : may_pass(result);
+    const bool again = result == CURLE_OK ? may_pass(transfer.response) : may_pass(result);
     bool known = false;
     {
       const std::lock_guard lock(client().mutex);
@@ -161,52 +199,13 @@ Response send(const Request& request) {
     const std::string problem =
         result == CURLE_OK ? text("it answers with the HTTP status ", status) : curl_easy_strerror(result);
     require(again, request.path, "cannot reach ", server, ": ", problem, ".");
-    if (Clock::now() - start > std::chrono::seconds(known ? 120 : 1))
+    if (tries == 1) first_failure = Clock::now();
+    const Clock::duration failing = Clock::now() - first_failure;
+    // One try of a large upload may take longer than all the patience.
+    if (known ? failing > std::chrono::minutes(2) && tries >= 4 : failing > std::chrono::seconds(1))
       throw std::runtime_error(without_secrets(text(request.path, ": cannot reach ", server, ": ", problem, ".")));
-    std::this_thread::sleep_for(pause);
+    std::this_thread::sleep_for(std::chrono::milliseconds(tries <= 6 ? 50 << tries : 5000));
   }
-}
-
-Response WebFiles::get(const std::string& path, int64_t offset, int64_t most) {
-  std::string url;  // what a browser would make of spaces and Hangul
-  for (const unsigned char byte : path) {
-    url += byte <= ' ' || byte >= 0x7f ? std::string{'%', "0123456789ABCDEF"[byte / 16], "0123456789ABCDEF"[byte % 16]}
-                                       : std::string(1, static_cast<char>(byte));
-  }
-  Response response = send({path, url, offset, most});
-  require(response.status / 100 == 2 || response.status == 404 || response.status == 416, path,
-          "the server refuses it with the HTTP status ", response.status, ".");
-  return response;
-}
-
-// By GET, since HEAD gives no reason for a refusal, and a presigned address does not allow it.
-std::optional<int64_t> WebFiles::size(const std::string& path) {
-  Response response = get(path, 0, 1);
-  if (response.status == 404) return std::nullopt;
-  if (response.status == 416) return 0;
-  const std::string& range = response.headers["content-range"];
-  const std::string digits =
-      response.status == 206 ? range.substr(range.rfind('/') + 1) : response.headers["content-length"];
-  int64_t bytes = -1;
-  std::from_chars(digits.data(), digits.data() + digits.size(), bytes);
-  require(bytes >= 0, path, "the server does not tell the file's size. Download it first.");
-  return bytes;
-}
-
-std::vector<FileSystem::Entry> WebFiles::list(const std::string& path) {
-  fail(path, "HTTP has no folders. Name a single file.");
-}
-
-std::string WebFiles::read(const std::string& path, int64_t offset, int64_t most) {
-  if (most == 0) return "";
-  Response response = get(path, offset, most);
-  require(response.status != 404, path, "cannot be read: No such file or directory.");
-  return response.status == 416 ? "" : std::move(response.body);
-}
-
-std::map<std::string, std::shared_ptr<FileSystem>> remote_file_systems() {
-  const auto web = std::make_shared<WebFiles>();
-  return {{"http", web}, {"https", web}, {"s3", s3_file_system()}};
 }
 
 }  // namespace spool::detail

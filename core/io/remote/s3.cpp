@@ -1,53 +1,14 @@
-// s3://bucket/key, with settings by AWS's conventions. It never asks an instance's metadata service.
+// s3://bucket/key.
 #include <algorithm>
 #include <chrono>
 #include <mutex>
-#include <spool/core/io/remote/remote.hpp>
+#include <set>
+#include <spool/core/io/limits.hpp>
+#include <spool/core/io/remote/aws_signature.hpp>
 #include <spool/core/io/remote/s3_text.hpp>
 
 namespace spool::detail {
 namespace {
-
-std::string variable(std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
-  }
-  return "";
-}
-
-struct Account {
-  std::string key_id, secret, token, region, endpoint;
-
-  /// The environment comes first, then the credentials file, then the config file.
-  Account() {
-    const std::string named = variable({"AWS_PROFILE", "AWS_DEFAULT_PROFILE"}),
-                      profile = named.empty() ? "default" : named;
-    const auto section = [](std::string file, const char* usual, const std::string& name) {
-      if (file.empty()) file = variable({"HOME"}) + usual;
-      return ini_section(file_system("").size(file) > 0 ? file_system("").read(file, 0, 1 << 24) : "", name);
-    };
-    auto stored = section(variable({"AWS_SHARED_CREDENTIALS_FILE"}), "/.aws/credentials", profile);
-    stored.merge(
-        section(variable({"AWS_CONFIG_FILE"}), "/.aws/config", profile == "default" ? profile : "profile " + profile));
-    const bool given = !variable({"AWS_ACCESS_KEY_ID"}).empty();
-    require(given || named.empty() || !stored.empty(), "AWS_PROFILE",
-            "neither ~/.aws/credentials nor ~/.aws/config has '", named, "'.");
-    key_id = given ? variable({"AWS_ACCESS_KEY_ID"}) : stored["aws_access_key_id"];
-    secret = given ? variable({"AWS_SECRET_ACCESS_KEY"}) : stored["aws_secret_access_key"];
-    token = given ? variable({"AWS_SESSION_TOKEN"}) : stored["aws_session_token"];
-    require(key_id.empty() == secret.empty(), "S3",
-            "there is an access key without its secret, or the reverse. Set both AWS_ACCESS_KEY_ID and "
-            "AWS_SECRET_ACCESS_KEY.");
-    require((key_id + token).find_first_of("\r\n") == std::string::npos, "S3",
-            "the access key or the session token holds a line break.");
-    region = variable({"AWS_REGION", "AWS_DEFAULT_REGION"});
-    if (region.empty()) region = stored.contains("region") ? stored["region"] : "us-east-1";
-    endpoint = variable({"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"});
-    if (endpoint.empty()) endpoint = stored["endpoint_url"];
-    require(endpoint.empty() || endpoint.starts_with("http://") || endpoint.starts_with("https://"), "AWS_ENDPOINT_URL",
-            "'", endpoint, "' must begin with http:// or https://.");
-  }
-};
 
 struct Location {
   std::string bucket, key;
@@ -69,22 +30,12 @@ class S3 : public WebFiles {
     const Location place(path);
     if (place.key != place.prefix()) {
       // Some servers answer for a folder as for an empty file.
-      if (const auto bytes = WebFiles::size(path); bytes > 0 || (bytes && !page(path, "", 1).any)) return bytes;
+      if (const auto bytes = WebFiles::size(path); bytes > 0 || (bytes && !has_keys(path))) return bytes;
     }
-    return page(path, "", 1).any || place.key.empty() ? std::optional(folder) : std::nullopt;
+    return has_keys(path) || place.key.empty() ? std::optional(folder) : std::nullopt;
   }
 
-  std::vector<Entry> list(const std::string& path) override {
-    std::vector<Entry> entries;
-    std::string token;
-    do {
-      const Listing some = page(path, token, 1000);
-      entries.insert(entries.end(), some.entries.begin(), some.entries.end());
-      require(token.empty() || some.next_token != token, path, "the server lists the same page again and again.");
-      token = some.next_token;
-    } while (!token.empty());
-    return entries;
-  }
+  std::vector<Entry> list(const std::string& path) override { return listing(path, false).entries; }
 
   void write(const std::string& path, const std::vector<std::string_view>& pieces) override {
     size_t bytes = 0;
@@ -103,13 +54,39 @@ class S3 : public WebFiles {
   }
 
  private:
-  Response get(const std::string& path, int64_t offset, int64_t most) override {
-    return ask({path, percent_encode(Location(path).key, "/"), offset, most}, {404, 416});
+  Response get(Request request) override {
+    request.url = percent_encode(Location(request.path).key, "/");
+    return ask(request, {404, 412, 416});
+  }
+
+  bool has_keys(const std::string& path) { return listing(path, true).any; }
+
+  /// All pages, or with `first_key` those until one has a key. Any page may be empty, as after many keys were deleted.
+  Listing listing(const std::string& path, bool first_key) {
+    constexpr int64_t most_names = 10'000'000, most_empty_pages = 10'000;
+    Listing all;
+    std::set<size_t> tokens;
+    int64_t empty_pages = 0;
+    do {
+      const Listing some = page(path, all.next_token, first_key && all.next_token.empty() ? 1 : 1000);
+      require(std::ssize(all.entries) + std::ssize(some.entries) <= most_names, path,
+              "a folder may have up to 10,000,000 names. Pack the images into TFRecord files.");
+      if (all.entries.size() + some.entries.size() > all.entries.capacity())
+        require_room(path, 256 * std::ssize(all.entries));
+      all.entries.insert(all.entries.end(), some.entries.begin(), some.entries.end());
+      all.any = all.any || some.any;
+      all.next_token = some.next_token;
+      empty_pages += some.entries.empty() ? 1 : 0;
+      require(empty_pages <= most_empty_pages, path, "the server has listed 10,000 empty pages, which is the limit.");
+      require(tokens.insert(std::hash<std::string>()(all.next_token)).second, path,
+              "the server lists the same page again and again.");
+    } while (!all.next_token.empty() && !(first_key && all.any));
+    return all;
   }
 
   Listing page(const std::string& path, const std::string& token, int most) {
     const std::string prefix = Location(path).prefix();
-    // In the order and the encoding of the signature, which an older libcurl does not see to.
+    // In the order and the encoding of the signature.
     const std::string query =
         text("?", token.empty() ? "" : "continuation-token=" + percent_encode(token) + "&",
              "delimiter=%2F&list-type=2&max-keys=", most, prefix.empty() ? "" : "&prefix=", percent_encode(prefix));
@@ -119,7 +96,7 @@ class S3 : public WebFiles {
   /// `request.url` is what follows the bucket. Any refusal but those `expected` is an error.
   Response ask(const Request& request, std::initializer_list<long> expected) {
     const std::string bucket = Location(request.path).bucket;
-    Account account = account_for(bucket, "");
+    AwsAccount account = account_for(bucket, "");
     Response response = send(addressed(request, bucket, account));
     if (const std::string home = response.headers["x-amz-bucket-region"];
         response.status >= 300 && !home.empty() && home != account.region) {
@@ -138,7 +115,7 @@ class S3 : public WebFiles {
                  : "Check the credentials, their rights and the region."));
   }
 
-  static Request addressed(Request request, const std::string& bucket, const Account& account) {
+  static Request addressed(Request request, const std::string& bucket, const AwsAccount& account) {
     require(percent_encode(account.region) == account.region, request.path, "'", account.region, "' is no region.");
     const std::string host =
         text("s3.", account.region, account.region.starts_with("cn-") ? ".amazonaws.com.cn" : ".amazonaws.com");
@@ -149,32 +126,31 @@ class S3 : public WebFiles {
                                              : text("https://", host, "/", bucket)) +
                   "/" + request.url;
     request.s3 = true;
-    std::tie(request.region, request.key_id, request.secret) = std::tie(account.region, account.key_id, account.secret);
-    if (!account.key_id.empty()) request.headers.emplace_back("x-amz-content-sha256: UNSIGNED-PAYLOAD");
-    if (!account.key_id.empty() && !account.token.empty())
-      request.headers.push_back("x-amz-security-token: " + account.token);
+    if (!account.key_id.empty())
+      request.sign = [account](const Request& sent) { return signed_headers(sent, account); };
     return request;
   }
 
   /// The settings are read again each minute, so that a long run picks up renewed credentials.
-  Account account_for(const std::string& bucket, const std::string& found_region) {
+  AwsAccount account_for(const std::string& bucket, const std::string& found_region) {
     const std::lock_guard lock(mutex_);
     const auto now = std::chrono::steady_clock::now();
-    if (!account_ || now - read_at_ > std::chrono::minutes(1)) std::tie(account_, read_at_) = std::pair(Account(), now);
+    if (!account_ || now - read_at_ > std::chrono::minutes(1))
+      std::tie(account_, read_at_) = std::pair(find_aws_account(), now);
     if (!found_region.empty()) regions_[bucket] = found_region;
-    Account account = *account_;
+    AwsAccount account = *account_;
     if (regions_.contains(bucket)) account.region = regions_[bucket];
     return account;
   }
 
   std::mutex mutex_;
-  std::optional<Account> account_;
+  std::optional<AwsAccount> account_;
   std::chrono::steady_clock::time_point read_at_;
   std::map<std::string, std::string> regions_;
 };
 
 }  // namespace
 
-std::shared_ptr<FileSystem> s3_file_system() { return std::make_shared<S3>(); }
+std::shared_ptr<OwnFileSystem> s3_file_system() { return std::make_shared<S3>(); }
 
 }  // namespace spool::detail

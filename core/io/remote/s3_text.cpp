@@ -1,16 +1,12 @@
 #include <spool/core/io/remote/s3_text.hpp>
 
 #include <charconv>
+#include <map>
 
 namespace spool::detail {
 namespace {
 
 constexpr size_t none = std::string_view::npos;
-
-std::string_view trimmed(std::string_view text) {
-  const size_t first = text.find_first_not_of(" \t\r");
-  return first == none ? "" : text.substr(first, text.find_last_not_of(" \t\r") + 1 - first);
-}
 
 /// What is inside each <tag>. S3's elements do not nest in their own kind.
 std::vector<std::string_view> xml_elements(std::string_view xml, const std::string& tag) {
@@ -44,23 +40,6 @@ std::string unescape(std::string_view xml) {
 }
 
 }  // namespace
-
-std::map<std::string, std::string> ini_section(std::string_view file, std::string_view section) {
-  std::map<std::string, std::string> values;
-  if (file.starts_with("\xef\xbb\xbf")) file.remove_prefix(3);
-  bool inside = false;
-  for (size_t first = 0, last = 0; last != none; first = last + 1) {
-    last = file.find('\n', first);
-    const std::string_view line = trimmed(file.substr(first, last - first));
-    const size_t equals = line.find('=');
-    if (line.starts_with('[')) {
-      inside = trimmed(line.substr(1, line.find(']') - 1)) == section;
-    } else if (inside && equals != none && !line.starts_with('#') && !line.starts_with(';')) {
-      values[std::string(trimmed(line.substr(0, equals)))] = trimmed(line.substr(equals + 1));
-    }
-  }
-  return values;
-}
 
 std::string percent_encode(std::string_view text, std::string_view kept) {
   constexpr std::string_view plain = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._~",

@@ -1,13 +1,9 @@
-// Private: the texts that S3 brings: AWS's settings files, addresses, and the server's XML.
+// Private: the texts that S3 brings: addresses, and the server's XML.
 #pragma once
 
-#include <map>
 #include <spool/core/io/file_system.hpp>
 
 namespace spool::detail {
-
-/// The keys and values of one [section] of an INI file.
-std::map<std::string, std::string> ini_section(std::string_view file, std::string_view section);
 
 /// Percent-encodes all but letters, digits, "-._~" and what is in `kept`, as AWS's signatures do.
 std::string percent_encode(std::string_view text, std::string_view kept = "");

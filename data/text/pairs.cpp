@@ -1,11 +1,7 @@
-// What text.hpp does with files: lines, columns, and the alignment of pairs.
+// What text.hpp does with pairs of sentences: columns, and the alignment of files.
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
 #include <spool/core/error.hpp>
-#include <spool/core/io/file_system.hpp>
 #include <spool/data/text.hpp>
-#include <system_error>
 
 namespace spool::data {
 
@@ -83,29 +79,6 @@ void add_pair(SentencePairs& pairs, std::string_view raw_source, std::string_vie
 }
 
 }  // namespace
-
-std::vector<std::string> read_lines(const std::string& path) {
-  constexpr size_t most = size_t{4} << 30;
-  if (!is_local(path)) {
-    const std::string bytes = file_system(path).read(path, 0, most + 1);
-    require(bytes.size() <= most, path, "a text file may have at most 4 GiB.");
-    return split_lines(bytes, path);
-  }
-  const bool standard = path == "-";  // this and pipes cannot be read by ranges
-  const std::string name = standard ? "standard input" : path;
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> opened(standard ? nullptr : std::fopen(path.c_str(), "rbe"),
-                                                               std::fclose);
-  std::FILE* file = standard ? stdin : opened.get();
-  std::string bytes;
-  std::string piece(1 << 16, '\0');
-  while (file != nullptr && std::feof(file) == 0 && std::ferror(file) == 0) {
-    bytes.append(piece, 0, std::fread(piece.data(), 1, piece.size(), file));
-    require(bytes.size() <= most, name, "a text file may have at most 4 GiB.");
-  }
-  if (file == nullptr || std::ferror(file) != 0)
-    detail::fail(name, "cannot be read: ", std::generic_category().message(errno), ".");
-  return split_lines(bytes, name);
-}
 
 SentencePairs read_pairs(const std::string& path) {
   const std::vector<Row> rows = read_rows(path);

@@ -1,0 +1,132 @@
+#!/usr/bin/env python3
+"""Doubles each kind of input up to ten times what users bring, and times the refusals of inputs that are too large.
+
+The exit status is 1 if a time grows faster than n log n, or if a refusal takes two seconds under ulimit -v of 1 GiB.
+"""
+
+import io
+import json
+import math
+import os
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from PIL import Image
+
+from benchmark import SPOOL
+from fake_s3 import FakeS3
+
+NOISE = 1.3  # by which a time may pass n log n, for caches and the clock
+TEXT = "train --model seq2seq --hidden 8 --embedding 8 --steps 1 --data"
+IMAGES = "train --model resnet20 --image-size 8 --batch-size 2 --steps 1"
+
+
+def picture() -> bytes:
+    Image.new("L", (8, 8)).save(file := io.BytesIO(), "png")
+    return file.getvalue()
+
+
+def saved(name: str, content: bytes | str, zeros: int = 0) -> str:
+    size = Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    os.truncate(name, size + zeros)
+    return name
+
+
+def weights(count: int, rows: int = 1, name: str = "layer{}.weight") -> str:
+    header = json.dumps({name.format(i): {"dtype": "U8", "shape": [rows, 1], "data_offsets": [i * rows, (i + 1) * rows]}
+                         for i in range(count)}).encode()
+    return "eval --model resnet20 --weights " + saved("weights", struct.pack("<Q", len(header)) + header, count * rows)
+
+
+def long_line(part: str, size: int, flags: str = "") -> str:
+    text = "a b (c)\td e (f)\na" + part * (size // len(part.encode())) + "\tb\n"
+    return f"{TEXT} {saved('pairs.tsv', text)} --val-data pairs.tsv {flags}"
+
+
+def records(count: int) -> str:
+    import tensorflow as tf
+
+    features = {"image": tf.train.Feature(bytes_list=tf.train.BytesList(value=[picture()])),
+                "label": tf.train.Feature(int64_list=tf.train.Int64List(value=[0]))}
+    with tf.io.TFRecordWriter("one") as writer:
+        writer.write(tf.train.Example(features=tf.train.Features(feature=features)).SerializeToString())
+    return f"{IMAGES} --data " + saved("a.tfrecord", Path("one").read_bytes() * count)
+
+
+def listing(server: FakeS3, count: int) -> str:
+    server.files = dict.fromkeys((f"data/a/{i}.png" for i in range(count)), picture())
+    return f"{IMAGES} --data s3://b/data"
+
+
+def config(text: str) -> str:
+    return f"{IMAGES} --schedule step --config " + saved("config.yaml", text)
+
+
+def labels() -> str:
+    saved("train-labels-idx1-ubyte", b"\0\0\x08\x01\xff\xff\xff\xff", 1 << 32)
+    return f"{IMAGES} --data " + saved("train-images-idx3-ubyte", b"\0\0\x08\x03" + struct.pack(">III", 1, 8, 8), 64)
+
+
+def run(line: str, status: int, variables: dict[str, str], before: str = "") -> tuple[float, float]:
+    """The seconds on the clock and on the processor."""
+    with tempfile.TemporaryFile() as messages:
+        start = time.perf_counter()
+        process = subprocess.Popen(f"{before} '{SPOOL}' {line} --device cpu --threads 1", shell=True, stderr=messages,
+                                   stdout=subprocess.DEVNULL, env={"PATH": os.environ["PATH"], **variables})
+        _, result, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(result)
+        messages.seek(0)
+        assert process.returncode == status, messages.read()[:1000]
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+
+
+def grows_gently(name: str, largest: int, make: Callable[[int], str], status: int, variables: dict[str, str]) -> bool:
+    sizes, times = [largest // 8, largest // 4, largest // 2, largest], []
+    for size in sizes:
+        line = make(size)
+        times.append(min(run(line, status, variables)[1] for _ in range(3)))
+    print(f"| {name} | {largest:,} | {' | '.join(f'{seconds:.2f}' for seconds in times)} |", flush=True)
+    return times[3] / times[1] <= NOISE * 4 * math.log(sizes[3]) / math.log(sizes[1])
+
+
+def is_refused_soon(name: str, line: str, before: str = "") -> bool:
+    seconds = run(line, 2, {}, f"ulimit -v {1 << 20}; {before}")[0]
+    print(f"| {name} | {seconds:.2f} |", flush=True)
+    return seconds < 2
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as folder, FakeS3() as server:
+        os.chdir(folder)
+        print("| input | n | seconds at n / 8 | n / 4 | n / 2 | n |\n|---|---|---|---|---|---|")
+        kinds: list[tuple[str, int, Callable[[int], str], int]] = [
+            ("tensors in a header", 400_000, weights, 2),  # all are read, and then do not fit the model
+            ("bytes in a line of words", 10_000_000, lambda size: long_line("a b ", size), 0),
+            ("of combining marks", 10_000_000, lambda size: long_line("\u0301\u0316", size), 0),
+            ("of brackets, with `--subwords`", 10_000_000, lambda size: long_line("{", size, "--subwords"), 0),
+            ("sentence pairs", 4_000_000,
+             lambda count: f"{TEXT} " + saved("pairs.tsv", "".join(f"a {i}\tb {i}\n" for i in range(count))), 0),
+            ("TFRecords", 12_800_000, records, 0),
+            ("keys in a listing", 1_000_000, lambda count: listing(server, count), 0),
+            ("values in a config", 10_000, lambda count: config(f"milestones: {list(range(count))}"), 0),
+        ]
+        good = [grows_gently(*kind, server.account) for kind in kinds]
+        print("\n| refused input | seconds |\n|---|---|")
+        aliases = f"a: &a {[1] * 1000}\n" + "".join(f"k{i}: *a\n" for i in range(50_000))
+        good += [is_refused_soon("5 GiB of text", f"{TEXT} " + saved("pairs.tsv", "", 5 << 30)),
+                 is_refused_soon("endless standard input", f"{TEXT} -", "yes |"),
+                 is_refused_soon("2^32 labels", labels()),
+                 is_refused_soon("YAML aliases", config(aliases)),
+                 is_refused_soon("300,000 milestones", config(f"milestones: {[1] * 300_000}")),
+                 is_refused_soon("a head of 50 million rows", weights(1, 50_000_000, "fc.weight")),
+                 is_refused_soon("a batch of a billion", "train --model resnet20 --batch-size 1000000000")]
+    return 0 if all(good) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
