@@ -161,15 +161,14 @@ training::Summary Loop::end(bool finished) {
     }
     return digest;
   });
-  const training::Summary summary{
-      .steps = state.step,
-      .finished = finished,
-      .loss = state.loss,
-      .seconds = state.run.seconds,
-      .samples_per_second = state.run.samples_per_second(),
-      .data_wait_share = state.run.data_wait_share(),
-      .scores = state.validated == state.step ? state.last.scores : std::nullopt,
-      .workers_agree = std::count(digests.begin(), digests.end(), digests[0]) == workers.count()};
+  training::Summary summary{.steps = state.step,
+                            .finished = finished,
+                            .loss = state.loss,
+                            .seconds = state.run.seconds,
+                            .samples_per_second = state.run.samples_per_second(),
+                            .data_wait_share = state.run.data_wait_share(),
+                            .scores = state.validated == state.step ? state.last.scores : std::nullopt,
+                            .workers_agree = std::count(digests.begin(), digests.end(), digests[0]) == workers.count()};
   stepper.graph.reset();
   network.eval();
   if (!summary.workers_agree)

@@ -5,7 +5,7 @@
 
 namespace spool::app {
 
-int train(const Job& job);
+int train(const Job& given);
 int eval(const Job& job);
 int predict(const Job& job);
 int translate(const Job& job);

@@ -62,7 +62,7 @@ TEST_CASE("weights and images that are too large are refused by name") {
                  "head: 'fc.weight' has 50,000,000 rows, but a classifier may have up to");
   write_weights(folder, "large", header_of("a", 2'000'000'000), 2'000'000'000);
   CHECK_CONTAINS(refusal(folder, info + "large"), "large: reading it needs at least 1907 MiB");
-  write_weights(folder, "values", R"({"a":[)" + std::string(20'000'000, ',') + "]}", 0);
+  write_weights(folder, "values", R"({"a":[)" + repeated(",", 20'000'000) + "]}", 0);
   CHECK_CONTAINS(refusal(folder, info + "values"), "values: reading it needs at least");
 
   folder.write("idx/train-labels-idx1-ubyte.gz", gzip(std::string("\0\0\x08\x01\xff\xff\xff\xff", 8)));

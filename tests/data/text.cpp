@@ -160,7 +160,10 @@ TEST_CASE("BLEU clips counts, smooths, and punishes brevity") {
 TEST_CASE("a very long line has the subwords and the normal form of its parts") {
   const std::string part = "die ko\u0308che (3) kochen.";
   std::string line = part, composed = data::normalize_text(part);
-  for (int i = 0; i < 11; ++i) std::tie(line, composed) = std::pair(line + " " + line, composed + " " + composed);
+  for (int i = 0; i < 11; ++i) {
+    line += " " + line;
+    composed += " " + composed;
+  }
   CHECK(bool{data::normalize_text(line) == composed});
   if (!data::has_subwords()) return;
   const data::Vocabulary vocabulary({data::normalize_text(part)}, {.size = 40, .subwords = true});

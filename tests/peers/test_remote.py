@@ -124,7 +124,7 @@ def test_credentials_are_checked_and_never_shown(s3, labelled):
     assert "there is no bucket 'absent'" in spool(*train, "s3://absent/x", status=2, **s3.account)
     assert "No such file" in spool(*train, "s3://closed/absent", status=2, **s3.account)
     assert spool(*train, "s3://open", **place)["steps"] == 1
-    assert "refuses" in spool(*train, "s3://open", "--out", "s3://open/run", status=2, **place)
+    assert "refuses" in spool(*train, labelled / "folders", "--out", "s3://open/run", status=2, **place)
 
     (labelled / "credentials").write_text(f"[default]\naws_access_key_id=x\naws_secret_access_key=y\n\n"
                                           f"[work]\naws_access_key_id = {KEY}\r\naws_secret_access_key = {SECRET}\n")
