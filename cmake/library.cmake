@@ -28,9 +28,9 @@ spool_add_objects(spool_objects
   data/images/transform.cpp
   data/text/bleu.cpp data/text/lines.cpp data/text/pairs.cpp data/text/subwords.cpp data/text/unicode.cpp data/text/vocabulary.cpp
   training/loop.cpp training/loop_setup.cpp training/memory_plan.cpp training/progress.cpp training/run_folder.cpp
-  training/run_state.cpp training/stepper.cpp training/stop_signals.cpp training/together.cpp training/trainer.cpp
-  training/observers/curves.cpp training/observers/machine_load.cpp training/observers/metrics.cpp
-  training/observers/saver.cpp
+  training/run_state.cpp training/stepper.cpp training/stop_signals.cpp training/stopwatch.cpp training/together.cpp
+  training/trainer.cpp training/observers/curves.cpp training/observers/machine_load.cpp
+  training/observers/metrics.cpp training/observers/saver.cpp
   inference/classifier.cpp inference/model_file.cpp inference/translator.cpp)
 set_source_files_properties(core/device.cpp PROPERTIES COMPILE_DEFINITIONS SPOOL_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(data/images/decode.cpp data/images/resample.cpp data/images/transform.cpp data/images/images.cpp core/cpu/convert.cpp

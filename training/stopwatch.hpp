@@ -1,16 +1,16 @@
 // The time since something began.
 #pragma once
 
-#include <chrono>
-
 namespace spool::training {
 
 class Stopwatch {
  public:
-  double seconds() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
+  double seconds() const { return now() - start_; }
 
  private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  static double now();  // out of line, because <chrono> adds half a second to compiling a user's file
+
+  double start_ = now();
 };
 
 }  // namespace spool::training
