@@ -107,8 +107,9 @@ def main() -> int:
         kinds: list[tuple[str, int, Callable[[int], str], int]] = [
             ("tensors in a header", 400_000, weights, 2),  # all are read, and then do not fit the model
             ("bytes in a line of words", 10_000_000, lambda size: long_line("a b ", size), 0),
-            ("of combining marks", 10_000_000, lambda size: long_line("\u0301\u0316", size), 0),
-            ("of brackets, with `--subwords`", 10_000_000, lambda size: long_line("{", size, "--subwords"), 0),
+            ("bytes in a line of combining marks", 10_000_000, lambda size: long_line("\u0301\u0316", size), 0),
+            ("bytes in a line of brackets, with `--subwords`", 10_000_000,
+             lambda size: long_line("{", size, "--subwords"), 0),
             ("sentence pairs", 4_000_000,
              lambda count: f"{TEXT} " + saved("pairs.tsv", "".join(f"a {i}\tb {i}\n" for i in range(count))), 0),
             ("TFRecords", 12_800_000, records, 0),
