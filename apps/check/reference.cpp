@@ -1,5 +1,6 @@
 #include <spool/apps/check/reference.hpp>
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 

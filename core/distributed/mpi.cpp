@@ -10,6 +10,7 @@
 #include <condition_variable>
 #include <deque>
 #include <future>
+#include <mutex>
 #include <numeric>
 #include <spool/core/backend/launch.hpp>
 #include <thread>
