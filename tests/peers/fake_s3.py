@@ -4,6 +4,7 @@ import hashlib
 import http.server
 import re
 import threading
+import time
 from collections.abc import Callable
 from urllib.parse import parse_qs, unquote, urlsplit
 from xml.sax.saxutils import escape
@@ -25,6 +26,7 @@ class FakeS3(http.server.ThreadingHTTPServer):
         self.ranges = self.tags = self.conditions = True
         self.page_size, self.empty_pages = 1000, 0  # the latter before each page with keys
         self.interfere: Callable[[Handler], tuple[int, str] | None] = lambda _: None  # may give a status and a code
+        self.seconds_to_refuse = 0  # in which bytes keep moving, as in a slow upload
         self.tokens: dict[str, tuple[list[str], int, int]] = {}
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         self.account = {"AWS_ENDPOINT_URL": self.endpoint, "AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
@@ -50,7 +52,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def refuse(self, status: int, code: str) -> None:
-        self.answer(status, f"<Error><Code>{code}</Code></Error>".encode())
+        body, filler = f"<Error><Code>{code}</Code></Error>".encode(), [b" " * 100] * self.server.seconds_to_refuse
+        self.answer(status, body, {"Content-Length": str(len(body) + sum(map(len, filler)))})
+        for piece in filler:
+            time.sleep(1)
+            self.wfile.write(piece)
 
     def is_signed(self) -> bool:
         found = re.fullmatch(rf"AWS4-HMAC-SHA256 Credential={KEY}/\d+/(.*)/s3/aws4_request, ?SignedHeaders=(.*), ?"

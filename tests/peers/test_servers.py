@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 
 import pytest
 from safetensors import safe_open
@@ -82,9 +81,7 @@ def test_a_failed_upload_is_tried_again(server, seconds, failure):
     def interfere(request):
         if request.command != "PUT" or not request.key.endswith("model.safetensors") or not failures:
             return None
-        for _ in range(seconds):  # something moves all the time, as in a slow upload
-            request.wfile.write(b"HTTP/1.1 102 Processing\r\n\r\n")
-            time.sleep(1)
+        server.seconds_to_refuse = seconds
         return failures.pop()
 
     server.interfere = interfere
