@@ -55,8 +55,8 @@ conda() {
 
 # conda_tests BUILD: workers, S3 and the peers with the newest libraries, and S3 again with a libcurl from between.
 conda_tests() (
+  set +u # micromamba's scripts read variables that are not set
   eval "$(micromamba shell hook --shell bash)"
-  set +u
   micromamba activate "$scratch/conda"
   export SPOOL_BUILD=$1
   cmake --install "$1" --prefix "$scratch/installed" >/dev/null # of what ./run has built
