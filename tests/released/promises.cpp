@@ -65,7 +65,7 @@ TEST_CASE("a release's weights give the release's answers, in the program and in
     const Prediction found = Classifier("images/model.safetensors").classify_file("picture.png")[0];
     check_same({{"index", found.index}, {"label", found.label}, {"probability", found.probability}}, best);
     CHECK(Translator("subwords.safetensors").translate("3 14 15 92") ==
-          answers["translate --weights subwords.safetensors sentence.txt"]["translation"]);
+          answers["translate --weights subwords.safetensors sentence.txt"]["translation"].get<std::string>());
   });
 }
 
