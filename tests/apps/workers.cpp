@@ -99,7 +99,7 @@ TEST_CASE("after a killed worker, a signal and a time limit, a job resumes to th
     kill(workers[1], SIGKILL);
     const Outcome killed = job.finish();
     CHECK((killed.status == 1 && all_end(workers)));
-    CHECK_CONTAINS(killed.err, "exited on signal 9");
+    CHECK_CONTAINS(killed.err, "signal 9 (Killed)");
   }
   Process job(line + folder / "parts");
   job.wait_for_message("\nstep ");
