@@ -36,7 +36,8 @@ exec ip netns exec {prefix}$host unshare --uts sh -c "hostname host-${{host##*.}
                 shell(f"ip -n {name} link set lo up")
                 if rate:
                     shell(f"tc -n {name} qdisc add dev wire root tbf rate {rate} burst 128kb latency 100ms")
-            yield ["ip", "netns", "exec", first, "env", f"OMPI_MCA_plm_rsh_agent={agent}"]
+            settings = [f"OMPI_MCA_plm_rsh_agent={agent}", f"PRTE_MCA_plm_ssh_agent={agent}"]  # Open MPI 4, and 5
+            yield ["ip", "netns", "exec", first, "env", *settings]
         finally:
             for name in (first, second):
                 subprocess.run(["ip", "netns", "delete", name], check=False)
