@@ -18,8 +18,6 @@ dependencies:
   - libutf8proc
   - libsentencepiece
   - libjpeg-turbo
-  - libwebp-base
-  - libzip
   - libcurl
   - openssl
   - openmpi

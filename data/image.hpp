@@ -1,13 +1,11 @@
 // Single images, as uint8 tensors (H, W, C): decoding, resizing and the standard augmentation.
 #pragma once
 
-#include <array>
-#include <optional>
 #include <spool/data/dataset.hpp>
 
 namespace spool::data {
 
-/// Decodes a JPEG, PNG, WebP, BMP or GIF file, by its content, into the upright picture with 3 channels or 1.
+/// Decodes a JPEG, PNG, BMP or GIF file, by its content, into the upright picture with 3 channels or 1.
 /// Alpha is dropped. A file that is damaged, of another format or over 2^28 pixels is a BadSample.
 Tensor read_image(const std::string& path, int64_t channels = 3);
 
@@ -20,8 +18,6 @@ struct Preprocessing {
   double crop_fraction = 0.875;
   /// One value per channel, for pixels in [0, 1]. Their number, 3 or 1, chooses RGB or grey.
   std::vector<float> mean = {0.485F, 0.456F, 0.406F}, deviation = {0.229F, 0.224F, 0.225F};
-  /// The RGB colour behind a file's transparent pixels. Without it, alpha is dropped.
-  std::optional<std::array<uint8_t, 3>> background = {};
 
   int64_t channels() const { return std::ssize(mean); }
   /// Throws if the values make no sense. The size may be up to 16,384.

@@ -13,7 +13,7 @@ function(spool_add_tests folder)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
 endfunction()
 
-spool_add_tests(core files.cpp tensor.cpp safetensors.cpp torch_files.cpp)
+spool_add_tests(core files.cpp tensor.cpp safetensors.cpp)
 # The checks that the tests of a GPU share.
 add_library(spool_shared_checks OBJECT autograd/budget_checks.cpp)
 target_link_libraries(spool_shared_checks PRIVATE spool_test_support)
@@ -23,9 +23,7 @@ spool_add_tests(nn modules.cpp sequences.cpp)
 spool_add_tests(inference shipping.cpp)
 spool_add_tests(optim checkpoints.cpp optimizers.cpp)
 spool_add_tests(training trainer.cpp)
-set(parsers fuzz/parsers.cpp fuzz/pickle_parsers.cpp fuzz/text_parsers.cpp)
-spool_add_tests(data images.cpp loader.cpp pictures.cpp records.cpp tables.cpp text.cpp)
-target_sources(data_tests PRIVATE ${parsers})
+spool_add_tests(data images.cpp loader.cpp records.cpp text.cpp ../fuzz/parsers.cpp)
 
 # The op table, and that results do not depend on the batch, again on each instruction set that is not the best one here.
 list(REMOVE_ITEM SPOOL_ISAS avx512)
@@ -51,7 +49,7 @@ endif()
 
 if(TARGET spool_program)
   spool_add_tests(apps program.cpp compat.cpp config.cpp examples.cpp folders.cpp images.cpp memory.cpp own_program.cpp runs.cpp
-                  text.cpp weights.cpp)
+                  text.cpp)
   target_compile_definitions(apps_tests PRIVATE SPOOL_PROGRAM="$<TARGET_FILE:spool_program>"
                              SPOOL_EXAMPLES="$<TARGET_FILE_DIR:line_fit>")
   target_link_libraries(apps_tests PRIVATE nlohmann_json::nlohmann_json)
@@ -91,7 +89,7 @@ target_link_libraries(odd_shapes PRIVATE spool)
 target_compile_options(odd_shapes PRIVATE -O2)
 
 # What fuzz/run starts. It needs clang.
-add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp ${parsers} support.cpp)
+add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp fuzz/parsers.cpp support.cpp)
 target_compile_definitions(fuzzer PRIVATE SPOOL_WITHOUT_MAIN)
 target_include_directories(fuzzer SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 target_link_libraries(fuzzer PRIVATE spool doctest::doctest ZLIB::ZLIB -fsanitize=fuzzer)

@@ -106,21 +106,11 @@ void add_text_training_flags(Group& group, Settings& s) {
       ->capture_default_str();
 }
 
-void add_encoding_flag(Group& group, Settings& s) {
-  group.add_option("--encoding", s.data.encoding, "Of text files, by iconv's name, such as CP1252 [UTF-8 or UTF-16]");
-}
-
 void add_data_flags(Group& group, Settings& s) {
   group
       .add_option("--data", s.data.path,
                   "synthetic, fashion-mnist, class folders, TFRecord, IDX or CIFAR files, or tab-separated sentences")
       ->capture_default_str();
-  group
-      .add_option("--columns", s.data.columns,
-                  "A table's source and target, or file and label, by name or by number from 1, such as 2,3")
-      ->delimiter(',')
-      ->allow_extra_args(false);
-  add_encoding_flag(group, s);
   group.add_option("--seed", s.data.seed, "Decides weights, order, augmentation and --val-split")
       ->transform(whole(0, billion * billion - 1))
       ->capture_default_str();
@@ -307,13 +297,13 @@ void add_commands(CLI::App& program, CommandLine& line, const Words& models) {
                   "Score the samples that train held out with this fraction and --seed")
       ->check(within(0, 1));
 
-  Group& predict = command("predict", "Print the five likeliest classes of each image", {add_encoding_flag},
-                           {add_size_flag, add_picture_flags}, {});
+  Group& predict =
+      command("predict", "Print the five likeliest classes of each image", {}, {add_size_flag, add_picture_flags}, {});
   predict.get_option("--weights")->required();
   predict.add_option("images", s.images.files, "Image files")->required();
   predict.add_option("--labels", s.images.labels, "A text file of class names, one a line, for weights that have none");
 
-  Group& translate = command("translate", "Translate each line of a file", {add_encoding_flag}, {}, {add_beam_flag});
+  Group& translate = command("translate", "Translate each line of a file", {}, {}, {add_beam_flag});
   translate.get_option("--weights")->required();
   translate.add_option("file", s.text.file, "[standard input]");
 

@@ -30,8 +30,6 @@ struct DataSettings {
   uint64_t seed = 0;
   BadFiles bad_files = BadFiles::stop;
   int loader_threads = 0, prefetch = 2;
-  Words columns;         // of a table of sentences or labels
-  std::string encoding;  // of text files
 
   bool synthetic() const { return path == "synthetic"; }
 };

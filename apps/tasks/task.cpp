@@ -9,14 +9,30 @@
 
 namespace spool::app {
 
+Start::Start(const Settings& settings) : model(settings.model.name) {
+  if (!settings.model.weights.empty()) {
+    const std::string stored = file.emplace(settings.model.weights).model();
+    described = !stored.empty();
+    if (described && !model.empty() && model != stored)
+      throw Error(fmt::format("{} holds a {}, not a {}. Leave out --model.", settings.model.weights, stored, model));
+    if (described) model = stored;
+  }
+  if (model.empty() && settings.bench.input_only)
+    model = settings.model.text_flag.empty() && data::may_hold_images(settings.data.path) ? "resnet50"
+                                                                                          : TranslatorInfo::model;
+  if (model.empty()) {
+    throw Error(file ? settings.model.weights +
+                           " was not written by spool, so say which network it is for, such as --model resnet50."
+                     : "say which network to use, such as --model resnet50.");
+  }
+}
+
 void Task::build(Device device) {
   const DeviceScope scope(device);
   set_seed(settings().data.seed);
   network_ = make_network();
   if (!settings().model.freeze.empty()) freeze(device != Device::meta());
-  if (!start_.file) return;
-  start_.load_into(*network_, new_head ? head_parameters() : Parameters());
-  if (device != Device::meta()) start_.file.reset();
+  if (start_.file) load_start();
 }
 
 Parameters Task::head_parameters() const {
@@ -58,6 +74,26 @@ void Task::freeze(bool announce) {
         "--freeze leaves {} parameters to train{}", with_commas(trained),
         settings().model.weights.empty() ? "; without --weights, the others keep their random values" : ""));
   }
+}
+
+void Task::load_start() {
+  NamedTensors tensors = start_.file->tensors;
+  for (const Parameter& parameter : new_head ? head_parameters() : Parameters())
+    tensors[parameter.name()] = parameter.value();
+  try {
+    network_->load_state(tensors);
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Error& error) {
+    throw Error(
+        fmt::format("{}: {}\nCheck that --model {} is the file's network, and that the classes and channels are those "
+                    "that it was trained on.",
+                    settings().model.weights, error.what(), model()));
+  }
+  if (Device::current() == Device::meta()) return;
+  if (const auto name = find_non_finite(start_.file->tensors))
+    throw Error(fmt::format("{}: '{}' holds NaN or infinity.", settings().model.weights, *name));
+  start_.file.reset();
 }
 
 int64_t Task::start_bytes() const {

@@ -4,7 +4,7 @@
 #include <set>
 #include <spool/apps/cluster/cluster.hpp>
 #include <spool/apps/job.hpp>
-#include <spool/apps/tasks/start.hpp>
+#include <spool/inference/model_file.hpp>
 #include <spool/training/options.hpp>
 
 namespace spool::app {
@@ -32,6 +32,15 @@ class Digest {
 
  private:
   uint64_t state_ = 0xcbf29ce484222325;
+};
+
+/// The file of --weights, if any, and the model that it or --model names.
+struct Start {
+  std::string model;
+  std::optional<ModelFile> file;
+  bool described = false;  // spool wrote the file
+
+  explicit Start(const Settings& settings);
 };
 
 class Task {
@@ -109,6 +118,7 @@ class Task {
   bool new_head = false;  // --weights supplies all but the last layer
 
  private:
+  void load_start();
   void freeze(bool announce);
   /// Those of the last layer.
   Parameters head_parameters() const;

@@ -6,6 +6,8 @@
 #include <spool/data/formats/tfrecord.hpp>
 #include <spool/data/images.hpp>
 #include <spool/data/images/decode.hpp>
+#include <spool/data/text.hpp>
+#include <spool/data/vocabulary.hpp>
 #include <spool/tests/data/formats.hpp>
 #include <spool/tests/support.hpp>
 
@@ -48,6 +50,11 @@ MemoryFiles& fuzz_files() {
   return *files;
 }
 
+std::string only_file(const std::string& name, const std::string& bytes) {
+  fuzz_files().content = {{"fuzz://" + name, bytes}};
+  return "fuzz://" + name;
+}
+
 /// IDX and CIFAR.
 void parse_arrays(const std::string& bytes) {
   const bool cifar = bytes.size() > 3000;
@@ -77,12 +84,13 @@ void parse_s3(const std::string& bytes) {
   detail::parse_listing("s3://b/a", bytes, "a/");
 }
 
-}  // namespace
-
-std::string only_file(const std::string& name, const std::string& bytes) {
-  fuzz_files().content = {{"fuzz://" + name, bytes}};
-  return "fuzz://" + name;
+void parse_text(const std::string& bytes) {
+  const data::SentencePairs pairs = data::read_pairs(only_file("pairs", bytes));
+  const data::Vocabulary vocabulary(pairs.sources, {});
+  vocabulary.decode(data::Vocabulary::load(vocabulary.save()).encode(pairs.targets[0]));
 }
+
+}  // namespace
 
 std::vector<Parser> parsers() {
   const Tensor pixels = picture(2, 3, 3, [](int64_t y, int64_t x, int64_t c) { return 40 * y + x + c; });
@@ -106,16 +114,16 @@ std::vector<Parser> parsers() {
       "https://u:p@h/a?b\n";
   save_safetensors(only_file("w", ""), {{{"a", pixels}, {"b", Tensor::full({2}, 1)}}, {{"key", "value"}}});
   const std::string weights = fuzz_files().content.at("fuzz://w");
-  std::vector<Parser> all{
-      {"records", {example, records, gzip(records)}, parse_records},
-      {"arrays", {idx_file(pixels), gzip(idx_file(pixels)), std::string(3073, '\1')}, parse_arrays},
-      {"image_headers", {jpeg, png}, parse_image_header},
-      {"s3", {listing}, parse_s3},
-      {"safetensors", {weights}, [](const std::string& bytes) { load_safetensors(only_file("w", bytes)); }}};
-  for (const auto group : {pickle_parsers, text_parsers}) {
-    for (const Parser& parser : group()) all.push_back(parser);
-  }
-  return all;
+  return {{"records", {example, records, gzip(records)}, parse_records},
+          {"arrays", {idx_file(pixels), gzip(idx_file(pixels)), std::string(3073, '\1')}, parse_arrays},
+          {"image_headers", {jpeg, png}, parse_image_header},
+          {"s3", {listing}, parse_s3},
+          {"safetensors", {weights}, [](const std::string& bytes) { load_safetensors(only_file("w", bytes)); }},
+          {"text",
+           {"English\tKorean\r\n\"Hi, \"\"you\"\"!\"\t안녕.\tx\nIt's Ü\t둘\n", std::string("\xff\xfe"
+                                                                                           "a\0\t\0b\0",
+                                                                                           8)},
+           parse_text}};
 }
 
 }  // namespace spool::test

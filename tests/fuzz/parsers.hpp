@@ -13,13 +13,7 @@ struct Parser {
   std::vector<std::string> samples;
   std::function<void(const std::string&)> parse;  // may throw spool::Error, and nothing else
 };
-/// All of them, and two groups among them.
 std::vector<Parser> parsers();
-std::vector<Parser> pickle_parsers();
-std::vector<Parser> text_parsers();
-
-/// Makes this the one file of a file system in memory, and returns its path.
-std::string only_file(const std::string& name, const std::string& bytes);
 
 struct MemoryFiles : FileSystem {
   std::map<std::string, std::string> content;
