@@ -39,8 +39,8 @@ int usual_loader_threads(const Settings& settings) {
 
 void require_usable(const MachineSettings& machine, Precision precision) {
   if (machine.device == Device::cpu()) {
-    if (precision != Precision::fp32)
-      throw Error(fmt::format("--precision {} needs a GPU: the CPU computes only in fp32.", to_string(precision)));
+    if (!supports(machine.device, precision))
+      throw Error(fmt::format("--precision {} needs a GPU: the CPU computes in fp32 or bf16.", to_string(precision)));
     if (machine.autotune) throw Error("--autotune needs a GPU.");
     if (machine.cuda_graph.value_or(false)) throw Error("--cuda-graph needs a GPU.");
   }

@@ -158,7 +158,8 @@ inline Tensor as_moments(const Tensor& mean, const Tensor& variance) {
   return concatenate({mean.reshape({1, -1}), variance.reshape({1, -1})}, 0);
 }
 
-/// `convolution`, then `normalize` by fixed moments, with the same bits and no tensor between them. It has no gradient.
+/// `convolution`, then `normalize` by fixed moments, with no tensor between them; in float32, with the same bits. It
+/// has no gradient.
 inline Variable normalized_convolution(const Variable& x, const Variable& kernel, const Variable& offset,
                                        ConvolutionOptions first, const Tensor& moments, const Variable& weight,
                                        const Variable& bias, const NormalizationOptions& second) {

@@ -51,9 +51,7 @@ Precision current_precision() { return thread_precision; }
 PrecisionScope::PrecisionScope(Precision precision) : outer_(std::exchange(thread_precision, precision)) {}
 PrecisionScope::~PrecisionScope() { thread_precision = outer_; }
 
-DType detail::product_dtype(Device device) {
-  return seam::backend_of(device).has_16_bits ? stored_as(thread_precision) : DType::float32;
-}
+DType detail::product_dtype(Device device) { return seam::backend_of(device).taken_as(stored_as(thread_precision)); }
 
 std::string version() { return SPOOL_VERSION; }
 

@@ -1,4 +1,4 @@
-// Mixed precision: how a GPU rounds the operands of products and convolutions.
+// Mixed precision: how a device rounds the operands of products and convolutions.
 #pragma once
 
 #include <spool/core/device.hpp>
@@ -8,7 +8,7 @@ namespace spool {
 
 /// With fp16 and bf16, `conv2d`, `dense` and `matmul` also store their results in 16 bits, and the ops that follow keep
 /// that dtype, but for reductions, softmax and losses. Weights, their gradients, statistics and all sums stay float32.
-/// The CPU computes in fp32 whatever the precision.
+/// The CPU has bf16, and takes the other two for fp32.
 enum class Precision : uint8_t { fp32, tf32, fp16, bf16 };
 
 std::string to_string(Precision precision);
@@ -20,7 +20,7 @@ constexpr DType stored_as(Precision precision) {
                                         : DType::float32;
 }
 
-/// Whether a device computes in this precision. tf32 and bf16 need a GPU of compute capability 8.0 or more.
+/// Whether a device computes in this precision. Every CPU has bf16; a GPU needs compute capability 8.0 for it or tf32.
 bool supports(Device device, Precision precision);
 
 /// This thread's: fp32, unless a `PrecisionScope` lives.

@@ -45,7 +45,9 @@ void Launch::profile(double flops, const std::function<void()>& run) const {
 
 MachineLimits measure_limits(Device device) {
   const DeviceScope here(device);
-  const auto spin = [](int64_t rounds) { return [=] { return seam::cpu_kernels().spin(rounds); }; };
+  const auto spin = [](int64_t rounds) {
+    return [=] { return seam::cpu_kernels().spin(current_precision(), rounds); };
+  };
   const auto multiply = [&](int64_t side) {
     return [side, x = Tensor::full({side, side}, 0.5F).to(detail::product_dtype(device))] {
       return 2 * static_cast<double>(matmul(x, x).size() * side);

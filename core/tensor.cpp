@@ -2,6 +2,7 @@
 
 #include <spool/core/backend/launch.hpp>
 #include <spool/core/memory/allocator.hpp>
+#include <spool/core/memory/kept_panels.hpp>
 
 namespace spool {
 
@@ -11,6 +12,7 @@ struct Tensor::Storage {
   Storage(int64_t bytes, Device device) : memory(bytes, device, detail::Memory::Use::tensor) {}
   detail::Memory memory;
   int64_t version = 0;
+  std::unique_ptr<cpu::KeptPanels> panels;
 };
 
 std::string to_string(DType dtype) {
@@ -118,7 +120,20 @@ Tensor Tensor::to(DType dtype) const {
 detail::Sharing detail::sharing(const Tensor& tensor) { return {tensor.storage_.get(), tensor.storage_.use_count()}; }
 
 int64_t Tensor::version() const { return storage_ ? storage_->version : 0; }
-void Tensor::mark_changed() { ++storage_->version; }
+void Tensor::mark_changed() {
+  ++storage_->version;
+  if (storage_->panels) storage_->panels->clear();
+}
+
+cpu::KeptPanels* KernelAccess::kept_panels(const Tensor& tensor) {
+  return tensor.defined() ? tensor.storage_->panels.get() : nullptr;
+}
+void KernelAccess::keep_panels(const Tensor& tensor) {
+  if (kept_panels(tensor) == nullptr) tensor.storage_->panels = std::make_unique<cpu::KeptPanels>();
+}
+void detail::pack_once(const Tensor& weights) {
+  if (weights.defined() && weights.device() == Device::cpu()) KernelAccess::keep_panels(weights);
+}
 
 void Tensor::require_dtype(DType dtype) const {
   require(dtype == dtype_, "tensor", shape_, " holds ", dtype_, ", not ", dtype, ". Convert it with to(DType).");

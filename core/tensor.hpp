@@ -25,6 +25,10 @@ Sharing sharing(const Tensor& tensor);
 /// `to(device)` in two halves. This call does the host's copying, and may be made by any thread at any time. The
 /// result makes the tensor, and queues the transfer.
 std::function<Tensor()> prepare_transfer(const Tensor& tensor, Device device);
+
+/// Lets the CPU keep these weights in the layouts that its products read, until they change. That takes their memory
+/// again, so it is for inference.
+void pack_once(const Tensor& weights);
 }  // namespace detail
 
 /// Copies of a Tensor, and its reshapes, share their numbers. So does a `to`, `broadcast_to` or `sum_to` that has

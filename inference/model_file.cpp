@@ -148,7 +148,9 @@ std::shared_ptr<nn::Module> detail::restore_network(const ModelFile& file, Devic
   } catch (const Error& error) {
     fail(file.path, error.what());
   }
-  return load_on(device);
+  std::shared_ptr<nn::Module> network = load_on(device);
+  network->pack_weights();
+  return network;
 }
 
 void save_model(const std::string& path, const nn::Module& network, const ClassifierInfo& info) {

@@ -40,6 +40,10 @@ void Module::load_buffers(const NamedTensors& tensors) {
   }
 }
 
+void Module::pack_weights() const {
+  for (const Parameter& parameter : parameters()) detail::pack_once(parameter.value());
+}
+
 void Module::train(bool on) {
   training_ = on;
   for (const Child& child : children_) child.module->train(on);

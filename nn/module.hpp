@@ -47,6 +47,9 @@ class Module {
   bool training() const { return training_; }
   void train(bool on = true);
   void eval() { train(false); }
+  /// For inference on the CPU: each weight is kept in the layout that its product reads, and not packed at every call.
+  /// That takes up to the weights' memory again, and changes no result.
+  void pack_weights() const;
 
   /// Stops the training of this module, or of its part `name`, such as "layer1.0" or "conv1.weight". Batch norms in it
   /// keep their statistics. Returns how many parameters it has found.

@@ -25,17 +25,23 @@ spool_add_tests(optim checkpoints.cpp optimizers.cpp)
 spool_add_tests(training trainer.cpp)
 spool_add_tests(data images.cpp loader.cpp records.cpp text.cpp ../fuzz/parsers.cpp)
 
-# The op table, and that results do not depend on the batch, again on each instruction set that is not the best one here.
-list(REMOVE_ITEM SPOOL_ISAS avx512)
-foreach(isa IN LISTS SPOOL_ISAS)
-  add_test(NAME ops_${isa} COMMAND autograd_tests --test-suite=ops)
+# The op table, and that results do not depend on the batch, again on each instruction set. The tiles for bfloat16 run
+# on their models too, so that every machine tests them.
+list(REMOVE_ITEM SPOOL_ISAS avx512_bf16)
+set(bf16_tiles avx512_bf16 avx512_bf16_model amx_model)
+foreach(isa IN LISTS SPOOL_ISAS bf16_tiles)
+  set(cases *)
+  if(isa IN_LIST bf16_tiles)
+    set(cases *bf16*)
+  endif()
+  add_test(NAME ops_${isa} COMMAND autograd_tests --test-suite=ops --test-case=${cases})
   add_test(NAME batches_${isa} COMMAND nn_tests "--test-case=*not depend*")
   set_tests_properties(ops_${isa} batches_${isa} PROPERTIES ENVIRONMENT SPOOL_ISA=${isa} SKIP_REGULAR_EXPRESSION "processor runs only")
 endforeach()
 
 add_test(NAME include_arrows COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/include_arrows.cmake)
 if(TARGET spool_kernels_avx512 AND NOT SPOOL_SANITIZE)
-  foreach(isa avx2 avx512)
+  foreach(isa avx2 avx512 avx512_bf16)
     add_test(NAME kernel_symbols_${isa}
              COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DISA=${isa} -DOBJECT=$<TARGET_OBJECTS:spool_kernels_${isa}> -P
                      ${CMAKE_CURRENT_SOURCE_DIR}/kernel_symbols.cmake)
@@ -57,6 +63,7 @@ if(TARGET spool_program)
   target_compile_definitions(apps_tests PRIVATE SPOOL_NO_LOCKS="$<TARGET_FILE:no_locks>")
   add_dependencies(apps_tests spool_program no_locks)
   set_tests_properties(apps PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1) # they are about the CPU
+  set_tests_properties(apps PROPERTIES COST 100) # the longest starts first
   target_sources(apps_tests PRIVATE released/promises.cpp)
   target_compile_definitions(apps_tests PRIVATE SPOOL_RELEASED="${CMAKE_CURRENT_SOURCE_DIR}/released" SPOOL_CMAKE="${CMAKE_COMMAND}")
   if(NOT SPOOL_SANITIZE) # a sanitizer cannot start under ulimit -v

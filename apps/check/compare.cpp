@@ -32,12 +32,13 @@ Tensors draw_inputs(const Instance& instance, int bits, Random& random) {
 }
 
 /// The output, then the gradients, on the CPU. The first input is stored as a convolution's result would be.
-Tensors results_on(Device device, const Instance& instance, const Tensors& inputs) {
+Tensors results_on(Device device, Precision precision, const Instance& instance, const Tensors& inputs) {
+  const PrecisionScope scope(precision);
   Parameters parameters;
   for (const Tensor& input : inputs) parameters.emplace_back(input.to(device));
   Tape tape;
   Variables variables(parameters.begin(), parameters.end());
-  variables[0] = convert(variables[0], stored_as(device.is_cuda() ? current_precision() : Precision::fp32));
+  variables[0] = convert(variables[0], stored_as(precision));
   const Variable output = instance.op(variables);
   tape.backward(sum(output * normal(output.shape(), 0, 1, RandomKey{7}).to(device)));
   Tensors results{output.value().to(DType::float32).to(Device::cpu())};
@@ -48,8 +49,9 @@ Tensors results_on(Device device, const Instance& instance, const Tensors& input
 }  // namespace
 
 bool same_bits(const Tensors& first, const Tensors& second) {
-  return std::equal(first.begin(), first.end(), second.begin(),
-                    [](const Tensor& a, const Tensor& b) { return std::memcmp(a.data(), b.data(), a.bytes()) == 0; });
+  return std::equal(first.begin(), first.end(), second.begin(), [](const Tensor& a, const Tensor& b) {
+    return std::memcmp(a.data<void>(), b.data<void>(), a.bytes()) == 0;
+  });
 }
 
 double relative_error(const Tensors& found, const Tensors& expected) {
@@ -64,15 +66,15 @@ double relative_error(const Tensors& found, const Tensors& expected) {
 
 Finding compare_op(const OpCase& op, Device device, Precision precision, bool twice) {
   const DeviceScope here(Device::cpu());
-  const PrecisionScope scope(precision);
   const Strictness strictness = strictness_of(precision);
   Finding worst;
   for (int trial = 0; trial < op.trials; trial += strictness.every) {
     Random random(trial);
     const Instance instance = op.draw(random);
     const Tensors inputs = draw_inputs(instance, strictness.bits, random);
-    const Tensors expected = results_on(Device::cpu(), instance, inputs), found = results_on(device, instance, inputs);
-    worst.varies = worst.varies || (twice && !same_bits(found, results_on(device, instance, inputs)));
+    const Tensors expected = results_on(Device::cpu(), Precision::fp32, instance, inputs),
+                  found = results_on(device, precision, instance, inputs);
+    worst.varies = worst.varies || (twice && !same_bits(found, results_on(device, precision, instance, inputs)));
     for (size_t i = 0; i < expected.size(); ++i) {
       const Tensor differences = abs(found[i] - expected[i]);
       const double error = max(differences).item() / std::max(max(abs(expected[i])).item(), 1.0F);

@@ -1,4 +1,4 @@
-// A GPU's results against the CPU's, and against its own second run.
+// A device's results against the CPU's in float32, and against its own second run.
 #pragma once
 
 #include <spool/apps/check/op_cases.hpp>
@@ -13,7 +13,7 @@ struct Finding {
   bool operator<(const Finding& worse) const { return std::pair(varies, error) < std::pair(worse.varies, worse.error); }
 };
 
-/// On the CPU, in float32.
+/// On the CPU.
 bool same_bits(const Tensors& first, const Tensors& second);
 /// The largest relative error of any of them, in the L2 norm.
 double relative_error(const Tensors& found, const Tensors& expected);

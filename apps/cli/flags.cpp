@@ -128,7 +128,7 @@ void add_machine_flags(Group& group, Settings& s) {
       "--device", [&](const std::string& name) { s.machine.device = Device::named(name); },
       "cpu, cuda or cuda:N [the GPU if there is one]");
   choice<Precision>(group, "--precision", s.machine.precision, {"fp32", "tf32", "fp16", "bf16"},
-                    "Of products and convolutions on a GPU [fp32]");
+                    "Of products and convolutions; the CPU has fp32 and bf16 [fp32]");
   group.add_flag("--autotune", s.machine.autotune,
                  "Time cuDNN's algorithms and take the fastest; runs then differ in their bits");
   group.add_option("--threads", s.machine.threads, "Compute threads [all cores that the process may use]")

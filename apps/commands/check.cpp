@@ -10,7 +10,8 @@
 namespace spool::app {
 namespace {
 
-Tensors run_on(Device device, const StepCase& test) {
+Tensors run_on(Device device, Precision precision, const StepCase& test) {
+  const PrecisionScope scope(precision);
   const DeviceScope here(device);
   set_seed(0);
   Tensors results = test.run();
@@ -80,12 +81,11 @@ int check(const Job& job) {
   }
   for (const StepCase& test : step_cases(job.models, job.settings.model.name)) {
     if (test.compares_bits && settings.autotune) continue;
-    const Tensors expected = run_on(Device::cpu(), test);
+    const Tensors expected = run_on(Device::cpu(), Precision::fp32, test);
     for (const Precision precision : precisions) {
       judge(test.name, precision, test.tolerances.at(static_cast<size_t>(precision)), [&] {
-        const PrecisionScope scope(precision);
-        const Tensors found = run_on(settings.device, test);
-        return Finding{!settings.autotune && !same_bits(found, run_on(settings.device, test)),
+        const Tensors found = run_on(settings.device, precision, test);
+        return Finding{!settings.autotune && !same_bits(found, run_on(settings.device, precision, test)),
                        relative_error(found, expected)};
       });
     }

@@ -4,6 +4,7 @@
 #include <spool/apps/compat/reporters.hpp>
 #include <spool/apps/compat/script.hpp>
 #include <spool/apps/compat/seq2seq.hpp>
+#include <spool/apps/report/output.hpp>
 #include <spool/core/error.hpp>
 #include <sstream>
 
@@ -11,11 +12,12 @@ namespace spool::app::compat {
 namespace {
 
 /// The scripts expect GPUs. Returns whether there is one.
-bool use_gpus(Call& call, int64_t count) {
+bool use_gpus(Call& call, int64_t count, bool in_bf16 = false) {
   if (count > 1) call.set("workers", std::to_string(count), "--num_gpus");
   if (call.on_gpu()) return true;
-  call.notes.push_back("no GPU is used: this runs on the CPU, in float32" +
-                       std::string(count > 1 ? ", with a worker for each of --num_gpus" : ""));
+  call.notes.push_back(fmt::format("no GPU is used: this runs on the CPU, in {}{}",
+                                   in_bf16 ? "bf16, which stands in for --use_fp16" : "float32",
+                                   count > 1 ? ", with a worker for each of --num_gpus" : ""));
   return false;
 }
 
@@ -64,7 +66,9 @@ void tf_cnn_benchmarks(Call& call) {
   if (model.empty()) throw Error("say which network to time, such as --model resnet50.");
   call.set("model", model == "resnet50" ? "resnet50-v1" : model == "resnet50_v1.5" ? "resnet50" : model, "--model");
   if (device != "gpu" && device != "GPU") call.set("device", device == "CPU" ? "cpu" : device, "--device");
-  if (use_gpus(call, call.number("num_gpus", 1)) && call.on("use_fp16")) call.set("precision", "fp16");
+  const bool halves = (call.on_gpu() || cpu_gains_from_bf16()) && call.on("use_fp16");
+  const bool gpu = use_gpus(call, call.number("num_gpus", 1), halves);
+  if (halves) call.set("precision", gpu ? "fp16" : "bf16");
 
   const int64_t warmup = call.number("num_warmup_batches", 0), batches = call.number("num_batches", 1);
   call.reporter = throughput_reporter(warmup, call.number("display_every", 1));

@@ -32,10 +32,16 @@ std::string with_flags(const std::string& message) {
   return text;
 }
 
+bool cpu_gains_from_bf16() {
+  return instruction_set().starts_with("avx512_bf16") || instruction_set().starts_with("amx");
+}
+
 std::string machine_text(Device device, int workers) {
   const std::string several = workers > 1 ? fmt::format("{} workers, the first with ", workers) : "";
-  if (device == Device::cpu())
-    return fmt::format("{}{} thread{} ({})", several, thread_count(), thread_count() > 1 ? "s" : "", instruction_set());
+  if (device == Device::cpu()) {
+    return fmt::format("{}{} thread{} ({}{})", several, thread_count(), thread_count() > 1 ? "s" : "",
+                       instruction_set(), current_precision() == Precision::bf16 ? ", bf16" : "");
+  }
   return fmt::format("{}{} ({}, {})", several, to_string(device), find_gpus().devices.at(device.index()).name,
                      to_string(current_precision()));
 }

@@ -18,6 +18,8 @@ void note(const std::string& line);
 /// The library's messages name its options, as in `clip_norm`. This names the flags instead.
 std::string with_flags(const std::string& message);
 
+/// Whether this processor multiplies bfloat16 itself. On any other, bf16 saves memory but little time.
+bool cpu_gains_from_bf16();
 /// "2 threads (avx2)" or "cuda:0 (NVIDIA H100, bf16)".
 std::string machine_text(Device device, int workers);
 /// Adds the device and the peaks of memory to a result, and returns "peak memory 120 MiB".

@@ -72,11 +72,12 @@ std::string in_mebibytes(int64_t bytes) { return with_commas(mebibytes(bytes)) +
 /// 95% of what the process has or can still take, of which the largest budget is 98%.
 int64_t automatic_budget(const MemoryPlan& plan) { return plan.largest_budget() / 98 * 95; }
 
-void refuse_unless_free(Task& task, int64_t batch_size, bool training) {
+/// Returns the bytes that are to spare.
+int64_t refuse_unless_free(Task& task, int64_t batch_size, bool training) {
   const Device device = task.settings().machine.device;
   const MemoryPlan plan = plan_for(task, batch_size);
   const int64_t needed = tensors_of(task, batch_size, training), available = plan.free_bytes();
-  if (needed <= available) return;
+  if (needed <= available) return available - needed;
   int64_t fitting = batch_size / 2;
   while (fitting > 0 && tensors_of(task, fitting, training) > available / 10 * 9) fitting /= 2;
   std::string advice =
@@ -136,13 +137,15 @@ MemoryNeed training_need(Task& task, int64_t batch_size) {
 TapeOptions build_if_it_fits(Task& task, int64_t samples, bool training) {
   const int64_t batch_size = std::min(task.step_size(), samples);
   TapeOptions options;
+  int64_t spare = 0;
   if (task.settings().machine.memory_budget) {
     options = share_out_budget(task, batch_size);
   } else {
-    refuse_unless_free(task, batch_size, training);
+    spare = refuse_unless_free(task, batch_size, training);
   }
   task.build(task.settings().machine.device);
   task.network().train(training);
+  if (!training && spare >= task.network().parameter_count() * int64_t{sizeof(float)}) task.network().pack_weights();
   return options;
 }
 
@@ -173,6 +176,10 @@ ReadyTask ready_task(const Job& job, Purpose purpose) {
                                 ? "do not both have a GPU. Pass --device."
                                 : "have other data, weights or settings under the same paths. Copy them again."));
   });
+  const MachineSettings& machine = settings.machine;
+  if (machine.device == Device::cpu() && !machine.precision && !settings.bench.input_only && workers.rank() == 0 &&
+      cpu_gains_from_bf16())
+    note("this processor is faster with --precision bf16; --precision fp32 leaves out this note");
   return ready;
 }
 

@@ -6,12 +6,14 @@
 namespace spool::seam {
 
 const Backend& backend_of(Device device) {
-  static const Backend cpu{.has_16_bits = false,
-                           .supports = [](Device, Precision precision) { return precision == Precision::fp32; },
-                           .allocate = [](Device, int64_t bytes) { return cpu::allocate(bytes); },
-                           .release = [](Device, void* address, int64_t bytes) { cpu::release(address, bytes); },
-                           .limit_cache = [](Device, int64_t bytes) { cpu::limit_cache(bytes); },
-                           .run = [](Device, const std::function<void(const Kernels&)>& call) { call(cpu_kernels()); }};
+  static const Backend cpu{
+      .has_float16 = false,
+      .supports = [](Device,
+                     Precision precision) { return precision == Precision::fp32 || precision == Precision::bf16; },
+      .allocate = [](Device, int64_t bytes) { return cpu::allocate(bytes); },
+      .release = [](Device, void* address, int64_t bytes) { cpu::release(address, bytes); },
+      .limit_cache = [](Device, int64_t bytes) { cpu::limit_cache(bytes); },
+      .run = [](Device, const std::function<void(const Kernels&)>& call) { call(cpu_kernels()); }};
   static const Backend meta{.has_values = false};
   return device.is_cuda() ? cuda_backend() : device == Device::cpu() ? cpu : meta;
 }

@@ -18,8 +18,8 @@ enum class Use { read, write };
 struct Backend {
   /// Without them, tensors are only shapes.
   bool has_values = true;
-  /// Whether its kernels take numbers that are stored in 16 bits.
-  bool has_16_bits = true;
+  /// Whether its kernels take float16, beside float32 and bfloat16.
+  bool has_float16 = true;
   bool (*supports)(Device, Precision) = [](Device, Precision) { return true; };
 
   /// Aligned to 64 bytes or more. A block may be released while work on it is queued: its next user queues behind that.
@@ -53,6 +53,11 @@ struct Backend {
 
   /// Starts to sum in place over the workers. Work that is queued after a call of the result waits for it.
   std::function<void()> (*sum_over)(const Workers&, Device, void* numbers, int64_t size, DType) = nullptr;
+
+  /// The dtype in which its kernels take a tensor's floats.
+  DType taken_as(DType dtype) const {
+    return is_float(dtype) && (has_float16 || dtype != DType::float16) ? dtype : DType::float32;
+  }
 };
 
 const Backend& backend_of(Device device);

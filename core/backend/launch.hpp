@@ -11,11 +11,14 @@ namespace spool {
 struct KernelAccess {
   static void* address(const Tensor& tensor) { return tensor.address(); }
   static void mark_changed(Tensor& tensor) { tensor.mark_changed(); }
+  /// Null, unless `pack_once` was called for it.
+  static cpu::KeptPanels* kept_panels(const Tensor& tensor);
+  static void keep_panels(const Tensor& tensor);
 };
 
 inline thread_local Profile* current_profile = nullptr;
 
-/// In place of a type: float32 or, on a GPU, 16 bits. The kernel takes a seam::In or a seam::Out.
+/// In place of a type: float32 or 16 bits. The kernel takes a seam::In or a seam::Out.
 struct AnyFloat;
 
 /// A tensor on its way into a kernel that takes a `T*`. Null stands for an operand that is left out.
@@ -66,7 +69,7 @@ class Launch {
   auto address(const Operand<T>& operand) {
     const DType own = operand.tensor != nullptr ? operand.tensor->dtype() : DType::float32;
     if constexpr (std::is_same_v<const T, const AnyFloat>) {
-      const DType dtype = backend_.has_16_bits && is_float(own) ? own : DType::float32;
+      const DType dtype = backend_.taken_as(own);
       return std::conditional_t<std::is_const_v<T>, seam::In, seam::Out>{checked(operand, dtype), dtype};
     } else if constexpr (std::is_void_v<T>) {
       return static_cast<T*>(checked(operand, own));

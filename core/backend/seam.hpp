@@ -12,6 +12,10 @@
 /// Code that the instruction sets share must be inlined: the linker could hand an AVX-512 copy to the whole program.
 #define SPOOL_INLINE __attribute__((always_inline))
 
+namespace spool::cpu {
+class KeptPanels;
+}
+
 namespace spool::seam {
 
 SPOOL_INLINE constexpr int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -19,7 +23,7 @@ SPOOL_INLINE constexpr int64_t max(int64_t a, int64_t b) { return a < b ? b : a;
 SPOOL_INLINE constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 SPOOL_INLINE constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
 
-/// Numbers that are stored as float32 or, on a GPU, in 16 bits. A kernel computes with them in float32.
+/// Numbers that are stored as float32 or in 16 bits. A kernel computes with them in float32.
 struct In {
   const void* address = nullptr;
   DType dtype = DType::float32;
@@ -51,6 +55,7 @@ struct Matmul {
   bool transpose_a, transpose_b;
   Precision precision = Precision::fp32;  // to which the operands are rounded
   bool b_is_weights = false;              // so it may pay a device to keep a copy in its own form
+  cpu::KeptPanels* kept = nullptr;        // where the CPU keeps that, if it may
 };
 
 /// A window that slides over (batch, height, width, channels) and yields (batch, out_height, out_width, filters).
@@ -62,6 +67,7 @@ struct Window {
 
 struct Convolution : Window {
   Precision precision;
+  cpu::KeptPanels* kept = nullptr;
 };
 
 /// y = (x - mean) / sqrt(variance + epsilon) * weight + bias, then + residual, then ReLU, over (rows, channels).
@@ -110,6 +116,7 @@ struct Recurrence {
   const int64_t* running;  // on the host
   const float* weights;    // (gates * hidden, hidden)
   Precision precision;
+  cpu::KeptPanels* kept = nullptr;
 };
 
 /// Of the gates' input terms and recurrent terms, which for an LSTM may be one array, and of the states.
@@ -205,7 +212,7 @@ struct Kernels {
   void (*adam)(const Adam&, int64_t size, const float* gradient, float* mean, float* square, float* weights);
 
   /// The CPU alone: every thread takes rounds of multiply-adds in its registers. Returns their FLOPs.
-  double (*spin)(int64_t rounds) = nullptr;
+  double (*spin)(Precision, int64_t rounds) = nullptr;
 };
 
 /// The table for the best instruction set that this processor has.

@@ -1,9 +1,16 @@
-// Chooses, once, among the builds of kernels.cpp.
+// Chooses, once, among the builds of kernels.cpp, and among the tiles for bfloat16.
 #include <cstdlib>
 #include <spool/core/backend/seam.hpp>
+#include <spool/core/cpu/tile.hpp>
 #include <spool/core/device.hpp>
 #include <spool/core/error.hpp>
 #include <vector>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 
 namespace spool {
 namespace cpu {
@@ -11,6 +18,7 @@ namespace cpu {
 namespace baseline { const seam::Kernels& kernels(); }
 namespace avx2 { const seam::Kernels& kernels(); }
 namespace avx512 { const seam::Kernels& kernels(); }
+namespace avx512_bf16 { const seam::Kernels& kernels(); }
 // clang-format on
 }  // namespace cpu
 
@@ -19,22 +27,51 @@ namespace {
 struct Build {
   std::string name;
   const seam::Kernels& (*kernels)();
+  cpu::Tile tile = cpu::Tile::floats;
 };
 
+#ifdef __x86_64__
+bool has_amx() {
+  unsigned registers[4] = {};
+  __get_cpuid_count(7, 0, &registers[0], &registers[1], &registers[2], &registers[3]);
+  constexpr unsigned bf16_and_tiles = 1U << 22 | 1U << 24;
+  return (registers[3] & bf16_and_tiles) == bf16_and_tiles;
+}
+
+/// Linux saves AMX's registers only for a process that has asked, and may refuse.
+bool request_amx() {
+  constexpr int request_permission = 0x1023, tile_data = 18;  // ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA
+  return syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+}
+#endif
+
 Build choose() {
+  const char* variable = std::getenv("SPOOL_ISA");
+  const std::string wanted = variable != nullptr ? variable : "";
   std::vector<Build> usable{{"baseline", cpu::baseline::kernels}};
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     usable.push_back({"avx2", cpu::avx2::kernels});
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) {
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512vl")) {
       usable.push_back({"avx512", cpu::avx512::kernels});
     }
   }
 #endif
-  const char* wanted = std::getenv("SPOOL_ISA");
-  if (wanted == nullptr || *wanted == '\0') return usable.back();
+  // The best build without the instructions for bfloat16 has their models.
+  std::vector<Build> all{{"avx512_bf16_model", usable.back().kernels, cpu::Tile::dot},
+                         {"amx_model", usable.back().kernels, cpu::Tile::amx}};
+#ifdef __x86_64__
+  if (usable.back().name == "avx512" && __builtin_cpu_supports("avx512bf16")) {
+    usable.push_back({"avx512_bf16", cpu::avx512_bf16::kernels, cpu::Tile::dot});
+    const bool declined = wanted.starts_with("avx") || wanted == "baseline";  // asking enlarges every signal's frame
+    if (!declined && has_amx() && request_amx()) usable.push_back({"amx", cpu::avx512_bf16::kernels, cpu::Tile::amx});
+  }
+#endif
+  if (wanted.empty()) return usable.back();
+  all.insert(all.begin(), usable.begin(), usable.end());
   std::string names;
-  for (const Build& build : usable) {
+  for (const Build& build : all) {
     if (build.name == wanted) return build;
     names += (names.empty() ? "" : ", ") + build.name;
   }
@@ -49,6 +86,7 @@ const Build& chosen() {
 }  // namespace
 
 const seam::Kernels& seam::cpu_kernels() { return chosen().kernels(); }
+cpu::Tile cpu::bf16_tile() { return chosen().tile; }
 std::string instruction_set() { return chosen().name; }
 
 }  // namespace spool

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <spool/core/backend/random_bits.hpp>
+#include <spool/core/cpu/convert.hpp>
 #include <spool/core/cpu/reduction.hpp>
 
 namespace spool::cpu::SPOOL_ISA {
@@ -88,22 +89,31 @@ inline void copy(const Walk& walk, int64_t bytes, const void* from, void* to) {
   elements(walk, static_cast<const char*>(from), static_cast<char*>(to));
 }
 
+/// Between float32 and bfloat16, which is hot; the other dtypes share one copy for all instruction sets.
+inline void convert(int64_t size, DType from_dtype, const void* from, DType to_dtype, void* to) {
+  const auto known = [](DType dtype) { return dtype == DType::float32 || dtype == DType::bfloat16; };
+  if (!known(from_dtype) || !known(to_dtype)) return cpu::convert(size, from_dtype, from, to_dtype, to);
+  parallel_rows(size, 1, [=](int64_t first, int64_t last) {
+    copy_numbers(In{from, from_dtype} + first, Out{to, to_dtype} + first, last - first);
+  });
+}
+
 template <class Function>
-void map_with(const Walk& walk, const float* xs, const float* ys, float* out, Function function) {
+void map_with(const Walk& walk, In xs, In ys, Out out, Function function) {
   const bool x_moves = walk.first[walk.rank - 1] != 0, y_moves = walk.second[walk.rank - 1] != 0;
   walk_runs(walk, [=](int64_t first, int64_t second, int64_t position, int64_t size) {
-    const float *x = xs + first, *y = ys + second;
-    float* result = out + position;
+    const In x = xs + first, y = ys + second;
+    const Out result = out + position;
+    const Packet still_x = repeat(load_one(x)), still_y = repeat(load_one(y));
     for_packets(size, [=](int64_t i, int64_t count) SPOOL_INLINE {
-      store(result + i, function(x_moves ? load(x + i, count) : repeat(*x), y_moves ? load(y + i, count) : repeat(*y)),
+      store(result + i, function(x_moves ? load(x + i, count) : still_x, y_moves ? load(y + i, count) : still_y),
             count);
     });
   });
 }
 
-inline void map(detail::Function function, const Walk& walk, const float* xs, const float* ys, float constant,
-                float* out) {
-  if (ys == nullptr) ys = &constant;
+inline void map(detail::Function function, const Walk& walk, In xs, In ys, float constant, Out out) {
+  if (ys.address == nullptr) ys = {&constant};
 #define SPOOL_CASE(name, first, second, expression) \
   case detail::Function::name:                      \
     return map_with(walk, xs, ys, out,              \

@@ -5,7 +5,7 @@
 // in order in double precision. E[x^2] - E[x]^2 in float32 would fail where the mean is large.
 #pragma once
 
-#include <spool/core/cpu/packet.hpp>
+#include <spool/core/cpu/numbers.hpp>
 
 namespace spool::cpu::SPOOL_ISA {
 
@@ -22,17 +22,32 @@ struct Affine {
   static Packet inverse_deviation(const BatchNorm& norm, int64_t c, int64_t n) {
     return 1.0F / sqrt(load(norm.moments + norm.channels + c, n) + norm.epsilon);
   }
-  Packet centre(const float* x, int64_t c, int64_t n) const { return load(x, n) - load(mean + c, n); }
-  Packet apply(Packet centred, int64_t c, int64_t n) const {
-    return madd(centred, load(scale + c, n), load(bias + c, n));
+
+  /// For one packet of channels.
+  struct Line {
+    Packet mean, scale, bias;
+    Packet operator()(Packet x) const { return madd(x - mean, scale, bias); }
+  };
+  SPOOL_INLINE Line at(int64_t c, int64_t n) const {
+    return {load(mean + c, n), load(scale + c, n), load(bias + c, n)};
   }
+};
+
+/// Some rows and columns of the output.
+struct Block {
+  int64_t number;
+  const int64_t* offsets;  // of each row's first column
+  int64_t rows, column, columns;
+  const float* sums = nullptr;  // if they are not in the output yet: its rows are `sums_step` apart
+  int64_t sums_step = 0;
 };
 
 class Finisher {
  public:
   /// For an output of `blocks` blocks of rows.
-  Finisher(const Epilogue& epilogue, int64_t blocks, int64_t columns)
+  Finisher(const Epilogue& epilogue, Out out, int64_t blocks, int64_t columns)
       : epilogue_(epilogue),
+        out_(out),
         blocks_(epilogue.moments != nullptr ? blocks : 0),
         columns_(columns),
         partial_(blocks_ * 2 * columns),
@@ -40,60 +55,16 @@ class Finisher {
         scales_(epilogue.norm != nullptr ? columns : 0),
         affine_(epilogue.norm != nullptr ? *epilogue.norm : BatchNorm{}, scales_) {}
 
-  /// Changes `width` columns of a block, from `column` on.
-  void activate(float* const* rows, int64_t count, int64_t column, int64_t width) const {
-    if (epilogue_.bias == nullptr && !epilogue_.relu) return;
-    for (int64_t row = 0; row < count; ++row) {
-      for_packets(width, [y = rows[row] + column, column, epilogue = epilogue_](int64_t i, int64_t n) {
-        Packet x = load(y + i, n);
-        if (epilogue.bias != nullptr) x += load(epilogue.bias + column + i, n);
-        store(y + i, epilogue.relu ? relu(x) : x, n);
-      });
-    }
-  }
-
-  void normalize(float* const* rows, int64_t count, int64_t column, int64_t width) const {
-    if (epilogue_.norm == nullptr) return;
-    for (int64_t row = 0; row < count; ++row) {
-      float* y = rows[row] + column;
-      const float* residual = epilogue_.residual.floats() != nullptr
-                                  ? epilogue_.residual.floats() + (y - epilogue_.norm->x.floats())
-                                  : nullptr;
-      for_packets(width, [=, affine = affine_, rectify = epilogue_.norm->relu](int64_t i, int64_t n) SPOOL_INLINE {
-        Packet value = affine.apply(affine.centre(y + i, column + i, n), column + i, n);
-        if (residual != nullptr) value += load(residual + i, n);
-        store(y + i, rectify ? relu(value) : value, n);
-      });
-    }
-  }
-
-  void measure(int64_t block, const float* const* rows, int64_t count, int64_t column, int64_t width) const {
-    if (blocks_ == 0) return;
-    if (column == 0) counts_[block] = static_cast<float>(count);
-    float* means = partial_ + block * 2 * columns_;
-    for_packets(width, [&](int64_t i, int64_t n) SPOOL_INLINE {
-      const Packet shift = load(rows[0] + column + i, n);
-      Packet sums[2] = {};  // two chains hide the latency of an addition
-      Packet squares[2] = {};
-      const auto take = [&](int64_t row, int chain) SPOOL_INLINE {
-        const Packet x = load(rows[row] + column + i, n) - shift;
-        sums[chain] += x;
-        squares[chain] = madd(x, x, squares[chain]);
-      };
-      for (int64_t row = count % 2; row < count; row += 2) {  // the first row adds nothing
-        take(row, 0);
-        take(row + 1, 1);
+  void finish(const Block& block) const {
+    with_type(out_, [&](auto* out) {
+      if (block.sums != nullptr || epilogue_.bias != nullptr || epilogue_.relu || epilogue_.norm != nullptr) {
+        const int64_t grouped = block.columns / (4 * lanes) * 4 * lanes;
+        if (grouped > 0) change<4>(out, block, 0, grouped);
+        for (int64_t i = grouped; i < block.columns; i += lanes)
+          change<1>(out, block, i, min(i + lanes, block.columns));
       }
-      const Packet sum = sums[0] + sums[1], mean = sum / static_cast<float>(count);
-      store(means + column + i, shift + mean, n);
-      store(means + columns_ + column + i, relu(squares[0] + squares[1] - mean * sum), n);
+      if (blocks_ > 0) measure(out, block);
     });
-  }
-
-  void finish(int64_t block, float* const* rows, int64_t count, int64_t column, int64_t width) const {
-    activate(rows, count, column, width);
-    normalize(rows, count, column, width);
-    measure(block, rows, count, column, width);
   }
 
   /// After the last block, writes the moments.
@@ -105,6 +76,62 @@ class Finisher {
   }
 
  private:
+  /// Takes a block's columns from `first` up to `last` in groups of N packets, which share the branches.
+  template <int N, class T>
+  SPOOL_INLINE void change(T* out, const Block block, int64_t first, int64_t last) const {
+    const int64_t n = N > 1 ? lanes : last - first;
+    const Affine affine = affine_;
+    const float* bias = epilogue_.bias;
+    const auto* residual = static_cast<const T*>(epilogue_.residual.address);
+    const bool add = epilogue_.add, rectify = epilogue_.relu, norm = epilogue_.norm != nullptr;
+    const bool rectify_norm = norm && epilogue_.norm->relu;
+    for (int64_t row = 0; row < block.rows; ++row) {
+      for (int64_t i = first; i < last; i += N * lanes) {
+        const int64_t c = block.column + i, at = block.offsets[row] + c;
+        Packet x[N];
+        const auto each = [&](const auto& next)
+                              SPOOL_INLINE { SPOOL_UNROLL for (int v = 0; v < N; ++v) x[v] = next(x[v], v * lanes); };
+        if (block.sums == nullptr) {
+          each([&](Packet, int64_t j) { return load(out + at + j, n); });
+        } else {
+          each([&](Packet, int64_t j) { return load(block.sums + row * block.sums_step + i + j, n); });
+          if (add) each([&](Packet y, int64_t j) { return y + load(out + at + j, n); });
+        }
+        if (bias != nullptr) each([&](Packet y, int64_t j) { return y + load(bias + c + j, n); });
+        if (rectify) each([](Packet y, int64_t) { return relu(y); });
+        if (norm) each([&](Packet y, int64_t j) { return affine.at(c + j, n)(y); });
+        if (residual != nullptr) each([&](Packet y, int64_t j) { return y + load(residual + at + j, n); });
+        if (rectify_norm) each([](Packet y, int64_t) { return relu(y); });
+        SPOOL_UNROLL for (int v = 0; v < N; ++v) store(out + at + v * lanes, x[v], n);
+      }
+    }
+  }
+
+  /// The statistics are those of the numbers as they are stored.
+  template <class T>
+  void measure(const T* out, const Block block) const {
+    if (block.column == 0) counts_[block.number] = static_cast<float>(block.rows);
+    float* means = partial_ + block.number * 2 * columns_ + block.column;
+    for_packets(block.columns, [&](int64_t i, int64_t n) SPOOL_INLINE {
+      const T* column = out + block.column + i;
+      const Packet shift = load(column + block.offsets[0], n);
+      Packet sums[2] = {};  // two chains hide the latency of an addition
+      Packet squares[2] = {};
+      const auto take = [&](int64_t row, int chain) SPOOL_INLINE {
+        const Packet x = load(column + block.offsets[row], n) - shift;
+        sums[chain] += x;
+        squares[chain] = madd(x, x, squares[chain]);
+      };
+      for (int64_t row = block.rows % 2; row < block.rows; row += 2) {  // the first row adds nothing
+        take(row, 0);
+        take(row + 1, 1);
+      }
+      const Packet sum = sums[0] + sums[1], mean = sum / static_cast<float>(block.rows);
+      store(means + i, shift + mean, n);
+      store(means + columns_ + i, relu(squares[0] + squares[1] - mean * sum), n);
+    });
+  }
+
   void merge_strip(int64_t column, int64_t width) const {
     const float* shift = partial_ + column;
     double sums[cache_line] = {};
@@ -128,6 +155,7 @@ class Finisher {
   }
 
   Epilogue epilogue_;
+  Out out_;
   int64_t blocks_, columns_;
   Scratch<> partial_, counts_, scales_;
   Affine affine_;

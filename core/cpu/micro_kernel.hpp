@@ -1,4 +1,4 @@
-// The one micro-kernel behind every matrix product and convolution.
+// The micro-kernel behind matrix products and convolutions, for float32 and for pairs of bfloat16.
 //
 // It keeps a tile of the output in registers: 6 rows of 4 packets with 32 registers, 6 of 2 with 16, and 8 rows where
 // the output is narrower. Each step loads one row of a panel of the right operand, and broadcasts one number from each
@@ -6,7 +6,7 @@
 // needs no im2col buffer: a pixel in the padding is a pointer to zeros.
 #pragma once
 
-#include <spool/core/cpu/packet.hpp>
+#include <spool/core/cpu/instructions.hpp>
 
 namespace spool::cpu::SPOOL_ISA {
 
@@ -19,15 +19,18 @@ constexpr int tile_packets = 2;
 /// How many columns one panel of the right operand holds.
 constexpr int64_t panel_width(int64_t columns) { return min(tile_packets * lanes, round_up(columns, lanes)); }
 
-/// Memory to fetch meanwhile: `lines` columns of cache lines, with a row for each step of the product.
+/// Memory to fetch meanwhile: rows of `lines` cache lines, `step` bytes apart. This kernel takes a row for each step.
 struct Ahead {
-  const float* first = nullptr;
-  int64_t step = 0, lines = 0;
+  const char* first = nullptr;
+  int64_t step = 0, lines = 0, rows = 0;
 };
+
+/// a * b + c: `madd` or `dot_pairs`.
+using Step = Packet (*)(Packet, Packet, Packet);
 
 /// out(r, c) = the sum over taps t and steps k of left(t, r, k) * right(t * depth + k, c).
 struct Product {
-  int64_t rows, columns, taps = 1, depth;
+  int64_t rows = 0, columns, taps = 1, depth;
 
   const float* const* left;  // left(t, r, k) = left[t * rows + r][left_offset + k * left_step]
   int64_t left_offset = 0, left_step = 1;
@@ -35,8 +38,8 @@ struct Product {
   const float* right;  // right(k, c) = right[c / width * panel_step + k * right_step + c % width], readable to the
   int64_t right_step, panel_step, width;  // end of the last packet
 
-  float* const* out;  // out(r, c) = out[r][out_offset + c]
-  int64_t out_offset;
+  float* const* out = nullptr;  // out(r, c) = out[r][out_offset + c]
+  int64_t out_offset = 0;
   bool add = false;       // to what is there
   bool resume = false;    // the sums begin with what is there, so a depth that comes in pieces gives the same bits
   bool streaming = true;  // the first tiles of each panel fetch the next panel
@@ -48,9 +51,9 @@ struct Product {
 
 /// One tile: `Rows` rows from `row` on, and `count` columns from `column` on. Each step also prefetches a line of
 /// `ahead`.
-template <int Rows, int Packets>
+template <Step Madd, int Rows, int Packets>
 SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t column, int64_t count, const float* right,
-                                       const float* ahead, int64_t ahead_step) {
+                                       const char* ahead, int64_t ahead_step) {
   Packet sums[Rows][Packets];
   SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
     SPOOL_UNROLL for (int v = 0; v < Packets; ++v) {
@@ -72,7 +75,7 @@ SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t co
       }
       SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
         const Packet number = repeat(left[r][k]);
-        SPOOL_UNROLL for (int v = 0; v < Packets; ++v) sums[r][v] = madd(number, panel_row[v], sums[r][v]);
+        SPOOL_UNROLL for (int v = 0; v < Packets; ++v) sums[r][v] = Madd(number, panel_row[v], sums[r][v]);
       }
     }
   }
@@ -89,7 +92,7 @@ SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t co
 
 /// One panel against the rows from `row` on, in the tallest tiles that fit. Each fetches a column of what is ahead;
 /// `line` counts those.
-template <int Packets, int Rows = (2 * Packets <= tile_packets ? 8 : 6)>
+template <Step Madd, int Packets, int Rows = (2 * Packets <= tile_packets ? 8 : 6)>
 __attribute__((noinline)) void multiply_panel(const Product& p, int64_t row, int64_t column, int64_t count,
                                               const float* right, int64_t& line) {
   const int64_t fetched = p.taps * p.depth * lanes / 2;
@@ -99,18 +102,20 @@ __attribute__((noinline)) void multiply_panel(const Product& p, int64_t row, int
     const Ahead& wanted = p.ahead[second];
     const int64_t at = line++ - (second ? p.ahead[0].lines : 0);
     const bool own = at < wanted.lines, fetch = p.streaming && p.right_step == p.width && tile < 2 * tile_packets;
-    const float* ahead = own ? wanted.first + at * cache_line : fetch ? next + tile * fetched : right;
-    multiply_tile<Rows, Packets>(p, row, column, count, right, ahead, own ? wanted.step : lanes / 2);
+    const char* ahead =
+        own ? wanted.first + at * 64 : reinterpret_cast<const char*>(fetch ? next + tile * fetched : right);
+    multiply_tile<Madd, Rows, Packets>(p, row, column, count, right, ahead, own ? wanted.step : sizeof(Packet) / 2);
   }
   if constexpr (Rows > 1) {
-    if (row < p.rows) multiply_panel<Packets, (Rows > 4 ? 4 : Rows / 2)>(p, row, column, count, right, line);
+    if (row < p.rows) multiply_panel<Madd, Packets, (Rows > 4 ? 4 : Rows / 2)>(p, row, column, count, right, line);
   }
 }
 
-inline void multiply(const Product& p) {
+template <Step Madd = madd>
+void multiply(const Product& p) {
   using Panel = void (*)(const Product&, int64_t, int64_t, int64_t, const float*, int64_t&);
-  static constexpr Panel by_width[] = {multiply_panel<1>, multiply_panel<2>, multiply_panel<min(3, tile_packets)>,
-                                       multiply_panel<tile_packets>};
+  static constexpr Panel by_width[] = {multiply_panel<Madd, 1>, multiply_panel<Madd, 2>,
+                                       multiply_panel<Madd, min(3, tile_packets)>, multiply_panel<Madd, tile_packets>};
   const float* right = p.right;
   int64_t line = 0;
   for (int64_t column = 0; column < p.columns; column += p.width, right += p.panel_step) {
@@ -120,7 +125,8 @@ inline void multiply(const Product& p) {
 }
 
 /// The most that a tile could do: as many sums, with nothing to load.
-inline double spin(int64_t rounds) {
+template <Step Madd>
+double spin(int64_t rounds) {
   constexpr int chains = 6 * tile_packets;
   const int64_t tasks = int64_t{4} * usable_threads();
   parallel_for(tasks, [=](int64_t task) {
@@ -128,49 +134,11 @@ inline double spin(int64_t rounds) {
     Packet sums[chains];
     _Pragma("GCC unroll 24") for (int i = 0; i < chains; ++i) sums[i] = repeat(static_cast<float>(i));
     for (int64_t round = 0; round < rounds; ++round) {
-      _Pragma("GCC unroll 24") for (Packet& sum : sums) sum = madd(sum, factor, factor);
+      _Pragma("GCC unroll 24") for (Packet& sum : sums) sum = Madd(factor, factor, sum);
     }
     _Pragma("GCC unroll 24") for (const Packet sum : sums) { [[maybe_unused]] const volatile Packet kept = sum; }
   });
   return 2.0 * static_cast<double>(tasks * rounds * chains * lanes);
-}
-
-/// A matrix in memory: row by row, or if `transposed` column by column, `step` floats apart.
-struct Matrix {
-  const float* data;
-  int64_t step;
-  bool transposed;
-
-  /// What `pack_panel` would read from (row, column) on. The rows need not exist.
-  Ahead ahead(int64_t row, int64_t column, int64_t columns) const {
-    return transposed ? Ahead{} : Ahead{data + row * step + column, step, divide_up(columns, cache_line)};
-  }
-};
-
-/// Copies `rows` x `columns` of a matrix, from (row, column) on, to a panel of `width` columns, padded with zeros.
-inline void pack_panel(const Matrix& from, int64_t row, int64_t rows, int64_t column, int64_t columns, int64_t width,
-                       float* panel) {
-  if (!from.transposed) {
-    for (int64_t r = 0; r < rows; ++r) {
-      const float* source = from.data + (row + r) * from.step + column;
-
-      for (int64_t c = 0; c < width; c += lanes)
-        store(panel + r * width + c, c < columns ? load(source + c, columns - c) : zero);
-    }
-    return;
-  }
-  for (int64_t c = 0; c < width; c += lanes) {
-    for_packets(rows, [&](int64_t r, int64_t count) SPOOL_INLINE {
-      Eigen::internal::PacketBlock<Packet, lanes> block;
-      for (int64_t i = 0; i < lanes; ++i) {
-        const float* source = from.data + (column + c + i) * from.step + row + r;
-        block.packet[i] = c + i < columns ? load(source, count) : zero;
-        __builtin_prefetch(source + rows, 0, 2);  // the panel below
-      }
-      Eigen::internal::ptranspose(block);
-      for (int64_t i = 0; i < count; ++i) store(panel + (r + i) * width + c, block.packet[i]);
-    });
-  }
 }
 
 }  // namespace spool::cpu::SPOOL_ISA

@@ -7,15 +7,16 @@
 
 namespace spool::cpu::SPOOL_ISA {
 
-inline void moments(int64_t rows, int64_t channels, const float* x, float* out) {
+inline void moments(int64_t rows, int64_t channels, In x, float* out) {
   constexpr int64_t block_rows = 128;
-  const Finisher finisher({.moments = out}, divide_up(rows, block_rows), channels);
+  const Finisher finisher({.moments = out}, {const_cast<void*>(x.address), x.dtype}, divide_up(rows, block_rows),
+                          channels);
   parallel_rows(divide_up(rows, block_rows), block_rows * channels, [&](int64_t block, int64_t end) {
     for (; block < end; ++block) {
       const int64_t count = min(block_rows, rows - block * block_rows);
-      const float* pointers[block_rows];
-      for (int64_t row = 0; row < count; ++row) pointers[row] = x + (block * block_rows + row) * channels;
-      finisher.measure(block, pointers, count, 0, channels);
+      int64_t offsets[block_rows];
+      for (int64_t row = 0; row < count; ++row) offsets[row] = (block * block_rows + row) * channels;
+      finisher.finish({block, offsets, count, 0, channels});
     }
   });
   finisher.merge();
@@ -31,86 +32,120 @@ inline void follow_moments(const Following& shares, int64_t channels, const floa
   }
 }
 
-/// Calls body(row, i, c, n) for each packet of some rows: n floats at offset i, which begin at channel c.
-template <class Body>
-void for_rows(int64_t first, int64_t last, int64_t channels, const Body body) {
-  for (int64_t row = first; row < last; ++row) {
-    for_packets(channels, [&](int64_t c, int64_t n) SPOOL_INLINE { body(row, row * channels + c, c, n); });
+/// The rows of a task. There are 64 tasks or more, unless they would be too small to hand out.
+inline int64_t norm_chunk(const BatchNorm& norm) {
+  return round_up(max(min(norm.rows / 64, max(64, 32768 / norm.channels)), max(1, 2048 / norm.channels)), 4);
+}
+
+/// Calls body(c, n, each) for each packet of channels in each few rows of a task, so that what belongs to the channels
+/// is loaded once for those. each(visit) calls visit(row, offset) for the rows. `streams` are prefetched.
+template <class Body, class... Streams>
+SPOOL_INLINE inline void for_channels(const BatchNorm& norm, int64_t task, const Body body, const Streams*... streams) {
+  const int64_t channels = norm.channels, chunk = norm_chunk(norm), last = min(norm.rows, (task + 1) * chunk);
+  const int64_t group = max(4, 256 / channels), distance = max(group * channels, 2048);
+  for (int64_t first = task * chunk; first < last; first += group) {
+    for_packets(channels, [&, end = min(first + group, last)](int64_t c, int64_t n) SPOOL_INLINE {
+      body(c, n, [&](const auto& visit) SPOOL_INLINE {
+        for (int64_t row = first, i = first * channels + c; row < end; ++row, i += channels) {
+          (__builtin_prefetch(streams + i + distance, 0, 2), ...);
+          visit(row, i);
+        }
+      });
+    });
   }
 }
 
-/// The position of the 16 bits of a ReLU's mask that hold a channel's.
-SPOOL_INLINE inline uint64_t mask_word(const BatchNorm& norm, int64_t row, uint64_t channel) {
-  return row * (mask_bytes(norm.channels) / 2) + channel / 16;
-}
-
-inline void batch_norm(const BatchNorm& norm, const float* residual, float* y, uint8_t* mask) {
+template <class T>
+void batch_norm(const BatchNorm& norm, const T* x, const T* residual, T* y, uint16_t* mask) {
   const Scratch<> scale(norm.channels);
   const Affine affine(norm, scale);
-  parallel_rows(norm.rows, norm.channels, [&](int64_t first, int64_t last) {
-    for_rows(first, last, norm.channels, [=](int64_t row, int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
-      Packet value = affine.apply(affine.centre(norm.x.floats() + i, c, n), c, n);
+  const int64_t mask_step = mask_bytes(norm.channels) / 2;
+  const auto body = [=, rectify = norm.relu](int64_t c, int64_t n, const auto& each) SPOOL_INLINE {
+    each([=, line = affine.at(c, n)](int64_t row, int64_t i) SPOOL_INLINE {
+      Packet value = line(load(x + i, n));
       if (residual != nullptr) value += load(residual + i, n);
-      store(y + i, norm.relu ? relu(value) : value, n);
+      store(y + i, rectify ? relu(value) : value, n);
       if (mask == nullptr) return;
-      uint16_t& word = reinterpret_cast<uint16_t*>(mask)[mask_word(norm, row, c)];
+      uint16_t& word = mask[row * mask_step + (c >> 4)];
       word = lanes == 16 || c % 16 == 0 ? positive_bits(value) : word | positive_bits(value) << c % 16;
     });
+  };
+  parallel_for(divide_up(norm.rows, norm_chunk(norm)),
+               [&](int64_t task) { for_channels(norm, task, body, x, y, residual != nullptr ? residual : x); });
+}
+
+inline void batch_norm(const BatchNorm& norm, In residual, Out y, uint8_t* mask) {
+  with_type(y, [&]<class T>(T* out) {
+    batch_norm(norm, static_cast<const T*>(norm.x.address), static_cast<const T*>(residual.address), out,
+               reinterpret_cast<uint16_t*>(mask));
   });
 }
 
-inline void batch_norm_gradient(const BatchNorm& norm, bool batch_moments, const uint8_t* mask, float* dy,
-                                float* dweights, float* dbiases, float* dx) {
-  const int64_t channels = norm.channels;
+template <class T>
+void batch_norm_gradient(const BatchNorm& norm, bool batch_moments, const uint16_t* mask, T* dy, float* dweights,
+                         float* dbiases, T* dx) {
+  const int64_t channels = norm.channels, chunks = divide_up(norm.rows, norm_chunk(norm));
+  const int64_t mask_step = mask_bytes(channels) / 2;
+  const auto* x = static_cast<const T*>(norm.x.address);
   const Scratch<> scale(channels);
   const Affine affine(norm, scale);
   const bool recompute_mask = norm.relu && mask == nullptr;
-  const auto masked = [=](Packet centred, int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
+  const auto masked = [=](const Affine::Line& line, Packet input, int64_t i, int64_t n) SPOOL_INLINE {
     const Packet g = load(dy + i, n);
-    return !recompute_mask ? g : affine.apply(centred, c, n) > 0.0F ? g : zero;
+    return !recompute_mask ? g : line(input) > 0.0F ? g : zero;
   };
 
   // First pass: the sums of g and of g * (x - mean).
-  const int64_t chunk = max(min(64, max(8, norm.rows / 128)), rows_per_task(channels)),
-                chunks = divide_up(norm.rows, chunk);
   const int64_t half = round_up(channels, lanes);  // in whole packets: a load stalls behind a store of part of one
   const Scratch<> partial(chunks * 2 * half);
-  parallel_for(chunks, [&](int64_t index) {
-    float* totals = partial + index * 2 * half;
-    clear_floats(totals, 2 * half);
-    for_rows(index * chunk, min(norm.rows, (index + 1) * chunk), channels,
-             [=](int64_t row, int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
-               const Packet centred = affine.centre(norm.x.floats() + i, c, n);
-               Packet g = masked(centred, i, c, n);
-               if (mask != nullptr) {
-                 g = where_set(reinterpret_cast<const uint16_t*>(mask)[mask_word(norm, row, c)] >> (c & 15), g);
-                 store(dy + i, g, n);
-               }
-               store(totals + c, load(totals + c) + g);
-               store(totals + half + c, madd(g, centred, load(totals + half + c)));
-             });
+  parallel_for(chunks, [&](int64_t task) {
+    float* totals = partial + task * 2 * half;
+    clear_numbers({totals}, 2 * half);
+    const auto body = [=](int64_t c, int64_t n, const auto& each) SPOOL_INLINE {
+      Packet sum = load(totals + c);
+      Packet moment = load(totals + half + c);
+      each([&, line = affine.at(c, n)](int64_t row, int64_t i) SPOOL_INLINE {
+        const Packet input = load(x + i, n);
+        Packet g = masked(line, input, i, n);
+        if (mask != nullptr) store(dy + i, g = where_set(mask[row * mask_step + (c >> 4)] >> (c & 15), g), n);
+        sum += g;
+        moment = madd(g, input - line.mean, moment);
+      });
+      store(totals + c, sum);
+      store(totals + half + c, moment);
+    };
+    for_channels(norm, task, body, x, dy);
   });
   const Scratch<> sums(2 * half);
-  reduce_with<Sum>({1, chunks, 2 * half}, partial, sums);
+  reduce_with<Sum>({1, chunks, 2 * half}, {partial}, sums);
 
   // Second pass: dx = scale * (g - level - slope * (x - mean)).
-  const Scratch<> line(2 * channels);
-  float *level = line, *slope = line + channels;
+  const Scratch<> trend(2 * channels);
+  float *levels = trend, *slopes = trend + channels;
   const float share = batch_moments ? 1 / static_cast<float>(norm.rows) : 0;
   for_packets(channels, [&](int64_t c, int64_t n) {
     const Packet inverse = Affine::inverse_deviation(norm, c, n), dweight = load(sums + half + c, n) * inverse;
     store(dweights + c, dweight, n);
     store(dbiases + c, load(sums + c, n), n);
-    store(level + c, share * load(sums + c, n), n);
-    store(slope + c, share * dweight * inverse, n);
+    store(levels + c, share * load(sums + c, n), n);
+    store(slopes + c, share * dweight * inverse, n);
   });
   if (dx == nullptr) return;
-  parallel_rows(norm.rows, channels, [&](int64_t first, int64_t last) {
-    for_rows(first, last, channels, [=](int64_t, int64_t i, int64_t c, int64_t n) SPOOL_INLINE {
-      const Packet centred = affine.centre(norm.x.floats() + i, c, n);
-      const Packet trend = madd(load(slope + c, n), centred, load(level + c, n));
-      store(dx + i, load(affine.scale + c, n) * (masked(centred, i, c, n) - trend), n);
+  const auto body = [=](int64_t c, int64_t n, const auto& each) SPOOL_INLINE {
+    const Packet level = load(levels + c, n), slope = load(slopes + c, n);
+    each([=, line = affine.at(c, n)](int64_t, int64_t i) SPOOL_INLINE {
+      const Packet input = load(x + i, n);
+      store(dx + i, line.scale * (masked(line, input, i, n) - madd(slope, input - line.mean, level)), n);
     });
+  };
+  parallel_for(chunks, [&](int64_t task) { for_channels(norm, task, body, x, dy, dx); });
+}
+
+inline void batch_norm_gradient(const BatchNorm& norm, bool batch_moments, const uint8_t* mask, Out dy, float* dweights,
+                                float* dbiases, Out dx) {
+  with_type(dy, [&]<class T>(T* gradient) {
+    batch_norm_gradient(norm, batch_moments, reinterpret_cast<const uint16_t*>(mask), gradient, dweights, dbiases,
+                        static_cast<T*>(dx.address));
   });
 }
 

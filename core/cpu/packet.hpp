@@ -12,7 +12,7 @@
 #include <spool/core/cpu/threads.hpp>
 #include <spool/core/memory/allocator.hpp>
 
-#define SPOOL_UNROLL _Pragma("GCC unroll 8")
+#define SPOOL_UNROLL _Pragma("GCC unroll 16")
 
 namespace spool::cpu::SPOOL_ISA {
 
@@ -118,19 +118,6 @@ SPOOL_INLINE inline void for_packets(int64_t size, const Body& body) {
   int64_t i = 0;
   for (; i + lanes <= size; i += lanes) body(i, lanes);
   if (i < size) body(i, size - i);
-}
-
-inline void copy_floats(const float* from, float* to, int64_t size) {
-  for_packets(size, [&](int64_t i, int64_t count) { store(to + i, load(from + i, count), count); });
-}
-
-/// Asks for floats that will be read soon; they need not exist.
-inline void prefetch_floats(const float* from, int64_t size) {
-  for (int64_t i = 0; i < size; i += cache_line) __builtin_prefetch(from + i);
-}
-
-inline void clear_floats(float* to, int64_t size) {
-  for_packets(size, [&](int64_t i, int64_t count) { store(to + i, zero, count); });
 }
 
 /// Uninitialised space from the caching allocator.

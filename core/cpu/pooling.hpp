@@ -33,7 +33,7 @@ void for_pixels(const Window& w, const Body& body) {
   });
 }
 
-inline void max_pool(const Window& w, const float* input, float* output, float* winners) {
+inline void max_pool(const Window& w, In input, Out output, Out winners) {
   for_pixels<false>(w, [=](int64_t i, int64_t n, int64_t out_y, int64_t out_x, const auto& each) SPOOL_INLINE {
     Packet best = repeat(-infinity);
     Packet winner = repeat(-1);
@@ -43,11 +43,11 @@ inline void max_pool(const Window& w, const float* input, float* output, float* 
       best = larger(best, value);
     });
     store(output + i, best, n);
-    if (winners != nullptr) store(winners + i, winner, n);
+    if (winners.address != nullptr) store(winners + i, winner, n);
   });
 }
 
-inline void max_pool_gradient(const Window& w, const float* dy, const float* winners, float* dx) {
+inline void max_pool_gradient(const Window& w, In dy, In winners, Out dx) {
   for_pixels<true>(w, [=](int64_t i, int64_t n, int64_t y, int64_t x, const auto& each) SPOOL_INLINE {
     Packet sum = zero;
     each([&](int64_t offset, int64_t out_y, int64_t out_x) SPOOL_INLINE {
@@ -57,7 +57,7 @@ inline void max_pool_gradient(const Window& w, const float* dy, const float* win
   });
 }
 
-inline void average_pool(const Window& w, const float* input, float* output) {
+inline void average_pool(const Window& w, In input, Out output) {
   for_pixels<false>(w, [=](int64_t i, int64_t n, int64_t out_y, int64_t out_x, const auto& each) {
     Packet sum = zero;
     each([&](int64_t offset, int64_t, int64_t) { sum += load(input + offset, n); });
@@ -65,7 +65,7 @@ inline void average_pool(const Window& w, const float* input, float* output) {
   });
 }
 
-inline void average_pool_gradient(const Window& w, const float* dy, float* dx) {
+inline void average_pool_gradient(const Window& w, In dy, Out dx) {
   for_pixels<true>(w, [=](int64_t i, int64_t n, int64_t, int64_t, const auto& each) {
     Packet sum = zero;
     each([&](int64_t offset, int64_t out_y, int64_t out_x) {

@@ -2,7 +2,7 @@
 // results are then summed in order, so any number of threads gives the same bits.
 #pragma once
 
-#include <spool/core/cpu/packet.hpp>
+#include <spool/core/cpu/numbers.hpp>
 
 namespace spool::cpu::SPOOL_ISA {
 
@@ -31,12 +31,12 @@ float reduce_row(int64_t size, const Term& term) {
 }
 
 template <class Join>
-float reduce_row(const float* x, int64_t size) {
+float reduce_row(In x, int64_t size) {
   return reduce_row<Join>(size, [=](int64_t i, int64_t count) { return load(x + i, count); });
 }
 
 template <class Join>
-void reduce_with(const Axis& axis, const float* x, float* out) {
+void reduce_with(const Axis& axis, In x, float* out) {
   const int64_t length = axis.length, inner = axis.inner;
   const int64_t chunk = inner == 1 ? 4096 : 256, chunks = max(1, divide_up(length, chunk));
   const int64_t width = min(inner, 1024), strips = divide_up(inner, width);
@@ -46,36 +46,36 @@ void reduce_with(const Axis& axis, const float* x, float* out) {
     for (; task < end; ++task) {
       const int64_t part = task / strips, column = task % strips * width, first = part % chunks * chunk;
       const int64_t rows = min(chunk, length - first), columns = min(width, inner - column);
-      const float* from = x + (part / chunks * length + first) * inner + column;
+      In from = x + ((part / chunks * length + first) * inner + column);
       float* to = results + part * inner + column;
       if (inner == 1) {
         *to = reduce_row<Join>(from, rows);
         continue;
       }
       for_packets(columns, [&](int64_t i, int64_t count) { store(to + i, repeat(Join::start), count); });
-      for (int64_t row = 0; row < rows; ++row, from += inner) {
+      for (int64_t row = 0; row < rows; ++row, from = from + inner) {
         for_packets(columns, [=](int64_t i, int64_t count) {
           store(to + i, Join::join(load(to + i, count), load(from + i, count)), count);
         });
       }
     }
   });
-  if (chunks > 1) reduce_with<Join>({axis.outer, chunks, inner}, partial, out);
+  if (chunks > 1) reduce_with<Join>({axis.outer, chunks, inner}, {partial}, out);
 }
 
-inline void reduce(Reduction reduction, const Axis& axis, const float* x, float* out) {
+inline void reduce(Reduction reduction, const Axis& axis, In x, float* out) {
   reduction == Reduction::sum ? reduce_with<Sum>(axis, x, out) : reduce_with<Max>(axis, x, out);
 }
 
 /// The sum of exp(x - peak) over a row.
-inline float sum_of_exponentials(const float* x, int64_t size, float peak) {
+inline float sum_of_exponentials(In x, int64_t size, float peak) {
   return reduce_row<Sum>(size, [=](int64_t i, int64_t count) { return exp(load(x + i, count) - peak); });
 }
 
-inline void softmax(int64_t rows, int64_t columns, bool logarithm, const float* xs, float* ys) {
+inline void softmax(int64_t rows, int64_t columns, bool logarithm, In xs, float* ys) {
   parallel_rows(rows, 4 * columns, [&](int64_t row, int64_t end) {
     for (; row < end; ++row) {
-      const float* x = xs + row * columns;
+      const In x = xs + row * columns;
       const float peak = reduce_row<Max>(x, columns), total = sum_of_exponentials(x, columns, peak);
       const float log_total = __builtin_logf(total);
       for_packets(columns, [&](int64_t i, int64_t count) {
@@ -93,10 +93,10 @@ inline void cross_entropy(const CrossEntropy& problem, float* loss, float* total
     for (; row < end; ++row) {
       losses[row] = totals[row] = 0;
       if (problem.labels[row] == problem.ignore) continue;
-      const float* x = problem.logits.floats() + row * classes;
+      const In x = problem.logits + row * classes;
       const float peak = reduce_row<Max>(x, classes);
       const float log_total = __builtin_logf(sum_of_exponentials(x, classes, peak));
-      float expected = x[problem.labels[row]];
+      float expected = load_one(x + problem.labels[row]);
       if (problem.smoothing != 0) {
         expected += problem.smoothing * (reduce_row<Sum>(x, classes) / static_cast<float>(classes) - expected);
       }
@@ -114,22 +114,22 @@ inline void cross_entropy(const CrossEntropy& problem, float* loss, float* total
   *loss = counted > 0 ? static_cast<float>(sum / counted) : 0;
 }
 
-inline void cross_entropy_gradient(const CrossEntropy& problem, const float* totals, const float* dloss,
-                                   float* dlogits) {
+inline void cross_entropy_gradient(const CrossEntropy& problem, const float* totals, const float* dloss, Out dlogits) {
   const int64_t classes = problem.classes;
   const float scale = *dloss / totals[problem.rows], spread = problem.smoothing / static_cast<float>(classes);
   parallel_rows(problem.rows, 2 * classes, [&](int64_t row, int64_t end) {
     for (; row < end; ++row) {
-      const float* x = problem.logits.floats() + row * classes;
-      float* dx = dlogits + row * classes;
+      const In x = problem.logits + row * classes;
+      const Out dx = dlogits + row * classes;
       if (problem.labels[row] == problem.ignore) {
-        clear_floats(dx, classes);
+        clear_numbers(dx, classes);
         continue;
       }
       for_packets(classes, [=, total = totals[row]](int64_t i, int64_t count) {
         store(dx + i, scale * (exp(load(x + i, count) - total) - spread), count);
       });
-      dx[problem.labels[row]] -= scale * (1 - problem.smoothing);
+      const Packet right = exp(load(x + problem.labels[row], 1) - totals[row]);  // again, so that it is rounded once
+      store(dx + problem.labels[row], scale * (right - spread - (1 - problem.smoothing)), 1);
     }
   });
 }

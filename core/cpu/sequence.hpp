@@ -3,95 +3,69 @@
 // the gates; both cover only the sequences that have not ended.
 #pragma once
 
-#include <spool/core/cpu/micro_kernel.hpp>
+#include <spool/core/cpu/product.hpp>
 
 namespace spool::cpu::SPOOL_ISA {
 
-inline void take_rows(const Lookup& lookup, const float* table, float* out) {
+inline void take_rows(const Lookup& lookup, In table, float* out) {
   const int64_t columns = lookup.columns, *indices = lookup.indices;
   parallel_rows(lookup.count, columns, [&](int64_t i, int64_t end) {
     for (; i < end; ++i) {
-      indices[i] < 0 ? clear_floats(out + i * columns, columns)
-                     : copy_floats(table + indices[i] * columns, out + i * columns, columns);
+      indices[i] < 0 ? clear_numbers({out + i * columns}, columns)
+                     : copy_numbers(table + indices[i] * columns, {out + i * columns}, columns);
     }
   });
 }
 
 /// Threads take strips of columns, so that rows with the same index are added in order.
-inline void add_rows(const Lookup& lookup, const float* rows, float* table) {
+inline void add_rows(const Lookup& lookup, In rows, Out table) {
   const int64_t count = lookup.count, columns = lookup.columns, *indices = lookup.indices;
   constexpr int64_t strip = 128;
   parallel_rows(divide_up(columns, strip), count * strip, [&](int64_t first, int64_t last) {
     for (int64_t i = 0; i < count; ++i) {
       if (indices[i] < 0) continue;
-      const float* from = rows + i * columns + first * strip;
-      float* to = table + indices[i] * columns + first * strip;
+      const In from = rows + i * columns + first * strip;
+      const Out to = table + indices[i] * columns + first * strip;
       for_packets(min(columns, last * strip) - first * strip,
                   [=](int64_t c, int64_t n) { store(to + c, load(to + c, n) + load(from + c, n), n); });
     }
   });
 }
 
-/// A (depth, columns) matrix that many small products use.
-class PackedMatrix {
+/// The hidden weights, (depth, columns), which every step uses.
+class StepProduct {
  public:
-  PackedMatrix(const Matrix& matrix, int64_t depth, int64_t columns)
+  StepProduct(const Recurrence& r, bool transposed, int64_t depth, int64_t columns)
       : depth_(depth),
         columns_(columns),
-        width_(panel_width(columns)),
-        panels_(divide_up(columns, width_)),
-        data_(panels_ * width_ * depth) {
-    parallel_for(panels_, [&](int64_t panel) {
-      pack_panel(matrix, 0, depth, panel * width_, min(width_, columns - panel * width_), width_,
-                 data_ + panel * width_ * depth);
-    });
-  }
+        product_(Form::of(r.precision), Patches::matrix(r.batch, depth), DType::float32,
+                 {.first = {{r.weights}, r.hidden, transposed},
+                  .tap_depth = depth,
+                  .columns = columns,
+                  .kept = transposed ? r.kept : nullptr},
+                 true) {}
 
-  /// out (rows, columns) = or += x (rows, depth) times this.
+  /// out (rows, columns) = or += x (rows, depth) times the weights.
   void apply(const float* x, int64_t rows, bool add, float* out) const {
-    const int64_t block = even_part(rows, 96, 6), blocks = divide_up(rows, block);
-    parallel_for(panels_ * blocks, [&](int64_t task) {
-      const int64_t column = task / blocks * width_, first = task % blocks * block, count = min(block, rows - first);
-      const float* left[96];
-      float* to[96];
-      for (int64_t r = 0; r < count; ++r) {
-        left[r] = x + (first + r) * depth_;
-        to[r] = out + (first + r) * columns_;
-      }
-      for (int64_t k = 0; k < depth_; k += 256) {
-        const int64_t steps = min(256, depth_ - k);
-        multiply({.rows = count,
-                  .columns = min(width_, columns_ - column),
-                  .depth = steps,
-                  .left = left,
-                  .left_offset = k,
-                  .right = data_ + column * depth_ + k * width_,
-                  .right_step = width_,
-                  .panel_step = steps * width_,
-                  .width = width_,
-                  .out = to,
-                  .out_offset = column,
-                  .add = add || k > 0});
-      }
-    });
+    product_.run(Patches::matrix(rows, depth_), {x}, {.add = add}, {{out}, columns_});
   }
 
  private:
-  int64_t depth_, columns_, width_, panels_;
-  Scratch<> data_;
+  int64_t depth_, columns_;
+  RowProduct product_;
 };
 
 /// Calls body(i, c, n) for each packet of the hidden units of `rows` sequences.
 template <class Body>
 void for_units(int64_t rows, int64_t hidden, const Body& body) {
-  parallel_rows(rows, 8 * hidden, [&](int64_t i, int64_t end) {
+  parallel_rows(rows, 16 * hidden, [&](int64_t i, int64_t end) {
     for (; i < end; ++i) for_packets(hidden, [&](int64_t c, int64_t n) { body(i, c, n); });
   });
 }
 
 inline void recur(const Recurrence& r, const float* bias, float* gates, float* hiddens, float* cells) {
   const int64_t h = r.hidden, width = (r.lstm ? 4 : 3) * h;
-  const PackedMatrix weights({r.weights, h, true}, h, width);
+  const StepProduct weights(r, true, h, width);
   const Scratch<> products(r.batch * width);
   for (int64_t t = 0, before = 0, now = r.batch; t < r.steps; before = now, now += r.running[t++]) {
     weights.apply(hiddens + before * h, r.running[t], false, products);
@@ -124,7 +98,7 @@ inline void recur(const Recurrence& r, const float* bias, float* gates, float* h
 inline void recur_gradient(const Recurrence& r, const float* gates, const float* hiddens, const float* cells,
                            const RecurrenceGradients& d) {
   const int64_t h = r.hidden, width = (r.lstm ? 4 : 3) * h;
-  const PackedMatrix weights({r.weights, h, false}, width, h);
+  const StepProduct weights(r, false, width, h);
   int64_t now = r.batch;
   for (int64_t t = 0; t < r.steps; ++t) now += r.running[t];
   for (int64_t t = r.steps - 1; t >= 0; --t) {

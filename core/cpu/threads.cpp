@@ -56,13 +56,19 @@ class FlushDenormals {
   uint64_t saved_ = get();
 };
 
+/// The tasks that a thread begins with. It gets the same part of each loop, and so finds its data in its own cache.
+struct alignas(64) Share {
+  std::atomic<int64_t> next;
+  int64_t end;
+};
+
 /// One parallel loop.
 struct Job {
   int64_t count;
   int threads;
   void (*task)(const void*, int64_t, int);
   const void* context;
-  std::atomic<int64_t> next = 0;
+  Share* shares = nullptr;
   std::atomic<bool> failed = false;
   std::exception_ptr failure = nullptr;
 
@@ -70,11 +76,14 @@ struct Job {
     const FlushDenormals flush;
     sharing_work = true;
     try {
-      // Runs of neighbouring tasks keep a thread's memory accesses in order; they shrink towards the end.
-      for (int64_t first = next; thread < threads && first < count;) {
-        const int64_t last = first + std::max<int64_t>((count - first) / (int64_t{4} * threads), 1);
-        if (!next.compare_exchange_weak(first, last)) continue;
-        for (; first < last; ++first) task(context, first, thread);
+      // After its own share, a thread helps with the others. Runs of neighbouring tasks shrink towards the end.
+      for (int other = 0; thread < threads && other < threads; ++other) {
+        Share& share = shares[(thread + other) % threads];
+        for (int64_t first = share.next; first < share.end;) {
+          const int64_t last = first + std::max<int64_t>((share.end - first) / 4, 1);
+          if (!share.next.compare_exchange_weak(first, last)) continue;
+          for (; first < last; ++first) task(context, first, thread);
+        }
       }
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();
@@ -127,6 +136,12 @@ class ThreadPool {
     for (int thread = static_cast<int>(helpers_.size()) + 1; thread < job.threads; ++thread) {
       helpers_.emplace_back([this, thread] { help(thread); });
     }
+    if (std::ssize(shares_) < job.threads) shares_ = std::vector<Share>(job.threads);
+    for (int thread = 0; thread < job.threads; ++thread) {
+      shares_[thread].next.store(job.count * thread / job.threads, std::memory_order_relaxed);
+      shares_[thread].end = job.count * (thread + 1) / job.threads;
+    }
+    job.shares = shares_.data();
     job_ = &job;
     ++offers_;
     offered_.notify();
@@ -151,6 +166,7 @@ class ThreadPool {
   std::atomic<int> visitors_ = 0;
   std::atomic<bool> stopping_ = false;
   Signal offered_, left_;
+  std::vector<Share> shares_;
   std::vector<std::thread> helpers_;
 };
 
@@ -209,7 +225,7 @@ void cpu::run_tasks(int64_t count, int threads, void (*task)(const void*, int64_
     return;
   }
   thread_local ThreadPool pool;
-  Job job{count, threads, task, context};
+  Job job{count, static_cast<int>(std::min<int64_t>(threads, count)), task, context};
   pool.run(job);
   if (job.failure) std::rethrow_exception(job.failure);
 }

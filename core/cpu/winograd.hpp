@@ -8,6 +8,7 @@
 // +-3/2 and infinity, which give about a quarter of the rounding error of the usual 0, +-1, +-2.
 #pragma once
 
+#include <spool/core/cpu/column_product.hpp>
 #include <spool/core/cpu/product.hpp>
 
 namespace spool::cpu::SPOOL_ISA::winograd {
@@ -151,7 +152,12 @@ struct Tiles {
 
   /// Transforms a tile of the input (M is Bt) or of the output's gradient (A) into a row of the 36 planes.
   template <class M>
-  __attribute__((noinline)) void spread(int64_t tile, const float* data, const float* zeros, float* row,
+  void spread(int64_t tile, In data, const void* zeros, float* row, const Planes& planes) const {
+    with_type(data,
+              [&]<class T>(const T* numbers) { spread<M>(tile, numbers, static_cast<const T*>(zeros), row, planes); });
+  }
+  template <class M, class T>
+  __attribute__((noinline)) void spread(int64_t tile, const T* data, const T* zeros, float* row,
                                         const Planes& planes) const {
     with_pixels<M::in>(tile, data, zeros, [=, this, to = planes](const auto& pixel, int64_t band) SPOOL_INLINE {
       for_packets(M::in == 6 ? w.channels : w.filters, [&](int64_t c, int64_t n) SPOOL_INLINE {
@@ -166,9 +172,10 @@ struct Tiles {
   }
 
   /// Transforms the columns from `first` up to `last` of a row of the 36 planes back into a tile of `y`. Lists its
-  /// pixels at `listed`, and returns the list's end.
-  __attribute__((noinline)) float** collect(int64_t tile, const float* row, int64_t plane_step, int64_t first,
-                                            int64_t last, bool add, float* y, float* discard, float** listed) const {
+  /// pixels' offsets at `listed`, and returns the list's end.
+  template <class T>
+  __attribute__((noinline)) int64_t* collect(int64_t tile, const float* row, int64_t plane_step, int64_t first,
+                                             int64_t last, bool add, T* y, T* discard, int64_t* listed) const {
     with_pixels<4>(tile, y, discard, [=, &listed](const auto& pixel, int64_t band) SPOOL_INLINE {
       for_packets(last - first, [&](int64_t offset, int64_t n) SPOOL_INLINE {
         const int64_t c = first + offset;
@@ -179,22 +186,20 @@ struct Tiles {
         transform<At>([&](int i) SPOOL_INLINE { return load(row + i * plane_step + c); }, write);
       });
       SPOOL_UNROLL for (int i = 0; i < 16; ++i) {
-        if (pixel(i) != discard) *listed++ = pixel(i);
+        if (pixel(i) != discard) *listed++ = pixel(i) - y;
       }
     });
     return listed;
   }
 };
 
-/// G g Gt for `rows` channels from `row` on and one panel of filters, as 36 panels `step` apart. taps(t) is the Matrix
-/// of tap t.
-template <class Taps>
-void transform_weights(const Window& w, const Taps& taps, int64_t row, int64_t rows, int64_t column, int64_t step,
-                       float* to) {
+/// G g Gt for `rows` channels from `row` on and one panel of filters, as 36 panels `step` apart.
+inline void transform_weights(const Window& w, const Weights& taps, int64_t row, int64_t rows, int64_t column,
+                              int64_t step, float* to) {
   const int64_t width = panel_width(w.filters);
   alignas(64) float g[9][cache_line * (tile_packets * lanes + 1)];
   for (int tap = 0; tap < 9; ++tap)
-    pack_panel(taps(tap), row, rows, column, min(width, w.filters - column), width, g[tap]);
+    pack({}, taps.tap(tap).from(row, column), rows, min(width, w.filters - column), {g[tap], width, 0});
   for (int64_t at = 0; at < rows * width; at += lanes) {
     transform<G>([&](int i) SPOOL_INLINE { return load(g[i] + at); },
                  [&](int i, Packet value) SPOOL_INLINE { store(to + i * step + at, value); });
@@ -210,8 +215,7 @@ inline int64_t group_size(int64_t count) {
   return count < 2 * usable_threads() && count % usable_threads() != 0 ? count : 1;
 }
 
-template <class Taps>
-void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue& epilogue, float* y) {
+inline void convolve(const Window& w, In x, const Weights& taps, const Epilogue& epilogue, Out y) {
   const Tiles tiles(w);
   // Small weights stay in L2 beside a small block. Large ones stream through it, so a block must use each often.
   const int64_t block = even_part(tiles.count, w.channels * w.filters <= 64 * 64 ? 24 : most, 6),
@@ -236,11 +240,11 @@ void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue&
   const int threads = static_cast<int>(min(usable_threads(), blocks / group));
   const int64_t space = in.size() + out.size() + out.row_step;  // of a block, with a row for pixels beyond the image
   const Scratch<> spaces(threads * group * space), zeros(w.channels);
-  clear_floats(zeros, w.channels);
+  clear_numbers({zeros}, w.channels);
   float* v[most];
   float* m[most];
   for (int64_t t = 0; t < block; ++t) v[t] = spaces + t * in.row_step, m[t] = spaces + in.size() + t * out.row_step;
-  const Finisher finisher(epilogue, blocks, w.filters);
+  const Finisher finisher(epilogue, y, blocks, w.filters);
 
   parallel_for(blocks / group, threads, [&](int64_t task, int thread) {
     const auto first_tile = [&](int64_t member) { return (task * group + member) * block; };
@@ -284,7 +288,11 @@ void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue&
                           .out = m,
                           .out_offset = plane * out.step + column,
                           .resume = row > 0};
-          product.fetch(taps(plane / 4).ahead(row + cache_line, column + plane % 4 * cache_line % width, 1));
+          const Matrix next = taps.tap(plane / 4);
+          product.fetch(
+              next.transposed
+                  ? Ahead{}
+                  : next.from(row + cache_line, column + plane % 4 * cache_line % width).ahead(cache_line, 1));
           multiply(product);
         }
       }
@@ -293,15 +301,17 @@ void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue&
     const int64_t stripe = shared_part(w.filters, w.filters, cache_line, group);
     parallel_grid(group, divide_up(w.filters, stripe), [&](int64_t member, int64_t part) {
       const int64_t first = part * stripe, last = min(first + stripe, w.filters);
-      float* discard = m[0] + place(member) + out.size();
-      clear_floats(discard + first, last - first);
-      float* pixels[16 * most];
-      float** end = pixels;
-      for (int64_t t = 0; t < tiles_of(member); ++t) {
-        end = tiles.collect(first_tile(member) + t, m[t] + place(member), out.step, first, last, epilogue.add, y,
-                            discard, end);
-      }
-      finisher.finish(task * group + member, pixels, end - pixels, first, last - first);
+      int64_t pixels[16 * most];
+      int64_t* end = pixels;
+      with_type(y, [&]<class T>(T* numbers) {
+        auto* discard = reinterpret_cast<T*>(m[0] + place(member) + out.size());
+        std::memset(discard + first, 0, (last - first) * sizeof(T));
+        for (int64_t t = 0; t < tiles_of(member); ++t) {
+          end = tiles.collect(first_tile(member) + t, m[t] + place(member), out.step, first, last, epilogue.add,
+                              numbers, discard, end);
+        }
+      });
+      finisher.finish({task * group + member, pixels, end - pixels, first, last - first});
     });
   });
   finisher.merge();
@@ -309,7 +319,7 @@ void convolve(const Window& w, const float* x, const Taps& taps, const Epilogue&
 
 /// With few channels, each thread sums a chunk of the tiles in its own L2. With many, the 36 sums are too large to
 /// have several of, so there is one chunk, and the threads share the loops inside it.
-inline void weight_gradient(const Window& w, const float* x, const float* dy, float* dweights) {
+inline void weight_gradient(const Window& w, In x, In dy, float* dweights) {
   const Tiles tiles(w);
   const int64_t channels = w.channels, filters = w.filters, width = panel_width(filters),
                 columns = round_up(filters, lanes);
@@ -322,7 +332,7 @@ inline void weight_gradient(const Window& w, const float* x, const float* dy, fl
   const int threads = static_cast<int>(min(usable_threads(), chunks / group));
   const int64_t space = in.size() + out.size() + sums.size();  // of a chunk
   const Scratch<> spaces(threads * group * space), zeros(max(channels, filters));
-  clear_floats(zeros, max(channels, filters));
+  clear_numbers({zeros}, max(channels, filters));
   float *v = spaces, *m = v + in.size();
   const Scratch<const float*> left(channels);
   const Scratch<float*> u(channels);

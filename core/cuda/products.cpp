@@ -100,7 +100,7 @@ Plan run_first_working(const ConvolutionPass& convolution, const Target& target,
 
 // cuBLAS reads matrices by columns, so it sees ours transposed, and is asked for out^T = b^T a^T.
 void run_product(const seam::Matmul& sizes, const void* a, const void* b, bool add, seam::Out out) {
-  const auto [batch, rows, depth, columns, turn_a, turn_b, precision, b_is_weights] = sizes;
+  const auto [batch, rows, depth, columns, turn_a, turn_b, precision, b_is_weights, kept] = sizes;
   const cudaDataType_t type = cublas_type(stored_as(precision));
   const float alpha = 1, beta = add ? 1 : 0;
   const int64_t a_pitch = seam::max(turn_a ? rows : depth, 1), b_pitch = seam::max(turn_b ? depth : columns, 1);

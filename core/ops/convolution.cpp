@@ -7,13 +7,14 @@ using seam::Kernels;
 
 namespace {
 
-seam::Convolution convolution(const Shape& x, const Shape& weight, Sliding sliding) {
+seam::Convolution convolution(const Shape& x, const Shape& weight, Sliding sliding, const Tensor& values = {}) {
   require_images("conv2d", x);
   require(weight.rank() == 4 && weight.elements() > 0, "conv2d", "the weights are ", weight,
           ", but must be (height, width, in, out).");
   require(x[3] == weight[2], "conv2d", "the input ", x, " has ", x[3], " channels, but the weights expect ", weight[2],
           ". Images are (N, H, W, C).");
-  return {slide("conv2d", x, {weight[0], weight[1]}, sliding, weight[3]), current_precision()};
+  return {slide("conv2d", x, {weight[0], weight[1]}, sliding, weight[3]), current_precision(),
+          KernelAccess::kept_panels(values)};
 }
 
 double flops_of(const seam::Window& w) {
@@ -24,7 +25,7 @@ double flops_of(const seam::Window& w) {
 }  // namespace
 
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, Sliding sliding, bool relu, Tensor* moments) {
-  const seam::Convolution window = convolution(x.shape(), weight.shape(), sliding);
+  const seam::Convolution window = convolution(x.shape(), weight.shape(), sliding, weight);
   require_per_channel("conv2d", "bias", bias, window.filters);
   Tensor y = Tensor::empty(output_of(window), product_dtype(x.device()), x.device());
   Launch call("conv2d", y);
@@ -74,7 +75,7 @@ Shape transposed_output(const Shape& x, const Shape& weight, Sliding sliding, Ex
 Tensor conv2d_normalized(const Tensor& weight, const Tensor& bias, Sliding sliding, bool relu,
                          const Normalization& norm, const Tensor& residual) {
   const Tensor& x = norm.x;
-  const seam::Convolution window = convolution(x.shape(), weight.shape(), sliding);
+  const seam::Convolution window = convolution(x.shape(), weight.shape(), sliding, weight);
   require_per_channel("conv2d", "bias", bias, window.filters);
   Tensor y = Tensor::empty(output_of(window), product_dtype(x.device()), x.device());
   const Tensor addend = residual_for(residual, y);

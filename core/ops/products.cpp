@@ -51,8 +51,10 @@ Tensor detail::dense(const Tensor& x, const Tensor& weight, const Tensor& bias, 
   Tensor y = Tensor::empty(shape, dtype, x.device());
   Launch call("dense", y);
   call.run(2.0 * static_cast<double>(y.size()) * static_cast<double>(depth), &Kernels::matmul,
-           seam::Matmul{1, rows_of(x), depth, columns, false, true, current_precision(), true}, input(x), input(weight),
-           seam::Epilogue{.bias = call.address(optional_input<float>(bias)), .relu = relu}, output(y));
+           seam::Matmul{1, rows_of(x), depth, columns, false, true, current_precision(), true,
+                        KernelAccess::kept_panels(weight)},
+           input(x), input(weight), seam::Epilogue{.bias = call.address(optional_input<float>(bias)), .relu = relu},
+           output(y));
   return y;
 }
 

@@ -18,7 +18,8 @@ seam::Recurrence describe(Launch& call, const Packing& packing, const Tensor& we
           std::ssize(packing.running),
           packing.running.data(),
           call.address(input<float>(weight)),
-          current_precision()};
+          current_precision(),
+          KernelAccess::kept_panels(weight)};
 }
 
 seam::Lookup describe(Launch& call, const Tensor& table, const Tensor& indices, Indices kind = Indices::any) {

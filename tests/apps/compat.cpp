@@ -79,6 +79,18 @@ TEST_CASE("vgg16_monitor's summary is that of its lines") {
   CHECK((std::abs(found[5] - (found[0] + found[2]) / 2) < 0.011 && found[6] == std::max(found[0], found[2])));
 }
 
+TEST_CASE("--use_fp16 means bf16 on a processor that has its instructions, and nothing on another") {
+  const auto timed = [](const char* isa) {
+    const Setting tile("SPOOL_ISA", isa);
+    return run("compat tf_cnn_benchmarks --model resnet20 --batch_size 2 --steps 2 --use_fp16");
+  };
+  const Outcome gaining = timed("avx512_bf16_model"), other = timed("baseline");
+  CHECK_CONTAINS(gaining.err, "in bf16, which stands in for --use_fp16");
+  CHECK_CONTAINS(native_command(gaining), "--precision bf16");
+  CHECK_CONTAINS(other.err, "--use_fp16 has no effect");
+  CHECK(native_command(other).find("--precision") == std::string::npos);
+}
+
 TEST_CASE("tf_cnn_benchmarks' figures are those of the run's steps") {
   const Folder folder;
   const Outcome outcome =
@@ -102,8 +114,8 @@ TEST_CASE("tf_cnn_benchmarks' figures are those of the run's steps") {
                                      steps[2]["loss"],
                                      2 / (1 / first + 1 / second)};
   for (size_t i = 0; i < expected.size(); ++i) CHECK(std::abs(found[i] - expected[i]) < (i % 4 == 3 ? 0.00051 : 0.051));
-  for (const char* part : {"--data_format has no effect", "--use_fp16 has no effect", "--momentum 0.9 --nesterov",
-                           "--no-decay norm", "--weight-decay 4e-5"})
+  for (const char* part :
+       {"--data_format has no effect", "--momentum 0.9 --nesterov", "--no-decay norm", "--weight-decay 4e-5"})
     CHECK_CONTAINS(outcome.err, part);
   check_native_repeats(outcome, folder / odd_name);
 }

@@ -132,7 +132,7 @@ TEST_CASE("a wrong call exits with 2 and says what is wrong") {
            {"train --model vgg16 --image-size 28", "Pass --image-size 32"},
            {"train --model resnet20 --device tpu", "no device 'tpu'"},
            {"train --model resnet20 --device cuda", "cannot use "},
-           {"train --model resnet20 --precision bf16", "--precision bf16 needs a GPU"},
+           {"train --model resnet20 --precision fp16", "--precision fp16 needs a GPU"},
            {"check --device cpu", "Pass --device cuda"},
            {"eval", "--weights"}}) {
     CHECK_CONTAINS(complaint(line), part);
@@ -185,6 +185,19 @@ TEST_CASE("eval shows the confusion matrix, and the worst mistakes by file") {
 TEST_CASE("inference has no pass for batch norm") {
   const std::string profile = run("bench --model resnet20 --batch-size 2 --inference --profile").out;
   CHECK((profile.find("conv2d") != std::string::npos && profile.find("batch_norm") == std::string::npos));
+}
+
+TEST_CASE("bf16 halves the activations on any processor, and one that has its instructions says so once") {
+  const auto bench = [](const char* isa, const std::string& flags) {
+    const Setting tile("SPOOL_ISA", isa);
+    return run("bench --model resnet20 --batch-size 16 --warmup 0 --steps 1 --json " + flags);
+  };
+  const Outcome plain = bench("baseline", ""), advised = bench("amx_model", "");
+  const std::string advice = "--precision bf16";
+  CHECK((plain.err.find(advice) == std::string::npos && advised.json()["precision"] == "fp32"));
+  CHECK((advised.err.find(advice) != std::string::npos && advised.err.find(advice) == advised.err.rfind(advice)));
+  CHECK(bench("amx_model", "--precision fp32").err.find(advice) == std::string::npos);
+  CHECK(bench("baseline", advice).json()["peak_tensor_mib"] < 0.7 * plain.json()["peak_tensor_mib"].get<double>());
 }
 
 TEST_CASE("bench times steps, ops and the loader") {

@@ -88,6 +88,23 @@ TEST_CASE("killed 20 times, a run on images ends with the same files") {
       colours / "data");
 }
 
+TEST_CASE("killed in bf16, a run ends with the same files, at another number of threads") {
+  const Colours colours;
+  const auto start = [&](const char* name, const char* threads) {
+    return Process(
+        small_run + "--precision bf16 --epochs 4 --val-split 0.2 --resume --checkpoint-every 2 --report-every 1",
+        {"--data", colours / "data", "--out", colours / name, "--threads", threads});
+  };
+  CHECK(start("whole", "1").finish().json()["precision"] == "bf16");
+  Process killed = start("killed", "2");
+  killed.wait_for_message("step 5/");
+  killed.send(SIGKILL);
+  REQUIRE(killed.finish().status == -1);
+  CHECK(saved_step(colours / "killed") >= 4);
+  start("killed", "5").finish().json();
+  check_same_run(colours / "whole", colours / "killed");
+}
+
 TEST_CASE("killed 20 times, a translator's run ends with the same files") {
   const Folder folder;
   std::string pairs;

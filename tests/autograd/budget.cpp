@@ -35,6 +35,11 @@ TEST_CASE("every model gives the same bits under a budget") {
   for (const std::string& name : all_models) check_model_under_budget(name, Device::cpu());
 }
 
+TEST_CASE("a budget changes no bit in bf16") {
+  const PrecisionScope scope(Precision::bf16);
+  for (const char* name : {"resnet18", "resnet20", "seq2seq"}) check_model_under_budget(name, Device::cpu());
+}
+
 TEST_CASE("cheap results go before convolutions") {
   const DeviceScope here(Device::meta());
   const auto network = nn::image_model("resnet50");

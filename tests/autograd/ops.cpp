@@ -1,7 +1,7 @@
 // The checks that every line of the op table gets, on seeded random shapes.
 #include <cmath>
 #include <numeric>
-#include <spool/apps/check/op_cases.hpp>
+#include <spool/apps/check/compare.hpp>
 #include <spool/autograd/ops.hpp>
 #include <spool/tests/support.hpp>
 
@@ -23,7 +23,9 @@ struct Trial {
     Parameters parameters;
     for (const Tensor& input : inputs) parameters.emplace_back(input.to(device));
     Tape tape;
-    const Variable output = instance.op({parameters.begin(), parameters.end()});
+    Variables variables(parameters.begin(), parameters.end());
+    variables[0] = convert(variables[0], stored_as(current_precision()));
+    const Variable output = instance.op(variables);
     const Variable loss = sum(output * direction(output.shape()).to(device));
     if (drop) tape.drop(output);
     tape.backward(loss);
@@ -74,9 +76,14 @@ void for_trials(const std::function<void(Trial&)>& check) {
 
 double largest(const Tensor& x) { return std::max<double>(max(abs(x)).item(), 1e-3); }
 
-bool all_same_bits(const Tensors& a, const Tensors& b) {
-  return std::equal(a.begin(), a.end(), b.begin(), b.end(),
-                    [](const Tensor& x, const Tensor& y) { return same_bits(x, y); });
+void check_same_bits(Trial& trial) {
+  const Threads one(1);
+  const Tensors expected = trial.run();
+  CHECK(app::same_bits(trial.run(true), expected));
+  for (const int count : {2, 5}) {
+    const Threads more(count);
+    CHECK(app::same_bits(trial.run(), expected));
+  }
 }
 
 }  // namespace
@@ -112,16 +119,16 @@ TEST_CASE("every gradient agrees with finite differences of the reference") {
   });
 }
 
-TEST_CASE("every op gives the same bits on 1, 2 and 5 threads, and when replayed") {
-  for_trials([](Trial& trial) {
-    const Threads one(1);
-    const Tensors expected = trial.run();
-    CHECK(all_same_bits(trial.run(true), expected));
-    for (const int count : {2, 5}) {
-      const Threads more(count);
-      CHECK(all_same_bits(trial.run(), expected));
-    }
-  });
+TEST_CASE("every op gives the same bits on 1, 2 and 5 threads, and when replayed") { for_trials(check_same_bits); }
+
+TEST_CASE("in bf16, every op gives the same bits on 1, 2 and 5 threads, and when replayed") {
+  const PrecisionScope scope(Precision::bf16);
+  for_trials(check_same_bits);
+}
+
+TEST_CASE("in bf16, every op and its gradients are within a few roundings of float32") {
+  for (const OpCase& op : op_cases())
+    CHECK_MESSAGE(compare_op(op, Device::cpu(), Precision::bf16, false).error <= 2e-2, op.name);
 }
 
 TEST_CASE("every op gives its shapes on the meta device") {

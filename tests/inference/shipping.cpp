@@ -64,6 +64,28 @@ TEST_CASE("a classifier gives its network's bits, from any order of pixels, a fi
   }
 }
 
+TEST_CASE("a classifier in bf16 gives the bits of its network in bf16, which are near float32's") {
+  const Shipped shipped;
+  const Tensor images = normal({3, 16, 16, 3}), exact = Classifier(shipped.file).log_probabilities(images);
+  const Tensor rounded = Classifier(shipped.file, {.precision = Precision::bf16}).log_probabilities(images);
+  CHECK((!same_bits(rounded, exact) && largest_difference(rounded, exact) < 0.03 * max(abs(exact)).item()));
+  const PrecisionScope scope(Precision::bf16);
+  CHECK(same_bits(rounded, log_softmax((*shipped.network)(images).value())));
+}
+
+TEST_CASE("weights that are packed once follow a change, and give the same bits in each precision") {
+  Tensor kept = normal({70, 50});
+  detail::pack_once(kept);
+  const Tensor x = normal({3, 50});
+  for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp32}) {
+    const PrecisionScope scope(precision);
+    for (int change = 0; change < 2; ++change) {
+      if (change > 0) kept += 1;
+      CHECK(same_bits(dense(x, kept).value(), dense(x, kept.clone()).value()));
+    }
+  }
+}
+
 TEST_CASE("threads share a classifier, which leaves their tapes, devices and generators alone") {
   const Shipped shipped;
   const NamedTensors before = generator().state();

@@ -215,9 +215,12 @@ TEST_CASE("the image models have their published sizes, and take their smallest 
 TEST_CASE("a sample's result in evaluation does not depend on its batch") {
   const auto model = nn::image_model("resnet18", {.classes = 7});
   model->eval();
-  const Tensor images = normal({101, 40, 33, 3}), all = (*model)(images).value();
-  for (const int64_t i : {0, 100})
-    CHECK(same_bits((*model)(slice(images, 0, i, i + 1)).value(), slice(all, 0, i, i + 1)));
+  for (const Precision precision : {Precision::fp32, Precision::bf16}) {
+    const PrecisionScope scope(precision);
+    const Tensor images = normal({101, 40, 33, 3}), all = (*model)(images).value();
+    for (const int64_t i : {0, 100})
+      CHECK(same_bits((*model)(slice(images, 0, i, i + 1)).value(), slice(all, 0, i, i + 1)));
+  }
 }
 
 TEST_CASE("a module moves to another device") {

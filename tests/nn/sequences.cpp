@@ -86,7 +86,8 @@ TEST_CASE("translations do not depend on the batch") {
     for (int64_t count = random.below(20); count > 0; --count)
       sentence.insert(sentence.begin() + 1, 4 + random.below(26));
   }
-  for (const int64_t beam : {1, 4}) {
+  for (const auto& [beam, precision] : {std::pair{1, Precision::fp32}, {4, Precision::fp32}, {4, Precision::bf16}}) {
+    const PrecisionScope scope(precision);
     const std::vector<Tokens> together = model.translate(sentences, beam);
     CHECK(together[0] != together[1]);
     for (size_t i = 0; i < sentences.size(); ++i) CHECK(model.translate({sentences[i]}, beam)[0] == together[i]);

@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Times training steps on the CPU in spool and in tuned PyTorch, in turns, and prints a table of the medians.
+"""Times spool and its peers on the CPU in one precision, in turns, and prints a table of the medians.
 
 Tuned PyTorch is channels-last, with fused Adam, and has tcmalloc preloaded (Debian's libtcmalloc-minimal4).
-Run it on a quiet machine. The exit status is 1 if spool is slower or larger on any workload, or less than 1.1 times
-as fast on Multi30k, or 1.3 times in inference, for which PyTorch has its batch norms folded.
+For inference, the peer is the fastest of PyTorch, OpenVINO and, in float32, ONNX Runtime (runtimes.txt).
+Run it on a quiet machine. The exit status is 1 if spool misses a goal. The goals for bf16 are those of a processor
+with AVX-512 BF16.
 """
 
 import argparse
@@ -13,60 +14,89 @@ import os
 import statistics
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 BATCHES = {"resnet50": 32, "vgg16": 16, "resnet56": 128, "seq2seq": 64}
+# At least this speed and at most this memory, as ratios to the peer's.
+GOALS = {"fp32": {"resnet50": (1.45, 0.8), "vgg16": (3, 0.9), "resnet56": (2, 0.6), "seq2seq": (1.35, 0.5),
+                  "inference": (1.2, 1), "multi30k": (1.1, 1)},
+         "bf16": {"resnet50": (1.3, 0.7), "vgg16": (2, 0.8), "resnet56": (1.8, 0.5), "seq2seq": (1.2, 0.4),
+                  "inference": (1.1, 1)}}
+STEPS = {"resnet50": 3, "vgg16": 3, "resnet56": 7, "seq2seq": 11}
 SPOOL = os.environ.get("SPOOL_PROGRAM", str(HERE.parents[1] / "run"))
+Figures = dict[str, float]
 
 
-def measure(command: list[str], environment: dict[str, str]) -> dict[str, float]:
+def measure(command: list[str], environment: dict[str, str]) -> Figures:
     output = subprocess.check_output(command, env=os.environ | environment, text=True)
     print(output, end="", file=sys.stderr)
     return json.loads(output)
 
 
-def ours(words: list[str]) -> dict[str, float]:
+def ours(words: list[str]) -> Figures:
     return measure([SPOOL, *words, "--device", "cpu", "--json"], {})
 
 
-def theirs(script: str, words: list[str]) -> dict[str, float]:
+def theirs(script: str, words: list[str]) -> Figures:
     tcmalloc = ctypes.util.find_library("tcmalloc_minimal")
     if tcmalloc is None:
         sys.exit("the peer needs tcmalloc: apt-get install libtcmalloc-minimal4")
     return measure([sys.executable, str(HERE / script), *words], {"LD_PRELOAD": tcmalloc})
 
 
+def in_turns(rounds: int, *runs: Callable[[], Figures]) -> list[Figures]:
+    """Each run's medians."""
+    results = [[run() for run in runs] for _ in range(rounds)]
+    return [{key: statistics.median(result[side][key] for result in results)
+             for key in ("samples_per_second", "peak_rss_mib")} for side in range(len(runs))]
+
+
+def flags_for(model: str, batch: int, steps: int, warmup: int = 1) -> list[str]:
+    return ["--model", model, "--batch-size", str(batch), "--warmup", str(warmup), "--steps", str(steps)]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--models", nargs="*", choices=list(BATCHES), default=list(BATCHES))
+    parser.add_argument("--precision", choices=list(GOALS), default="fp32")
     parser.add_argument("--multi30k", type=Path, help="also time an epoch on this folder's train.de and train.en")
     parser.add_argument("--inference", action="store_true", help="also time ResNet-50's inference")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
+    goals, precision = GOALS[args.precision], ["--precision", args.precision]
+    if args.multi30k and "multi30k" not in goals:
+        parser.error("--multi30k is timed in fp32 alone")
 
-    def compare(name: str, our_words: list[str], script: str, their_words: list[str], goal: float) -> bool:
-        rounds = [(ours(our_words), theirs(script, their_words)) for _ in range(args.rounds)]
-        speed, their_speed, memory, their_memory = (
-            statistics.median(pair[side][key] for pair in rounds)
-            for key in ("samples_per_second", "peak_rss_mib")
-            for side in (0, 1))
-        print(f"| {name} | {speed:,.1f} | {their_speed:,.1f} | {speed / their_speed:.2f} "
-              f"| {memory:,.0f} | {their_memory:,.0f} | {memory / their_memory:.2f} |", flush=True)
-        return speed >= goal * their_speed and memory <= their_memory
+    def compare(name: str, goal: tuple[float, float], our_words: list[str], peers: dict[str, list[str]]) -> bool:
+        mine, *others = in_turns(args.rounds, partial(ours, our_words + precision),
+                                 *(partial(theirs, script, words) for script, *words in peers.values()))
+        peer, best = max(zip(peers, others), key=lambda pair: pair[1]["samples_per_second"])
+        speed, memory = (mine[key] / best[key] for key in ("samples_per_second", "peak_rss_mib"))
+        print(f"| {name} | {peer} | {mine['samples_per_second']:,.1f} | {best['samples_per_second']:,.1f} "
+              f"| {speed:.2f} | {mine['peak_rss_mib']:,.0f} | {best['peak_rss_mib']:,.0f} | {memory:.2f} |", flush=True)
+        return speed >= goal[0] and memory <= goal[1]
 
-    print("| workload | spool, samples/s | PyTorch | ratio | spool, peak MiB | PyTorch | ratio |\n" + "|---" * 7 + "|")
+    print("| workload | peer | spool, samples/s | peer | ratio | spool, peak MiB | peer | ratio |\n" + "|---" * 8 + "|")
     met = []
     for model in args.models:
-        flags = ["--model", model, "--batch-size", str(BATCHES[model]), "--warmup", "2", "--steps", "5"]
-        met.append(compare(f"{model}, batch {BATCHES[model]}", ["bench", *flags], "torch_step.py", flags, 1))
-    for batch, steps in ((1, "100"), (32, "7")) if args.inference else ():
-        flags = ["--model", "resnet50", "--batch-size", str(batch), "--warmup", "3", "--steps", steps, "--inference"]
-        met.append(compare(f"resnet50 inference, batch {batch}", ["bench", *flags], "torch_step.py", flags, 1.3))
+        flags = flags_for(model, BATCHES[model], STEPS[model], warmup=2)
+        met.append(compare(f"{model}, batch {BATCHES[model]}", goals[model], ["bench", *flags],
+                           {"PyTorch": ["torch_step.py", *flags, *precision]}))
+    for batch, steps in ((1, 100), (32, 5)) if args.inference else ():
+        flags = flags_for("resnet50", batch, steps, warmup=2)
+        runtime = ["runtime_inference.py", *flags, *precision, "--runtime"]
+        peers = {"PyTorch": ["torch_step.py", *flags, *precision, "--inference"], "OpenVINO": [*runtime, "openvino"]}
+        if args.precision == "fp32":
+            peers["ONNX Runtime"] = [*runtime, "onnxruntime"]
+        met.append(compare(f"resnet50 inference, batch {batch}", goals["inference"], ["bench", *flags, "--inference"],
+                           peers))
     if args.multi30k:
         files = ["--source", str(args.multi30k / "train.de"), "--target", str(args.multi30k / "train.en")]
-        met.append(compare("seq2seq, an epoch of Multi30k", ["train", "--model", "seq2seq", *files],
-                           "torch_accuracy.py", ["multi30k", str(args.multi30k), "--epochs", "1"], 1.1))
+        met.append(compare("seq2seq, an epoch of Multi30k", goals["multi30k"], ["train", "--model", "seq2seq", *files],
+                           {"PyTorch": ["torch_accuracy.py", "multi30k", str(args.multi30k), "--epochs", "1"]}))
     return 0 if all(met) else 1
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The headline figures: spool, tuned PyTorch, PyTorch as installed and Keras, in turns, as a table and a chart.
+"""The headline figures in float32: spool, tuned PyTorch, PyTorch as installed and Keras, in turns, as a table and a chart.
 
 The exit status is 1 if spool misses a goal against tuned PyTorch.
 """
@@ -9,18 +9,15 @@ import statistics
 import sys
 from pathlib import Path
 
-from benchmark import BATCHES, HERE, measure, ours, theirs
+from benchmark import BATCHES, GOALS, HERE, STEPS, flags_for, measure, ours, theirs
 
 COLOURS = {"spool": "#1f66b0", "tuned PyTorch": "#d4600a", "PyTorch as installed": "#efb98c", "Keras": "#8f8f8f"}
-# At least this speed and at most this memory, and the steps to time.
-GOALS = {"resnet50": (1.3, 0.8, 3), "vgg16": (2.5, 0.9, 3), "resnet56": (1.7, 0.6, 7), "seq2seq": (1.05, 0.5, 11)}
 Results = dict[str, list[tuple[float, float]]]  # by workload: each program's samples/s and peak MiB
 
 
 def one_round(model: str) -> list[dict[str, float]]:
-    flags = ["--model", model, "--batch-size", str(BATCHES[model]),
-             "--warmup", "1", "--steps", str(GOALS[model][2])]
-    return [ours(["bench", *flags]), theirs("torch_step.py", flags),
+    flags = flags_for(model, BATCHES[model], STEPS[model])
+    return [ours(["bench", *flags, "--precision", "fp32"]), theirs("torch_step.py", flags),
             measure([sys.executable, str(HERE / "torch_step.py"), *flags, "--mode", "eager"], {}),
             measure([sys.executable, str(HERE / "keras_step.py"), *flags], {"TF_CPP_MIN_LOG_LEVEL": "3"})]
 
@@ -54,7 +51,8 @@ def main() -> int:
     print("|---" * 7 + "|")
     results: Results = {}
     met = []
-    for model, (least_speed, most_memory, _) in GOALS.items():
+    for model in BATCHES:
+        least_speed, most_memory = GOALS["fp32"][model]
         rounds = [one_round(model) for _ in range(args.rounds)]
         name = f"{model}, batch {BATCHES[model]}"
         figures = results[name] = [(statistics.median(run["samples_per_second"] for run in runs),

@@ -6,30 +6,19 @@ misses its goal.
 """
 
 import argparse
-import statistics
 import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmark import HERE, measure, ours, theirs
+from benchmark import HERE, Figures, flags_for, in_turns, measure, ours, theirs
 
-Figures = dict[str, float]
+ODD_SHAPES = str(HERE.parents[1] / "build/tests/odd_shapes")
 # Model, batch, image size or channels, and timed steps.
 SHAPES = [("resnet50", 1, 224, 9), ("resnet50", 7, 224, 3), ("resnet56", 256, 32, 3), ("resnet50", 16, 97, 3),
           ("resnet50", 4, 320, 3), ("vgg16", 1, 224, 3), ("seq2seq", 1, 0, 21), ("seq2seq", 7, 0, 11),
           ("seq2seq", 256, 0, 3), ("channels", 32, 3, 31), ("channels", 32, 24, 15), ("channels", 32, 100, 5),
           ("tiny_ops", 1, 1, 9)]
-
-
-def in_turns(rounds: int, *runs: Callable[[], Figures]) -> list[Figures]:
-    results = [[run() for run in runs] for _ in range(rounds)]
-    return [{key: statistics.median(result[side][key] for result in results)
-             for key in ("samples_per_second", "peak_rss_mib")} for side in range(len(runs))]
-
-
-def flags_for(model: str, batch: int, steps: int) -> list[str]:
-    return ["--model", model, "--batch-size", str(batch), "--warmup", "1", "--steps", str(steps)]
 
 
 def bench(model: str, batch: int, steps: int, *more: str) -> Callable[[], Figures]:
@@ -42,7 +31,7 @@ def cliffs(rounds: int) -> list[bool]:
     for model, batch, size, steps in SHAPES:
         own = model in ("channels", "tiny_ops")
         sized = ["--channels" if own else "--image-size", str(size)] if size else []
-        program = [str(HERE.parents[1] / "build/tests/odd_shapes"), model, *map(str, (size, batch, 1, steps))]
+        program = [ODD_SHAPES, model, *map(str, (size, batch, 1, steps))]
         mine, peer = (figures["samples_per_second"] for figures in in_turns(
             rounds, partial(measure, program, {}) if own else bench(model, batch, steps, *sized),
             partial(theirs, "torch_step.py", flags_for(model, batch, steps) + sized)))
@@ -50,6 +39,16 @@ def cliffs(rounds: int) -> list[bool]:
         print(f"| {name} | {mine:,.1f} | {peer:,.1f} | {mine / peer:.2f} |", flush=True)
         met.append(mine >= peer)
     return met
+
+
+def one_row(rounds: int) -> list[bool]:
+    """A product of one row should take little longer than reading its matrix."""
+    kinds = ("read", "dense", "matmul")
+    read, *products = (figures["samples_per_second"] for figures in in_turns(
+        rounds, *(partial(measure, [ODD_SHAPES, kind, "768", "1", "3", "51"], {}) for kind in kinds)))
+    for kind, rate in zip(kinds[1:], products):
+        print(f"{kind} of 1 x 768 x 50,257: {1e3 / rate:.1f} ms, {read / rate:.2f} times the time to read the matrix")
+    return [read <= 1.5 * rate for rate in products]
 
 
 def scaling(rounds: int, photos: Path | None) -> list[bool]:
@@ -73,11 +72,13 @@ def scaling(rounds: int, photos: Path | None) -> list[bool]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--parts", nargs="+", choices=["cliffs", "scaling"], default=["cliffs", "scaling"])
+    parts = ["cliffs", "one-row", "scaling"]
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--photos", type=Path, help="class folders of JPEG files, to compare with synthetic data")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     met = cliffs(args.rounds) if "cliffs" in args.parts else []
+    met += one_row(args.rounds) if "one-row" in args.parts else []
     met += scaling(args.rounds, args.photos) if "scaling" in args.parts else []
     return 0 if all(met) else 1
 

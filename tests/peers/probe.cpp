@@ -176,6 +176,7 @@ int main(int argc, char** argv) {
   try {
     if (argc != 4) throw Error("usage: peer_probe JOB INPUT OUTPUT");
     TensorFile in = load_safetensors(argv[2]);
+    const PrecisionScope scope(in.metadata["precision"] == "bf16" ? Precision::bf16 : Precision::fp32);
     const NamedTensors result = jobs.at(argv[1])(in);
     if (detail::worker_rank == 0) save_safetensors(argv[3], {result});
   } catch (const std::exception& error) {

@@ -17,9 +17,11 @@ from safetensors.torch import load_file
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", nargs="+")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32", help="spool's; PyTorch has fp32")
     args = parser.parse_args()
     weights = hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors")
-    command = [str(Path(__file__).resolve().parents[2] / "run"), "predict", "--json", "--model", "resnet50"]
+    command = [str(Path(__file__).resolve().parents[2] / "run"), "predict", "--json", "--model", "resnet50",
+               "--precision", args.precision]
     lines = subprocess.run([*command, "--weights", weights, *args.images], check=True, stdout=subprocess.PIPE).stdout
 
     model = torchvision.models.resnet50().eval()
@@ -31,7 +33,7 @@ def main() -> int:
             picture = ImageOps.exif_transpose(Image.open(ours["file"])).convert("RGB")
             same += model(preprocess(picture)[None]).argmax().item() == ours["top"][0]["index"]
     print(f"the same top class on {same} of {len(args.images)} images")
-    return 0 if same >= 0.98 * len(args.images) else 1
+    return 0 if same >= (0.98 if args.precision == "fp32" else 0.97) * len(args.images) else 1
 
 
 if __name__ == "__main__":
