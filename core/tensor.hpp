@@ -27,7 +27,7 @@ Sharing sharing(const Tensor& tensor);
 std::function<Tensor()> prepare_transfer(const Tensor& tensor, Device device);
 
 /// Lets the CPU keep these weights in the layouts that its products read, until they change. That takes their memory
-/// again, so it is for inference.
+/// again or more, so it is for inference.
 void pack_once(const Tensor& weights);
 }  // namespace detail
 

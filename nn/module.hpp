@@ -48,7 +48,7 @@ class Module {
   void train(bool on = true);
   void eval() { train(false); }
   /// For inference on the CPU: each weight is kept in the layout that its product reads, and not packed at every call.
-  /// That takes up to the weights' memory again, and changes no result.
+  /// It changes no result, but takes the weights' memory again, and four times that for 3x3 convolutions.
   void pack_weights() const;
 
   /// Stops the training of this module, or of its part `name`, such as "layer1.0" or "conv1.weight". Batch norms in it

@@ -145,7 +145,8 @@ TapeOptions build_if_it_fits(Task& task, int64_t samples, bool training) {
   }
   task.build(task.settings().machine.device);
   task.network().train(training);
-  if (!training && spare >= task.network().parameter_count() * int64_t{sizeof(float)}) task.network().pack_weights();
+  if (!training && spare >= 4 * task.network().parameter_count() * int64_t{sizeof(float)})
+    task.network().pack_weights();
   return options;
 }
 

@@ -8,48 +8,9 @@
 
 namespace spool::cpu::SPOOL_ISA {
 
-/// Prefetches some rectangles of memory into L2, evenly over the arithmetic that comes before their use.
-class Fetcher {
- public:
-  void add(const Ahead& wanted) {
-    if (wanted.lines * wanted.rows <= 0) return;
-    wanted_[count_++] = wanted;
-    lines_ += wanted.lines * wanted.rows;
-  }
-  /// After the last `add`. The product has this many multiplications of cells.
-  void spread_over(int64_t multiplications) {
-    rate_ = min(divide_up(lines_ * 4 * Amx::side * Amx::side * Amx::side, max(multiplications, 1)), 32);
-  }
-
-  SPOOL_INLINE void step() {
-    for (int64_t due = rate_; due > 0;) {
-      if (at_ == end_ && !next_row()) return;
-      const int64_t lines = min(due, (end_ - at_) / 64);
-      for (int64_t line = 0; line < lines; ++line) __builtin_prefetch(at_ + 64 * line, 0, 2);
-      at_ += 64 * lines;
-      due -= lines;
-    }
-  }
-
- private:
-  SPOOL_INLINE bool next_row() {
-    if (current_ == count_) return false;
-    Ahead& wanted = wanted_[current_];
-    at_ = wanted.first;
-    end_ = at_ + 64 * wanted.lines;
-    wanted.first += wanted.step;
-    if (--wanted.rows == 0) ++current_;
-    return true;
-  }
-
-  Ahead wanted_[4];
-  const char *at_ = nullptr, *end_ = nullptr;
-  int64_t count_ = 0, current_ = 0, lines_ = 0, rate_ = 0;
-};
-
 /// One or two squares of rows from `row` on, against one or two of columns.
 template <bool TwoDown, bool TwoAcross>
-void multiply_squares(Amx& amx, const Product& p, int64_t row, int64_t column, const float* right, Fetcher& fetcher) {
+void multiply_squares(Amx& amx, const Product& p, int64_t row, int64_t column, const float* right) {
   constexpr int side = Amx::side;
   const int64_t left_step = p.left[1] - p.left[0], right_step = p.right_step, out_step = p.out[1] - p.out[0];
   const float *upper = p.left[row] + p.left_offset, *lower = upper + side * left_step;
@@ -68,14 +29,14 @@ void multiply_squares(Amx& amx, const Product& p, int64_t row, int64_t column, c
     if constexpr (TwoDown) amx.load<5>(lower + k, left_step), amx.multiply<2, 5, 6>();
     if constexpr (TwoAcross) amx.stream<7>(right + side, right_step), amx.multiply<1, 4, 7>();
     if constexpr (TwoDown && TwoAcross) amx.multiply<3, 5, 7>();
-    fetcher.step();
+    p.fetcher->step();
   }
   for_sums([&]<int Sum>(float* sums) SPOOL_INLINE { amx.store<Sum>(sums, out_step); });
 }
 
 /// `multiply` for one tap of pairs. The rows of the left and of the output must be evenly spaced, and all three
-/// operands must reach to whole squares.
-inline void multiply_squares(const Product& p, Fetcher& fetcher) {
+/// operands must reach to whole squares. It needs a fetcher.
+inline void multiply_squares(const Product& p) {
   static constexpr decltype(&multiply_squares<true, true>) by_shape[2][2] = {
       {multiply_squares<false, false>, multiply_squares<false, true>},
       {multiply_squares<true, false>, multiply_squares<true, true>}};
@@ -83,7 +44,7 @@ inline void multiply_squares(const Product& p, Fetcher& fetcher) {
   for (int64_t row = 0; row < p.rows; row += 2 * Amx::side) {
     const float* right = p.right;
     for (int64_t column = 0; column < p.columns; column += p.width, right += p.panel_step)
-      by_shape[p.rows - row > Amx::side][p.columns - column > Amx::side](amx, p, row, column, right, fetcher);
+      by_shape[p.rows - row > Amx::side][p.columns - column > Amx::side](amx, p, row, column, right);
   }
 }
 

@@ -32,89 +32,134 @@ inline void transpose(const float* from, int64_t from_step, int64_t rows, int64_
   });
 }
 
-inline void column_product(Form form, const Patches& a, const Patches& b, float* out) {
+class ColumnProduct {
+ public:
   // AMX needs its left operand transposed, which is slow, so the narrower of the two goes there.
-  const bool turned = form.amx() && a.columns() > b.columns();
-  const Patches &left = turned ? b : a, &right = turned ? a : b;
-  const int64_t rows = left.columns(), columns = right.columns(), depth = left.rows(), width = form.width(columns);
-  constexpr int64_t most_rows = 288;
-  const int64_t most_columns = form.amx() ? 576 : 256;
+  ColumnProduct(Form form, const Patches& a, const Patches& b)
+      : form_(form),
+        turned_(form.amx() && a.columns() > b.columns()),
+        left_(turned_ ? b : a),
+        right_(turned_ ? a : b),
+        rows_(left_.columns()),
+        columns_(right_.columns()),
+        depth_(left_.rows()),
+        width_(form.width(columns_)) {
+    // A large output makes enough tasks by itself, and partial sums of it would cost a pass over memory each.
+    const int64_t most_columns = form.amx() ? 576 : 256;
+    const int64_t parts = divide_up(rows_, most_rows) * divide_up(columns_, most_columns);
+    const int64_t least = form.amx()   ? max(1024, 40 * rows_ * columns_ / max(rows_ + columns_, 1))
+                          : parts >= 8 ? 8192
+                                       : 1024;
+    chunk_ = even_part(depth_, max(least, divide_up(depth_ * parts, 64)), form.depth_unit());
+    chunks_ = max(1, divide_up(depth_, chunk_));
+    slab_ = even_part(chunk_,
+                      form.amx() && rows_ + columns_ > 192 ? 384
+                      : form.amx()                         ? 96
+                                                           : 96 * form.per_cell(),
+                      form.depth_unit());
 
-  // A large output makes enough tasks by itself, and partial sums of it would cost a pass over memory each.
-  const int64_t parts = divide_up(rows, most_rows) * divide_up(columns, most_columns);
-  const int64_t least = form.amx() ? max(1024, 40 * rows * columns / (rows + columns)) : parts >= 8 ? 8192 : 1024;
-  const int64_t chunk = even_part(depth, max(least, divide_up(depth * parts, 64)), form.depth_unit()),
-                chunks = max(1, divide_up(depth, chunk));
-  const int64_t strip_columns =
-                    shared_part(columns, most_columns, width, chunks * divide_up(rows, form.amx() ? most_rows : 96)),
-                strips = divide_up(columns, strip_columns);
-  const int64_t block_rows = shared_part(rows, most_rows, form.row_unit(), chunks * strips),
-                blocks = divide_up(rows, block_rows);
-  const int64_t slab =
-      even_part(chunk, form.amx() ? (rows + columns <= 192 ? 96 : 384) : 96 * form.per_cell(), form.depth_unit());
+    // These cuts change no bit, so they follow the number of threads.
+    strip_columns_ =
+        shared_part(columns_, most_columns, width_, chunks_ * divide_up(rows_, form.amx() ? most_rows : 96));
+    block_rows_ = shared_part(rows_, most_rows, form.row_unit(), chunks_ * divide_up(columns_, strip_columns_));
+    left_step_ = odd_stride(block_rows_ + lanes);
+    turned_step_ = odd_stride(form.cells(slab_));
+    sums_step_ = odd_stride(strip_columns_);
+  }
 
-  // Each thread has a slab of the left as it comes and as AMX takes it, its panels, room for patches, and its sums.
-  const int64_t cells = form.cells(slab), left_step = odd_stride(block_rows + lanes), turned_step = odd_stride(cells);
-  const int64_t sums_step = odd_stride(strip_columns);
-  const int64_t sizes[] = {(form.amx() ? Amx::side : cells) * left_step, form.amx() ? block_rows * turned_step : 0,
-                           round_up(cells * strip_columns, cache_line),
-                           Patches::spare_rows * odd_stride(max(block_rows, strip_columns) + lanes),
-                           form.pairs() ? block_rows * sums_step : 0};
-  const int64_t space = sizes[0] + sizes[1] + sizes[2] + sizes[3] + sizes[4];
-  const int threads = static_cast<int>(min(usable_threads(), chunks * blocks * strips));
-  const Scratch<> spaces(threads * space);
+  void run(float* out) const {
+    const int64_t blocks = divide_up(rows_, block_rows_), strips = divide_up(columns_, strip_columns_);
+    const int64_t cells = form_.cells(slab_), tasks = chunks_ * blocks * strips;
+    const int threads = static_cast<int>(min(usable_threads(), tasks));
+    const int64_t left_size = (form_.amx() ? Amx::side : cells) * left_step_;
+    const int64_t turned_size = form_.amx() ? block_rows_ * turned_step_ : 0;
+    const int64_t panels_size = round_up(cells * strip_columns_, cache_line);
+    const int64_t spare_size = Patches::spare_rows * odd_stride(max(block_rows_, strip_columns_) + lanes);
+    const int64_t sums_size = form_.pairs() ? block_rows_ * sums_step_ : 0;
+    const int64_t space = left_size + turned_size + panels_size + spare_size + sums_size;
+    const Scratch<> spaces(threads * space);
 
-  sum_of_chunks(chunks, rows * columns, out, [&](float* results) {
-    parallel_for(chunks * blocks * strips, threads, [&](int64_t task, int thread) {
-      const int64_t part = task / (blocks * strips), row = task / strips % blocks * block_rows;
-      const int64_t column = task % strips * strip_columns, end = min(depth, (part + 1) * chunk);
-      const int64_t height = min(block_rows, rows - row), count = min(strip_columns, columns - column);
-      float *samples = spaces + thread * space, *turned_samples = samples + sizes[0],
-            *packed = turned_samples + sizes[1];
-      float *spare = packed + sizes[2], *sums = spare + sizes[3], *result = results + part * rows * columns;
-      const float* from[most_rows];
-      float* to[most_rows];
-      for (int64_t r = 0; r < (form.pairs() ? block_rows : height); ++r) {
-        from[r] = form.amx() ? turned_samples + r * turned_step : samples + r;
-        to[r] = form.pairs() ? sums + r * sums_step : result + (row + r) * columns + column;
-      }
-      for (int64_t first = part * chunk; first < max(end, 1); first += slab) {
-        const int64_t steps = min(slab, end - first), group = form.amx() ? form.depth_unit() : slab;
-        for (int64_t done = 0; done < steps; done += group) {
-          const Panels one{samples, left_step, 0};
-          left.pack(form, first + done, min(group, steps - done), row, height, spare, one);
-          if (!form.amx()) continue;
-          pad_depth(form, min(group, steps - done), height, one);
-          transpose(samples, left_step, Amx::side, height, turned_samples + done / 2, turned_step);
-        }
-        const Panels panels{packed, width, form.cells(steps) * width};
-        right.pack(form, first, steps, column, count, spare, panels);
-        pad_depth(form, steps, count, panels);
-        Product product{.rows = height,
-                        .columns = count,
-                        .depth = form.cells(steps),
-                        .left = from,
-                        .left_step = left_step,
-                        .right = packed,
-                        .right_step = width,
-                        .panel_step = panels.step,
-                        .width = width,
-                        .out = to,
-                        .add = !form.pairs() && first > part * chunk,
-                        .resume = form.pairs() && first > part * chunk};
-        const Ahead next[] = {right.ahead(first + steps, slab, column, count),
-                              left.ahead(first + steps, slab, row, height)};
-        product.fetch(next[0], next[1].rows > 1 ? next[1] : Ahead{});
-        Fetcher fetcher;
-        fetcher.add(next[1]), fetcher.add(next[0]);
-        fetcher.spread_over(round_up(height, 32) * round_up(count, 32) * product.depth);
-        form.multiply(product, fetcher);
-      }
-      if (turned) return transpose(sums, sums_step, height, count, result + column * rows + row, rows);
-      for (int64_t r = 0; r < height && form.pairs(); ++r)
-        copy_numbers({to[r]}, {result + (row + r) * columns + column}, count);
+    sum_of_chunks(chunks_, rows_ * columns_, out, [&](float* results) {
+      parallel_for(tasks, threads, [&](int64_t index, int thread) {
+        const int64_t chunk = index / (blocks * strips), row = index / strips % blocks * block_rows_;
+        const int64_t column = index % strips * strip_columns_;
+        float *left = spaces + thread * space, *turned = left + left_size, *panels = turned + turned_size;
+        float *spare = panels + panels_size, *sums = spare + spare_size;
+        sum_chunk({chunk, row, min(block_rows_, rows_ - row), column, min(strip_columns_, columns_ - column), left,
+                   turned, panels, spare, sums},
+                  results + chunk * rows_ * columns_);
+      });
     });
-  });
-}
+  }
+
+ private:
+  static constexpr int64_t most_rows = 288;
+
+  struct Task {
+    int64_t chunk, row, rows, column, columns;
+    float *left, *turned;  // a slab of the left as it comes, and as AMX takes it
+    float *panels, *spare;
+    float* sums;  // the tiles for pairs do not make them in the output
+  };
+
+  void pack_left(const Task& task, int64_t first, int64_t steps) const {
+    const Panels copy{task.left, left_step_, 0};
+    if (!form_.amx()) return left_.pack(form_, first, steps, task.row, task.rows, task.spare, copy);
+    for (int64_t done = 0; done < steps; done += form_.depth_unit()) {
+      const int64_t piece = min(form_.depth_unit(), steps - done);
+      left_.pack(form_, first + done, piece, task.row, task.rows, task.spare, copy);
+      pad_depth(form_, piece, task.rows, copy);
+      transpose(task.left, left_step_, Amx::side, task.rows, task.turned + done / 2, turned_step_);
+    }
+  }
+
+  void sum_chunk(const Task& task, float* result) const {
+    const auto result_row = [&](int64_t r) { return result + (task.row + r) * columns_ + task.column; };
+    const float* from[most_rows];
+    float* to[most_rows];
+    for (int64_t r = 0; r < (form_.pairs() ? block_rows_ : task.rows); ++r) {
+      from[r] = form_.amx() ? task.turned + r * turned_step_ : task.left + r;
+      to[r] = form_.pairs() ? task.sums + r * sums_step_ : result_row(r);
+    }
+    const int64_t begin = task.chunk * chunk_, end = min(depth_, begin + chunk_);
+    for (int64_t first = begin; first < max(end, 1); first += slab_) {  // an empty product has one slab
+      const int64_t steps = min(slab_, end - first);
+      const Panels panels{task.panels, width_, form_.cells(steps) * width_};
+      pack_left(task, first, steps);
+      right_.pack(form_, first, steps, task.column, task.columns, task.spare, panels);
+      pad_depth(form_, steps, task.columns, panels);
+
+      Fetcher fetcher;
+      Product product{.rows = task.rows,
+                      .columns = task.columns,
+                      .depth = form_.cells(steps),
+                      .left = from,
+                      .left_step = left_step_,
+                      .right = panels.first,
+                      .right_step = width_,
+                      .panel_step = panels.step,
+                      .width = width_,
+                      .out = to,
+                      .add = !form_.pairs() && first > begin,
+                      .resume = form_.pairs() && first > begin,
+                      .fetcher = &fetcher};
+      const Ahead next = right_.ahead(first + steps, slab_, task.column, task.columns);
+      fetcher.add(left_.ahead(first + steps, slab_, task.row, task.rows));
+      form_.amx() ? fetcher.add(next) : product.fetch(next);
+      fetcher.spread_over(form_.fetches(task.rows, task.columns, steps, 1));
+      form_.multiply(product);
+    }
+    if (turned_)
+      return transpose(task.sums, sums_step_, task.rows, task.columns, result + task.column * rows_ + task.row, rows_);
+    for (int64_t r = 0; r < task.rows && form_.pairs(); ++r) copy_numbers({to[r]}, {result_row(r)}, task.columns);
+  }
+
+  Form form_;
+  bool turned_;  // the operands have changed places, so the sums are the output's transpose
+  Patches left_, right_;
+  int64_t rows_, columns_, depth_, width_;
+  int64_t chunk_ = 0, chunks_ = 0, slab_ = 0, block_rows_ = 0, strip_columns_ = 0;
+  int64_t left_step_ = 0, turned_step_ = 0, sums_step_ = 0;
+};
 
 }  // namespace spool::cpu::SPOOL_ISA

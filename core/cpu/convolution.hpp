@@ -9,8 +9,8 @@ namespace spool::cpu::SPOOL_ISA {
 inline void matmul_one(const Matmul& m, In a, In b, const Epilogue& epilogue, Out out) {
   const Form form = Form::of(m.precision);
   if (m.transpose_a && !m.transpose_b && out.dtype == DType::float32) {
-    return column_product(form, {Patches::matrix(m.depth, m.rows), a}, {Patches::matrix(m.depth, m.columns), b},
-                          static_cast<float*>(out.address));
+    return ColumnProduct(form, {Patches::matrix(m.depth, m.rows), a}, {Patches::matrix(m.depth, m.columns), b})
+        .run(static_cast<float*>(out.address));
   }
   const Scratch<> turned(m.transpose_a ? 2 * m.rows * m.depth : 0);
   if (m.transpose_a) {
@@ -36,7 +36,8 @@ inline bool takes_winograd(const Convolution& w) { return winograd::suits(w) && 
 inline void convolve(const Convolution& w, In x, In weights, const Epilogue& epilogue, Out y) {
   const Matrix matrix{weights, w.filters};
   const int64_t tap = w.channels * w.filters;
-  if (takes_winograd(w)) return winograd::convolve(w, x, {matrix, w.channels, w.filters, 3, tap, 3 * tap}, epilogue, y);
+  if (takes_winograd(w))
+    return winograd::convolve(w, x, {matrix, w.channels, w.filters, 3, tap, 3 * tap, w.kept}, epilogue, y);
   const int64_t depth = w.kernel_height * w.kernel_width * w.channels;
   RowProduct(Form::of(w.precision), w, x.dtype,
              {.first = matrix, .tap_depth = depth, .columns = w.filters, .kept = w.kept})
@@ -46,7 +47,7 @@ inline void convolve(const Convolution& w, In x, In weights, const Epilogue& epi
 inline void convolve_weight_gradient(const Convolution& w, In x, In dy, float* dweights) {
   if (takes_winograd(w)) return winograd::weight_gradient(w, x, dy, dweights);
   const Patches patches(w, x);
-  column_product(Form::of(w.precision), patches, {Patches::matrix(patches.rows(), w.filters), dy}, dweights);
+  ColumnProduct(Form::of(w.precision), patches, {Patches::matrix(patches.rows(), w.filters), dy}).run(dweights);
 }
 
 /// Along one axis, the input pixels `phase`, `phase` + stride, ... all meet the same `taps` of the kernel. Their

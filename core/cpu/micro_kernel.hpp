@@ -6,6 +6,7 @@
 // needs no im2col buffer: a pixel in the padding is a pointer to zeros.
 #pragma once
 
+#include <spool/core/cpu/fetcher.hpp>
 #include <spool/core/cpu/instructions.hpp>
 
 namespace spool::cpu::SPOOL_ISA {
@@ -18,12 +19,6 @@ constexpr int tile_packets = 2;
 
 /// How many columns one panel of the right operand holds.
 constexpr int64_t panel_width(int64_t columns) { return min(tile_packets * lanes, round_up(columns, lanes)); }
-
-/// Memory to fetch meanwhile: rows of `lines` cache lines, `step` bytes apart. This kernel takes a row for each step.
-struct Ahead {
-  const char* first = nullptr;
-  int64_t step = 0, lines = 0, rows = 0;
-};
 
 /// a * b + c: `madd` or `dot_pairs`.
 using Step = Packet (*)(Packet, Packet, Packet);
@@ -43,10 +38,11 @@ struct Product {
   bool add = false;       // to what is there
   bool resume = false;    // the sums begin with what is there, so a depth that comes in pieces gives the same bits
   bool streaming = true;  // the first tiles of each panel fetch the next panel
-  Ahead ahead[2] = {};
+  Ahead ahead = {};
+  Fetcher* fetcher = nullptr;  // for what is less urgent: it takes a step before each tile
 
-  /// For panels that are in cache already: this is fetched instead.
-  void fetch(Ahead first, Ahead second = {}) { streaming = false, ahead[0] = first, ahead[1] = second; }
+  /// For panels that are in cache already: this is fetched instead, a row in each step of a tile.
+  void fetch(Ahead next) { streaming = false, ahead = next; }
 };
 
 /// One tile: `Rows` rows from `row` on, and `count` columns from `column` on. Each step also prefetches a line of
@@ -55,13 +51,17 @@ template <Step Madd, int Rows, int Packets>
 SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t column, int64_t count, const float* right,
                                        const char* ahead, int64_t ahead_step) {
   Packet sums[Rows][Packets];
-  SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
-    SPOOL_UNROLL for (int v = 0; v < Packets; ++v) {
-      const float* out = p.out[row + r] + p.out_offset + column + v * lanes;
-      sums[r][v] = p.resume ? load(out) : zero;
-      if (v * lanes % cache_line == 0) __builtin_prefetch(out, 1);
+  const auto for_sums = [&, out = p.out + row, offset = p.out_offset + column](const auto& visit) SPOOL_INLINE {
+    SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
+      float* first = out[r] + offset;
+      SPOOL_UNROLL for (int v = 0; v < Packets; ++v) visit(sums[r][v], first + v * lanes, v);
     }
-  }
+  };
+  for_sums([](Packet& sum, const float* out, int v) SPOOL_INLINE {
+    sum = zero;
+    if (v * lanes % cache_line == 0) __builtin_prefetch(out, 1);
+  });
+  if (p.resume) for_sums([](Packet& sum, const float* out, int) SPOOL_INLINE { sum = load(out); });
   const int64_t left_step = p.left_step, right_step = p.right_step, end = p.left_offset + p.depth * left_step;
   for (int64_t tap = 0; tap < p.taps; ++tap) {
     const float* left[Rows];
@@ -79,15 +79,12 @@ SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t co
       }
     }
   }
-  const bool add = p.add;
-  const int64_t offset = p.out_offset + column;
-  SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
-    float* out = p.out[row + r] + offset;
-    SPOOL_UNROLL for (int v = 0; v < Packets; ++v) {
-      const int64_t n = v + 1 < Packets ? lanes : count - v * lanes;
-      store(out + v * lanes, add ? load(out + v * lanes, n) + sums[r][v] : sums[r][v], n);
-    }
-  }
+  const auto write = [&](int64_t columns) SPOOL_INLINE {
+    const auto filled = [=](int v) { return v + 1 < Packets ? lanes : columns - v * lanes; };
+    if (p.add) for_sums([&](Packet& sum, const float* out, int v) SPOOL_INLINE { sum += load(out, filled(v)); });
+    for_sums([&](Packet sum, float* out, int v) SPOOL_INLINE { store(out, sum, filled(v)); });
+  };
+  count == Packets* lanes ? write(Packets * lanes) : write(count);
 }
 
 /// One panel against the rows from `row` on, in the tallest tiles that fit. Each fetches a column of what is ahead;
@@ -98,13 +95,11 @@ __attribute__((noinline)) void multiply_panel(const Product& p, int64_t row, int
   const int64_t fetched = p.taps * p.depth * lanes / 2;
   const float* next = right + p.panel_step;
   for (int64_t tile = 0; row + Rows <= p.rows; row += Rows, ++tile) {
-    const bool second = line >= p.ahead[0].lines;
-    const Ahead& wanted = p.ahead[second];
-    const int64_t at = line++ - (second ? p.ahead[0].lines : 0);
-    const bool own = at < wanted.lines, fetch = p.streaming && p.right_step == p.width && tile < 2 * tile_packets;
+    if (p.fetcher != nullptr) p.fetcher->step();
+    const bool own = line < p.ahead.lines, fetch = p.streaming && p.right_step == p.width && tile < 2 * tile_packets;
     const char* ahead =
-        own ? wanted.first + at * 64 : reinterpret_cast<const char*>(fetch ? next + tile * fetched : right);
-    multiply_tile<Madd, Rows, Packets>(p, row, column, count, right, ahead, own ? wanted.step : sizeof(Packet) / 2);
+        own ? p.ahead.first + line++ * 64 : reinterpret_cast<const char*>(fetch ? next + tile * fetched : right);
+    multiply_tile<Madd, Rows, Packets>(p, row, column, count, right, ahead, own ? p.ahead.step : sizeof(Packet) / 2);
   }
   if constexpr (Rows > 1) {
     if (row < p.rows) multiply_panel<Madd, Packets, (Rows > 4 ? 4 : Rows / 2)>(p, row, column, count, right, line);

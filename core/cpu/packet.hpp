@@ -94,6 +94,8 @@ SPOOL_INLINE inline Packet load(const float* from, int64_t count) {
   }
 #ifdef __AVX512F__
   return Eigen::internal::ploadu<Packet>(from, static_cast<uint16_t>((1U << count) - 1));
+#elif defined(__AVX2__)
+  return _mm256_maskload_ps(from, reinterpret_cast<__m256i>(lane_numbers() < static_cast<float>(count)));
 #else
   Packet x = zero;
   for (int64_t lane = 0; lane < count; ++lane) x[lane] = from[lane];

@@ -25,8 +25,14 @@ struct Form {
     return amx() ? min(2 * Amx::side, round_up(columns, Amx::side)) : panel_width(columns);
   }
 
-  void multiply(const Product& product, Fetcher& fetcher) const {
-    if (amx()) return multiply_squares(product, fetcher);
+  /// How many steps a fetcher takes during a product.
+  int64_t fetches(int64_t rows, int64_t columns, int64_t depth, int64_t slices) const {
+    return divide_up(rows, row_unit()) * divide_up(columns, width(columns)) *
+           (amx() ? cells(depth) / Amx::side : slices);
+  }
+
+  void multiply(const Product& product) const {
+    if (amx()) return multiply_squares(product);
     pairs() ? SPOOL_ISA::multiply<dot_pairs>(product) : SPOOL_ISA::multiply(product);
   }
 };

@@ -37,6 +37,7 @@ class Patches {
   }
 
   static Window matrix(int64_t rows, int64_t columns) { return {1, 1, rows, columns, 1, rows, 0, 1, 1, 1, 1, 0, 0}; }
+  static bool is_matrix(const Window& w) { return w.filters == 0; }
 
   int64_t rows() const { return w_.batch * w_.out_height * w_.out_width; }
   int64_t segments() const { return w_.kernel_height * across_; }

@@ -60,15 +60,16 @@ class RowProduct {
         space_(whole_ && weights.kept == nullptr ? packed_size() : 0),
         panels_(space_) {
     // Slices of float32 begin at fixed places, so that zeros at the end of the depth, as from masked padding, change
-    // no bit. A matrix's deep ones do not fit in L1, but pass over the output less often. Pairs are summed in one go.
-    const int64_t usual = weights.across_step == 0 && window.filters == 0 ? 512 : 128;
+    // no bit. A panel's slice fills L1, but a matrix gains from deeper ones, which pass over the output less often.
+    // Pairs are summed in one go, so their slices may be even.
+    const int64_t usual = Patches::is_matrix(window) || tile_packets * lanes <= 16 ? 512 : 128;
     stretch_ = in_place_ && shape_.segment() > usual ? shape_.segment() : max(depth_, 1);
     slice_ = form.pairs()                             ? even_part(depth_, form.amx() ? 576 : 512, form.depth_unit())
              : in_place_ && shape_.segment() <= usual ? usual / max(shape_.segment(), 1) * max(shape_.segment(), 1)
                                                       : usual;
     if (weights.kept != nullptr) {
-      const auto fill = [](const void* self, float* to) { static_cast<const RowProduct*>(self)->pack_all(to); };
-      panels_ = weights.kept->find({form.tile, depth_, shape_.segment(), weights.columns}, packed_size(), fill, this);
+      panels_ = weights.kept->find({form.tile, depth_, shape_.segment(), weights.columns}, packed_size(),
+                                   [this](float* to) { pack_all(to); });
     } else if (whole_) {
       pack_all(space_);
     }
@@ -77,82 +78,38 @@ class RowProduct {
   /// `window` is the first one, but for the number of its pixels.
   void run(const Window& window, In x, const Epilogue& epilogue, const Scatter& to) const {
     const Patches left(window, x, by_lines_, form_.per_cell());
-    const int64_t rows = left.rows(), columns = weights_.columns;
-    const auto [block_rows, strip_columns] = task_size(rows, epilogue.moments != nullptr);
-    const int64_t blocks = divide_up(rows, block_rows), strips = divide_up(columns, strip_columns);
-    const Finisher finisher(epilogue, to.out, blocks, columns);
-
-    // Each thread has a copy of some rows of the left, the sums, and a slice of the panels, or those that it needs.
-    const bool buffered = form_.pairs() || to.out.dtype != DType::float32;
-    const int64_t cells = form_.cells(min(slice_, depth_)), left_step = odd_stride(cells + lanes);
-    const int64_t copied_rows = form_.amx() ? max(1, 6144 / (32 * left_step)) * 32 : block_rows;
-    const int64_t sums_step = odd_stride(strip_columns), left_size = in_place_ ? 0 : copied_rows * left_step;
-    const int64_t sums_size = buffered ? block_rows * sums_step : 0;
-    const int64_t space = left_size + sums_size + round_up(whole_ ? 0 : cells * strip_columns, cache_line);
-    const int64_t table_size = round_up(in_place_ ? left.segments() * block_rows : copied_rows, cache_line);
-    const int threads = static_cast<int>(min(usable_threads(), blocks * strips));
-    const Scratch<> spaces(threads * space), zeros(in_place_ ? left.segment() : 0);
-    const Scratch<const float*> tables(threads * table_size);
+    const Plan plan = plan_for(left, epilogue.moments != nullptr, to.out.dtype);
+    const Finisher finisher(epilogue, to.out, plan.blocks, weights_.columns);
+    const int threads = static_cast<int>(min(usable_threads(), plan.blocks * plan.strips));
+    const Scratch<> spaces(threads * plan.space), zeros(in_place_ ? left.segment() : 0);
+    const Scratch<const float*> tables(threads * plan.table_size);
     if (in_place_) clear_numbers({zeros}, left.segment());
 
-    parallel_for(blocks * strips, threads, [&](int64_t task, int thread) {
-      const bool by_strips = form_.amx() || blocks <= 4;
-      const int64_t block = by_strips ? task % blocks : task / strips, first = block * block_rows;
-      const int64_t column = (by_strips ? task / blocks : task % strips) * strip_columns;
-      const int64_t height = min(block_rows, rows - first), count = min(strip_columns, columns - column);
-      float *copy = spaces + thread * space, *sums = copy + left_size, *own_panels = sums + sums_size;
-      const float** table = tables + thread * table_size;
+    parallel_for(plan.blocks * plan.strips, threads, [&](int64_t index, int thread) {
+      const int64_t block = plan.by_strips ? index % plan.blocks : index / plan.strips, first = block * plan.block_rows;
+      const int64_t column = (plan.by_strips ? index / plan.blocks : index % plan.strips) * plan.strip_columns;
+      const int64_t rows = min(plan.block_rows, left.rows() - first);
+      const int64_t columns = min(plan.strip_columns, weights_.columns - column);
+      float *space = spaces + thread * plan.space, *sums = plan.buffered ? space + plan.sums_at : nullptr;
+
+      // The tile reaches the rows of the left and of the output through these two tables.
+      const float** table = tables + thread * plan.table_size;
+      for (int64_t s = 0; in_place_ && s < left.segments(); ++s) left.locate(s, first, rows, zeros, table + s * rows);
+      for (int64_t r = 0; !in_place_ && r < plan.copied_rows; ++r) table[r] = space + r * plan.left_step;
       int64_t offsets[most_rows];
       float* out[most_rows];
-      to.locate(first, height, offsets);
-      for (int64_t r = 0; r < (buffered ? block_rows : height); ++r)
-        out[r] = buffered ? sums + r * sums_step : static_cast<float*>(to.out.address) + offsets[r] + column;
-      for (int64_t s = 0; in_place_ && s < left.segments(); ++s)
-        left.locate(s, first, height, zeros, table + s * height);
-      for (int64_t r = 0; !in_place_ && r < copied_rows; ++r) table[r] = copy + r * left_step;
+      to.locate(first, rows, offsets);
+      for (int64_t r = 0; r < (plan.buffered ? plan.block_rows : rows); ++r)
+        out[r] = plan.buffered ? sums + r * plan.sums_step : static_cast<float*>(to.out.address) + offsets[r] + column;
 
-      Fetcher fetcher;
-      if (form_.amx()) {
-        const auto part = [&](In all) { return Matrix{all + offsets[0] + column, to.pixel_step}.ahead(height, count); };
-        if (whole_ && block == 0)
-          fetcher.add(Matrix{{panels_ + (column + strip_columns) * form_.cells(depth_)}, 0}.ahead(
-              blocks == 1, count * form_.cells(depth_)));
-        fetcher.add(part(to.out));
-        if (epilogue.residual.address != nullptr) fetcher.add(part(epilogue.residual));
-        fetcher.add(left.ahead(first + height, block_rows, 0, depth_));
-        fetcher.spread_over(round_up(height, 32) * round_up(count, 32) * form_.cells(depth_));
+      const Task task{first, rows, column, columns, table, out, space, epilogue.add && !plan.buffered};
+      Fetcher fetcher = fetcher_for(left, plan, task);
+      for (const In later : {plan.buffered ? In(to.out) : In(), epilogue.residual}) {
+        if (later.address != nullptr)
+          fetcher.add(Matrix{later + offsets[0] + column, to.pixel_step}.ahead(rows, columns));
       }
-
-      for (int64_t k = 0, steps = 0; k < max(depth_, 1); k += max(steps, 1)) {  // an empty product has one slice
-        steps = min(min(slice_, stretch_ - k % stretch_), depth_ - k);
-        const Panels panels =
-            whole_ ? all_panels(panels_, k, column) : Panels{own_panels, width_, form_.cells(steps) * width_};
-        if (!whole_) pack_slice(k, steps, column, count, panels);
-        const int64_t segment = max(left.segment(), 1), taps = in_place_ ? divide_up(steps, segment) : 1;
-        Product product{.columns = count,
-                        .taps = taps,
-                        .depth = in_place_ ? min(steps, segment) : form_.cells(steps),
-                        .left = table + (in_place_ ? k / segment * height : 0),
-                        .left_offset = in_place_ ? k % segment : 0,
-                        .right = panels.first,
-                        .right_step = width_,
-                        .panel_step = panels.step,
-                        .width = width_,
-                        .add = !form_.pairs() && (k > 0 || (epilogue.add && !buffered)),
-                        .resume = form_.pairs() && k > 0};
-        if (!whole_)
-          product.fetch(k + steps < depth_ && !weights_.first.transposed
-                            ? weights_.from(k + steps, column).ahead(steps, count)
-                            : Ahead{});
-        for (int64_t r = 0; r < height; r += copied_rows) {
-          product.rows = min(copied_rows, height - r);
-          product.out = out + r;
-          if (!in_place_)
-            left.copy(form_.pairs(), first + r, product.rows, k, product.depth * form_.per_cell(), copy, left_step);
-          form_.multiply(product, fetcher);
-        }
-      }
-      finisher.finish({block, offsets, height, column, count, buffered ? sums : nullptr, sums_step});
+      multiply_slices(left, plan, task, fetcher);
+      finisher.finish({block, offsets, rows, column, columns, sums, plan.sums_step});
     });
     finisher.merge();
   }
@@ -161,12 +118,46 @@ class RowProduct {
   /// Up to this many rows are one block, since packing panels for a few blocks costs more than it saves.
   static constexpr int64_t lone_rows = 204, most_rows = 256;
 
-  struct TaskSize {
-    int64_t rows, columns;
+  /// How a run is cut into tasks, and each thread's space. As far as they are needed, that holds a copy of some rows of
+  /// the left, then the sums, then a slice of the panels.
+  struct Plan {
+    int64_t block_rows, strip_columns, blocks = 0, strips = 0;
+    bool by_strips = false;  // neighbouring tasks share their columns, not their rows
+    bool buffered = false;   // the sums are not made in the output
+    int64_t copied_rows = 0, left_step = 0, sums_step = 0;
+    int64_t sums_at = 0, panels_at = 0, space = 0, table_size = 0;
   };
 
+  struct Task {
+    int64_t first, rows, column, columns;
+    const float* const* table;
+    float* const* out;
+    float* space;
+    bool add;
+  };
+
+  Plan plan_for(const Patches& left, bool measured, DType output) const {
+    Plan plan = task_size(left.rows(), measured);
+    plan.blocks = divide_up(left.rows(), plan.block_rows);
+    plan.strips = divide_up(weights_.columns, plan.strip_columns);
+    plan.by_strips = form_.amx() || plan.blocks <= 4;
+    plan.buffered = form_.pairs() || output != DType::float32;
+
+    const int64_t cells = form_.cells(min(slice_, depth_));
+    constexpr int64_t half_of_l1 = 6144, square_rows = 2 * Amx::side;
+    plan.left_step = odd_stride(cells + lanes);
+    plan.copied_rows =
+        form_.amx() ? max(1, half_of_l1 / (square_rows * plan.left_step)) * square_rows : plan.block_rows;
+    plan.sums_step = odd_stride(plan.strip_columns);
+    plan.sums_at = in_place_ ? 0 : plan.copied_rows * plan.left_step;
+    plan.panels_at = plan.sums_at + (plan.buffered ? plan.block_rows * plan.sums_step : 0);
+    plan.space = plan.panels_at + (whole_ ? 0 : round_up(cells * plan.strip_columns, cache_line));
+    plan.table_size = round_up(in_place_ ? left.segments() * plan.block_rows : plan.copied_rows, cache_line);
+    return plan;
+  }
+
   /// Batch statistics are summed by blocks, so if they are `measured` the sizes alone decide the rows.
-  TaskSize task_size(int64_t rows, bool measured) const {
+  Plan task_size(int64_t rows, bool measured) const {
     const int64_t columns = weights_.columns, unit = form_.row_unit(), panels = divide_up(columns, 64);
     const int64_t usual = form_.amx() && columns <= 32 ? most_rows : 96;
     const int64_t most = rows <= lone_rows ? lone_rows : min(usual, max(48, rows * panels / 64));
@@ -177,6 +168,52 @@ class RowProduct {
       return {height, shared_part(columns, blocks > 4 ? 256 * 128 / min(slice_, 256) : 64, width_, blocks)};
     const int64_t cached = (blocks > 1 ? 1024 : 256) * 256 / max(whole_ ? form_.cells(depth_) : 256, 1);
     return {height, shared_part(columns, max(64, min(cached, 512)), width_, blocks)};
+  }
+
+  /// For what the next task begins with.
+  Fetcher fetcher_for(const Patches& left, const Plan& plan, const Task& task) const {
+    Fetcher fetcher;
+    if (form_.amx() && whole_ && plan.blocks == 1) {
+      const Matrix panels{{all_panels(panels_, 0, task.column + plan.strip_columns).first}, 0};
+      fetcher.add(panels.ahead(1, task.columns * form_.cells(depth_)));
+    }
+    if (plan.by_strips || task.column + task.columns == weights_.columns)
+      fetcher.add(left.ahead(task.first + task.rows, plan.block_rows, 0, form_.amx() ? depth_ : min(depth_, slice_)));
+    return fetcher;
+  }
+
+  void multiply_slices(const Patches& left, const Plan& plan, const Task& task, Fetcher& fetcher) const {
+    fetcher.spread_over(form_.fetches(task.rows, task.columns, depth_, divide_up(depth_, slice_)));
+    const int64_t segment = max(left.segment(), 1);
+    for (int64_t k = 0, steps = 0; k < max(depth_, 1); k += max(steps, 1)) {  // an empty product has one slice
+      steps = min(min(slice_, stretch_ - k % stretch_), depth_ - k);
+      const Panels own{task.space + plan.panels_at, width_, form_.cells(steps) * width_};
+      const Panels panels = whole_ ? all_panels(panels_, k, task.column) : own;
+      Product product{.columns = task.columns,
+                      .taps = in_place_ ? divide_up(steps, segment) : 1,
+                      .depth = in_place_ ? min(steps, segment) : form_.cells(steps),
+                      .left = task.table + (in_place_ ? k / segment * task.rows : 0),
+                      .left_offset = in_place_ ? k % segment : 0,
+                      .right = panels.first,
+                      .right_step = width_,
+                      .panel_step = panels.step,
+                      .width = width_,
+                      .add = !form_.pairs() && (k > 0 || task.add),
+                      .resume = form_.pairs() && k > 0,
+                      .fetcher = &fetcher};
+      if (!whole_) {
+        pack_slice(k, steps, task.column, task.columns, own);
+        const bool more = k + steps < depth_ && !weights_.first.transposed;
+        product.fetch(more ? weights_.from(k + steps, task.column).ahead(steps, task.columns) : Ahead{});
+      }
+      for (int64_t r = 0; r < task.rows; r += plan.copied_rows) {
+        product.rows = min(plan.copied_rows, task.rows - r);
+        product.out = task.out + r;
+        const int64_t size = product.depth * form_.per_cell();
+        if (!in_place_) left.copy(form_.pairs(), task.first + r, product.rows, k, size, task.space, plan.left_step);
+        form_.multiply(product);
+      }
+    }
   }
 
   int64_t packed_size() const { return round_up(weights_.columns, width_) * form_.cells(depth_); }

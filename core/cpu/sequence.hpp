@@ -20,7 +20,7 @@ inline void take_rows(const Lookup& lookup, In table, float* out) {
 /// Threads take strips of columns, so that rows with the same index are added in order.
 inline void add_rows(const Lookup& lookup, In rows, Out table) {
   const int64_t count = lookup.count, columns = lookup.columns, *indices = lookup.indices;
-  constexpr int64_t strip = 128;
+  const int64_t strip = shared_part(columns, 128, cache_line, 1);
   parallel_rows(divide_up(columns, strip), count * strip, [&](int64_t first, int64_t last) {
     for (int64_t i = 0; i < count; ++i) {
       if (indices[i] < 0) continue;

@@ -217,24 +217,33 @@ inline int64_t group_size(int64_t count) {
 
 inline void convolve(const Window& w, In x, const Weights& taps, const Epilogue& epilogue, Out y) {
   const Tiles tiles(w);
-  // Small weights stay in L2 beside a small block. Large ones stream through it, so a block must use each often.
-  const int64_t block = even_part(tiles.count, w.channels * w.filters <= 64 * 64 ? 24 : most, 6),
-                blocks = divide_up(tiles.count, block), group = group_size(blocks);
+  // Weights of up to 64 x 64 stay in L2, if need be beside a smaller block. Larger ones stream through it, so a block
+  // must use each often.
+  const bool tight = max(w.channels, w.filters) > 32 && w.channels * w.filters <= 64 * 64;
+  const int64_t block = even_part(tiles.count, tight ? 24 : most, 6), blocks = divide_up(tiles.count, block),
+                group = group_size(blocks);
   const int64_t width = panel_width(w.filters), panels = divide_up(w.filters, width),
                 pieces = divide_up(w.channels, cache_line), columns = round_up(w.filters, lanes);
   const auto rows_from = [&](int64_t row) { return min(cache_line, w.channels - row); };
 
-  // The transformed weights are four times as large. For one block, they are made piece by piece and stay in cache.
-  const bool shared = blocks > 1 || usable_threads() > panels;
+  // The transformed weights are four times as large. For one block, unless they are kept, they are made piece by piece
+  // and stay in cache.
+  const bool kept = taps.kept != nullptr, shared = kept || blocks > 1 || usable_threads() > panels;
   const int64_t step = odd_stride(shared ? w.channels * panels * width : cache_line * width);
   const int makers = shared ? 1 : usable_threads();
-  const Scratch<> weights(36 * step * makers);
-  parallel_rows(shared ? panels * pieces : 0, 36 * cache_line * width, [&](int64_t task, int64_t end) {
-    for (; task < end; ++task) {
-      const int64_t column = task / pieces * width, row = task % pieces * cache_line;
-      transform_weights(w, taps, row, rows_from(row), column, step, weights + column * w.channels + row * width);
-    }
-  });
+  const auto transform_all = [&](float* to) {
+    parallel_rows(panels * pieces, 36 * cache_line * width, [&](int64_t task, int64_t end) {
+      for (; task < end; ++task) {
+        const int64_t column = task / pieces * width, row = task % pieces * cache_line;
+        transform_weights(w, taps, row, rows_from(row), column, step, to + column * w.channels + row * width);
+      }
+    });
+  };
+  const Scratch<> own_weights(kept ? 0 : 36 * step * makers);
+  float* weights =
+      kept ? taps.kept->find({Tile::floats, 36 * w.channels, w.channels, w.filters}, 36 * step, transform_all)
+           : own_weights;
+  if (shared && !kept) transform_all(weights);
 
   const Planes in(block, w.channels), out(block, w.filters);
   const int threads = static_cast<int>(min(usable_threads(), blocks / group));

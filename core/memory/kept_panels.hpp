@@ -16,11 +16,17 @@ class KeptPanels {
     int64_t depth, segment, columns;
   };
 
-  /// `size` floats, which fill(context, floats) writes when they are first asked for. Any thread may ask.
-  float* find(const Layout& layout, int64_t size, void (*fill)(const void*, float*), const void* context);
+  /// `size` floats, which fill(floats) writes when they are first asked for. Any thread may ask.
+  template <class Fill>
+  float* find(const Layout& layout, int64_t size, const Fill& fill) {
+    return find(
+        layout, size, [](const void* context, float* to) { (*static_cast<const Fill*>(context))(to); }, &fill);
+  }
   void clear();
 
  private:
+  float* find(const Layout& layout, int64_t size, void (*fill)(const void*, float*), const void* context);
+
   std::mutex mutex_;
   std::map<std::tuple<Tile, int64_t, int64_t, int64_t>, detail::Memory> layouts_;
 };
