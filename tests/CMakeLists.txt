@@ -17,7 +17,7 @@ spool_add_tests(core files.cpp tensor.cpp safetensors.cpp)
 # The checks that the tests of a GPU share.
 add_library(spool_shared_checks OBJECT autograd/budget_checks.cpp)
 target_link_libraries(spool_shared_checks PRIVATE spool_test_support)
-spool_add_tests(autograd budget.cpp inspect.cpp ops.cpp tape.cpp)
+spool_add_tests(autograd budget.cpp inspect.cpp ops.cpp products.cpp tape.cpp)
 target_link_libraries(autograd_tests PRIVATE spool_op_cases spool_shared_checks)
 spool_add_tests(nn modules.cpp sequences.cpp)
 spool_add_tests(inference shipping.cpp)
