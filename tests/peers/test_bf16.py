@@ -49,6 +49,8 @@ def test_gradients_are_within_twice_the_error_of_autocast(name, probe, monkeypat
     model, loss, job, (inputs, targets), settings = CASES[name]()
     exact, theirs = copy.deepcopy(model).double(), copy.deepcopy(model)
     loss(exact, torch.float64).backward()
+    if name == "seq2seq":  # oneDNN has an LSTM in bf16 only for some processors
+        monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     with torch.autocast("cpu", torch.bfloat16):
         rounded = loss(theirs, torch.float32)
     rounded.backward()
