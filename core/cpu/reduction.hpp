@@ -39,7 +39,8 @@ template <class Join>
 void reduce_with(const Axis& axis, In x, float* out) {
   const int64_t length = axis.length, inner = axis.inner;
   const int64_t chunk = inner == 1 ? 4096 : 256, chunks = max(1, divide_up(length, chunk));
-  const int64_t width = min(inner, 1024), strips = divide_up(inner, width);
+  const int64_t width = min(inner, shared_part(inner, 1024, 4 * cache_line, axis.outer * chunks));
+  const int64_t strips = divide_up(inner, width);
   const Scratch<> partial(chunks > 1 ? axis.outer * chunks * inner : 0);
   float* results = chunks > 1 ? partial : out;
   parallel_rows(axis.outer * chunks * strips, min(length, chunk) * width, [&](int64_t task, int64_t end) {
