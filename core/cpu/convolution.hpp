@@ -33,11 +33,19 @@ inline void matmul(const Matmul& m, In a, In b, const Epilogue& epilogue, Out ou
 
 inline bool takes_winograd(const Convolution& w) { return winograd::suits(w) && !Form::of(w.precision).amx(); }
 
+/// For Winograd's gradients, which read these two.
+inline Form gradient_form(const Convolution& w, In first, In second) {
+  const bool halves = first.dtype == DType::bfloat16 && second.dtype == DType::bfloat16;
+  return halves ? Form::of(w.precision) : Form{};
+}
+
 inline void convolve(const Convolution& w, In x, In weights, const Epilogue& epilogue, Out y) {
   const Matrix matrix{weights, w.filters};
   const int64_t tap = w.channels * w.filters;
-  if (takes_winograd(w))
-    return winograd::convolve(w, x, {matrix, w.channels, w.filters, 3, tap, 3 * tap, w.kept}, epilogue, y);
+  // Small images fill Winograd's tiles badly, so a direct product of pairs beats its float32 there.
+  const bool small = Form::of(w.precision).pairs() && w.out_height * w.out_width < 64;
+  if (takes_winograd(w) && !small)
+    return winograd::convolve({}, w, x, {matrix, w.channels, w.filters, 3, tap, 3 * tap, w.kept}, epilogue, y);
   const int64_t depth = w.kernel_height * w.kernel_width * w.channels;
   RowProduct(Form::of(w.precision), w, x.dtype,
              {.first = matrix, .tap_depth = depth, .columns = w.filters, .kept = w.kept})
@@ -45,7 +53,7 @@ inline void convolve(const Convolution& w, In x, In weights, const Epilogue& epi
 }
 
 inline void convolve_weight_gradient(const Convolution& w, In x, In dy, float* dweights) {
-  if (takes_winograd(w)) return winograd::weight_gradient(w, x, dy, dweights);
+  if (takes_winograd(w)) return winograd::weight_gradient(gradient_form(w, x, dy), w, x, dy, dweights);
   const Patches patches(w, x);
   ColumnProduct(Form::of(w.precision), patches, {Patches::matrix(patches.rows(), w.filters), dy}).run(dweights);
 }
@@ -90,7 +98,7 @@ inline void convolve_input_gradient(const Convolution& w, In dy, In weights, boo
                             .across = back.kernel_width,
                             .across_step = -w.stride_width * tap,
                             .down_step = -w.stride_height * w.kernel_width * tap};
-      if (takes_winograd(w)) return winograd::convolve(back, dy, flipped, {.add = add}, dx);
+      if (takes_winograd(w)) return winograd::convolve(gradient_form(w, dy, dx), back, dy, flipped, {.add = add}, dx);
       const Scatter to{.out = dx + (top * line + start * w.channels),
                        .pixel_step = w.stride_width * w.channels,
                        .height = down.pixels,

@@ -1,6 +1,6 @@
 // The input of a convolution, seen as a matrix with a row for each output pixel: the patch that the kernel covers
-// there. A plain matrix is the case of a 1x1 kernel. The whole of it never exists. A tile reaches float32 in place,
-// through pointers; all else is copied, a few rows at a time.
+// there. A plain matrix is the case of a 1x1 kernel. The whole of it never exists. A tile reaches its own cells in
+// place, through pointers; all else is copied, a few rows at a time.
 #pragma once
 
 #include <spool/core/cpu/packing.hpp>
@@ -45,15 +45,16 @@ class Patches {
   int64_t padded_segment() const { return padded_; }
   int64_t columns() const { return segments() * padded_; }
 
-  /// For float32: where a segment of each of `count` rows begins, or `zeros` for one in the padding.
+  /// Where a segment of each of `count` rows begins, or `zeros` for one in the padding.
   void locate(int64_t segment, int64_t first, int64_t count, const float* zeros, const float** to) const {
     const Window w = w_;
+    const int64_t cells = w.channels * number_bytes(x_) / 4;  // of a pixel
     const int64_t down = segment / across_ - w.padding_height, across = segment % across_ - w.padding_width;
     for_runs(w.out_height, w.out_width, first, count, [&](int64_t i, int64_t image, int64_t y, int64_t x, int64_t n) {
       y = y * w.stride_height + down, x = x * w.stride_width + across;
       const int64_t line = (image * w.height + y) * w.width;
       for (const int64_t end = i + n; i < end; ++i, x += w.stride_width)
-        to[i] = y >= 0 && y < w.height && x >= 0 && x < w.width ? x_.floats() + (line + x) * w.channels : zeros;
+        to[i] = y >= 0 && y < w.height && x >= 0 && x < w.width ? x_.floats() + (line + x) * cells : zeros;
     });
   }
 

@@ -49,8 +49,7 @@ class RowProduct {
   RowProduct(Form form, const Window& window, DType dtype, const Weights& weights, bool reused = false)
       : form_(form),
         weights_(weights),
-        // A few channels make poor rows for pointers.
-        in_place_(!form.pairs() && dtype == DType::float32 && (window.channels >= 16 || window.kernel_width == 1)),
+        in_place_(suits_pointers(form, window, dtype)),
         // A pair must not straddle two taps.
         by_lines_(!in_place_ && (weights.tap_depth > window.channels || window.channels % form.per_cell() == 0)),
         shape_(window, {}, by_lines_, form.per_cell()),
@@ -62,14 +61,14 @@ class RowProduct {
     // Slices of float32 begin at fixed places, so that zeros at the end of the depth, as from masked padding, change
     // no bit. A panel's slice fills L1, but a matrix gains from deeper ones, which pass over the output less often.
     // Pairs are summed in one go, so their slices may be even.
-    const int64_t usual = Patches::is_matrix(window) || tile_packets * lanes <= 16 ? 512 : 128;
-    stretch_ = in_place_ && shape_.segment() > usual ? shape_.segment() : max(depth_, 1);
-    slice_ = form.pairs()                             ? even_part(depth_, form.amx() ? 576 : 512, form.depth_unit())
-             : in_place_ && shape_.segment() <= usual ? usual / max(shape_.segment(), 1) * max(shape_.segment(), 1)
-                                                      : usual;
+    const int64_t usual = (Patches::is_matrix(window) || tile_packets * lanes <= 16 ? 512 : 128) * form.per_cell();
+    const int64_t segment = max(shape_.segment(), 1);
+    stretch_ = in_place_ && segment > usual ? segment : max(depth_, 1);
+    slice_ = in_place_ && segment <= usual ? usual / segment * segment : usual;
+    if (form.pairs() && !in_place_) slice_ = even_part(depth_, form.amx() ? 576 : 512, form.depth_unit());
     if (weights.kept != nullptr) {
-      panels_ = weights.kept->find({form.tile, depth_, shape_.segment(), weights.columns}, packed_size(),
-                                   [this](float* to) { pack_all(to); });
+      panels_ = weights.kept->find({form.tile, weights.first.transposed, depth_, shape_.segment(), weights.columns},
+                                   packed_size(), [this](float* to) { pack_all(to); });
     } else if (whole_) {
       pack_all(space_);
     }
@@ -136,6 +135,12 @@ class RowProduct {
     bool add;
   };
 
+  /// Whether the tile can read the input where it is. A few channels make poor rows for that.
+  static bool suits_pointers(Form form, const Window& w, DType dtype) {
+    return !form.amx() && dtype == (form.pairs() ? DType::bfloat16 : DType::float32) &&
+           w.channels % form.per_cell() == 0 && (w.channels >= 16 || w.kernel_width == 1);
+  }
+
   Plan plan_for(const Patches& left, bool measured, DType output) const {
     Plan plan = task_size(left.rows(), measured);
     plan.blocks = divide_up(left.rows(), plan.block_rows);
@@ -164,8 +169,10 @@ class RowProduct {
     const int64_t height = measured || !whole_ || panels >= usable_threads() ? even_part(rows, most, unit)
                                                                              : shared_part(rows, most, unit, panels);
     const int64_t blocks = divide_up(rows, height);
-    if (!form_.pairs())
-      return {height, shared_part(columns, blocks > 4 ? 256 * 128 / min(slice_, 256) : 64, width_, blocks)};
+    if (!form_.amx()) {
+      const int64_t widest = !in_place_ ? 256 : blocks <= 4 ? 64 : form_.cells(slice_) > 128 ? 128 : 256;
+      return {height, shared_part(columns, widest, width_, blocks)};
+    }
     const int64_t cached = (blocks > 1 ? 1024 : 256) * 256 / max(whole_ ? form_.cells(depth_) : 256, 1);
     return {height, shared_part(columns, max(64, min(cached, 512)), width_, blocks)};
   }
@@ -191,9 +198,9 @@ class RowProduct {
       const Panels panels = whole_ ? all_panels(panels_, k, task.column) : own;
       Product product{.columns = task.columns,
                       .taps = in_place_ ? divide_up(steps, segment) : 1,
-                      .depth = in_place_ ? min(steps, segment) : form_.cells(steps),
+                      .depth = form_.cells(in_place_ ? min(steps, segment) : steps),
                       .left = task.table + (in_place_ ? k / segment * task.rows : 0),
-                      .left_offset = in_place_ ? k % segment : 0,
+                      .left_offset = in_place_ ? form_.cells(k % segment) : 0,
                       .right = panels.first,
                       .right_step = width_,
                       .panel_step = panels.step,

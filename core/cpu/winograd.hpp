@@ -6,6 +6,9 @@
 // Across channels, each of the 36 elementwise products becomes a matrix product. A task transforms a block of tiles,
 // multiplies, and transforms back, so that the intermediates stay in cache. The points of interpolation are 0, +-5/8,
 // +-3/2 and infinity, which give about a quarter of the rounding error of the usual 0, +-1, +-2.
+//
+// The transforms are always in float32. With AVX-512 BF16, the two gradients round their results to pairs for the
+// products, which costs about 1% of error. The forward pass does not: there, an error opens or shuts ReLUs.
 #pragma once
 
 #include <spool/core/cpu/column_product.hpp>
@@ -120,6 +123,20 @@ struct Planes {
   int64_t offset(int64_t column) const { return column + (column & strip_mask) * gap; }
 };
 
+/// How transformed numbers fill the cells of a plane: as floats, or in pairs of neighbouring columns or rows.
+enum class Cells { floats, columns, rows };
+
+/// Stores a packet of `row` from its `column` on. In a pair of rows, the even one must come first.
+template <Cells Kind>
+SPOOL_INLINE inline void store_cells(float* row, int64_t column, bool odd, Packet value) {
+  if constexpr (Kind == Cells::floats) store(row + column, value);
+  if constexpr (Kind == Cells::columns) store(reinterpret_cast<Bfloat16*>(row) + column, value);
+  if constexpr (Kind == Cells::rows) {
+    const Bits half = zero_extend(narrow(value));
+    store(row + column, packet_of(odd ? bits_of(load(row + column)) | half << 16 : half));
+  }
+}
+
 /// The output of a convolution, cut into tiles of 4x4 pixels.
 struct Tiles {
   const Window w;
@@ -150,25 +167,28 @@ struct Tiles {
          4 * row);
   }
 
-  /// Transforms a tile of the input (M is Bt) or of the output's gradient (A) into a row of the 36 planes.
-  template <class M>
-  void spread(int64_t tile, In data, const void* zeros, float* row, const Planes& planes) const {
-    with_type(data,
-              [&]<class T>(const T* numbers) { spread<M>(tile, numbers, static_cast<const T*>(zeros), row, planes); });
+  /// Transforms a tile of the input (M is Bt) or of the output's gradient (A) into a row of the 36 planes. If the form
+  /// has pairs, the data is bfloat16, and they are of this `Kind`.
+  template <class M, Cells Kind>
+  void spread(Form form, int64_t tile, In data, const void* zeros, float* row, bool odd, const Planes& planes) const {
+    if (form.pairs())
+      return spread_as<M, Kind>(tile, static_cast<const Bfloat16*>(data.address), zeros, row, odd, planes);
+    with_type(data, [&](const auto* numbers) { spread_as<M, Cells::floats>(tile, numbers, zeros, row, odd, planes); });
   }
-  template <class M, class T>
-  __attribute__((noinline)) void spread(int64_t tile, const T* data, const T* zeros, float* row,
-                                        const Planes& planes) const {
-    with_pixels<M::in>(tile, data, zeros, [=, this, to = planes](const auto& pixel, int64_t band) SPOOL_INLINE {
+  template <class M, Cells Kind, class T>
+  __attribute__((noinline)) void spread_as(int64_t tile, const T* data, const void* zeros, float* row, bool odd,
+                                           const Planes& planes) const {
+    const auto body = [=, this, to = planes](const auto& pixel, int64_t band) SPOOL_INLINE {
       for_packets(M::in == 6 ? w.channels : w.filters, [&](int64_t c, int64_t n) SPOOL_INLINE {
         const auto read = [&](int i) SPOOL_INLINE {
           if (M::in == 4 || (i / 6 >= 2 && i % 6 >= 1 && i % 6 <= 4)) __builtin_prefetch(pixel(i) + c + band, 0, 2);
           return load(pixel(i) + c, n);
         };
-        transform<M>(
-            read, [&, at = row + to.offset(c)](int i, Packet value) SPOOL_INLINE { store(at + i * to.step, value); });
+        transform<M>(read, [&, at = to.offset(c)](int i, Packet value)
+                               SPOOL_INLINE { store_cells<Kind>(row + i * to.step, at, odd, value); });
       });
-    });
+    };
+    with_pixels<M::in>(tile, data, static_cast<const T*>(zeros), body);
   }
 
   /// Transforms the columns from `first` up to `last` of a row of the 36 planes back into a tile of `y`. Lists its
@@ -194,15 +214,19 @@ struct Tiles {
 };
 
 /// G g Gt for `rows` channels from `row` on and one panel of filters, as 36 panels `step` apart.
-inline void transform_weights(const Window& w, const Weights& taps, int64_t row, int64_t rows, int64_t column,
-                              int64_t step, float* to) {
-  const int64_t width = panel_width(w.filters);
+template <Cells Kind>
+void transform_weights(const Weights& taps, int64_t row, int64_t rows, int64_t column, int64_t step, float* to) {
+  const int64_t width = panel_width(taps.columns);
   alignas(64) float g[9][cache_line * (tile_packets * lanes + 1)];
   for (int tap = 0; tap < 9; ++tap)
-    pack({}, taps.tap(tap).from(row, column), rows, min(width, w.filters - column), {g[tap], width, 0});
-  for (int64_t at = 0; at < rows * width; at += lanes) {
-    transform<G>([&](int i) SPOOL_INLINE { return load(g[i] + at); },
-                 [&](int i, Packet value) SPOOL_INLINE { store(to + i * step + at, value); });
+    pack({}, taps.tap(tap).from(row, column), rows, min(width, taps.columns - column), {g[tap], width, 0});
+  for (int64_t r = 0; r < rows; ++r) {
+    float* cells = to + (Kind == Cells::rows ? r / 2 : r) * width;
+    for (int64_t c = 0; c < width; c += lanes) {
+      transform<G>([&](int i) SPOOL_INLINE { return load(g[i] + r * width + c); },
+                   [&](int i, Packet value)
+                       SPOOL_INLINE { store_cells<Kind>(cells + i * step, c, r % 2 != 0, value); });
+    }
   }
 }
 
@@ -215,7 +239,7 @@ inline int64_t group_size(int64_t count) {
   return count < 2 * usable_threads() && count % usable_threads() != 0 ? count : 1;
 }
 
-inline void convolve(const Window& w, In x, const Weights& taps, const Epilogue& epilogue, Out y) {
+inline void convolve(Form form, const Window& w, In x, const Weights& taps, const Epilogue& epilogue, Out y) {
   const Tiles tiles(w);
   // Weights of up to 64 x 64 stay in L2, if need be beside a smaller block. Larger ones stream through it, so a block
   // must use each often.
@@ -224,28 +248,30 @@ inline void convolve(const Window& w, In x, const Weights& taps, const Epilogue&
                 group = group_size(blocks);
   const int64_t width = panel_width(w.filters), panels = divide_up(w.filters, width),
                 pieces = divide_up(w.channels, cache_line), columns = round_up(w.filters, lanes);
+  const int64_t depth = form.cells(w.channels);
+  const auto transform_piece = form.pairs() ? transform_weights<Cells::rows> : transform_weights<Cells::floats>;
   const auto rows_from = [&](int64_t row) { return min(cache_line, w.channels - row); };
 
   // The transformed weights are four times as large. For one block, unless they are kept, they are made piece by piece
   // and stay in cache.
   const bool kept = taps.kept != nullptr, shared = kept || blocks > 1 || usable_threads() > panels;
-  const int64_t step = odd_stride(shared ? w.channels * panels * width : cache_line * width);
+  const int64_t step = odd_stride(shared ? depth * panels * width : form.cells(cache_line) * width);
   const int makers = shared ? 1 : usable_threads();
   const auto transform_all = [&](float* to) {
     parallel_rows(panels * pieces, 36 * cache_line * width, [&](int64_t task, int64_t end) {
       for (; task < end; ++task) {
         const int64_t column = task / pieces * width, row = task % pieces * cache_line;
-        transform_weights(w, taps, row, rows_from(row), column, step, to + column * w.channels + row * width);
+        transform_piece(taps, row, rows_from(row), column, step, to + column * depth + form.cells(row) * width);
       }
     });
   };
   const Scratch<> own_weights(kept ? 0 : 36 * step * makers);
   float* weights =
-      kept ? taps.kept->find({Tile::floats, 36 * w.channels, w.channels, w.filters}, 36 * step, transform_all)
+      kept ? taps.kept->find({form.tile, false, 36 * w.channels, w.channels, w.filters}, 36 * step, transform_all)
            : own_weights;
   if (shared && !kept) transform_all(weights);
 
-  const Planes in(block, w.channels), out(block, w.filters);
+  const Planes in(block, depth), out(block, w.filters);
   const int threads = static_cast<int>(min(usable_threads(), blocks / group));
   const int64_t space = in.size() + out.size() + out.row_step;  // of a block, with a row for pixels beyond the image
   const Scratch<> spaces(threads * group * space), zeros(w.channels);
@@ -261,35 +287,36 @@ inline void convolve(const Window& w, In x, const Weights& taps, const Epilogue&
     const auto place = [&](int64_t member) { return (thread * group + member) * space; };
 
     parallel_grid(group, block, [&](int64_t member, int64_t t) {
-      if (t < tiles_of(member)) tiles.spread<Bt>(first_tile(member) + t, x, zeros, v[t] + place(member), in);
+      if (t < tiles_of(member))
+        tiles.spread<Bt, Cells::columns>(form, first_tile(member) + t, x, zeros, v[t] + place(member), false, in);
     });
 
     const int64_t strip = shared_part(columns, columns, width, 36 * group);
     parallel_grid(shared ? 36 : 0, group * divide_up(columns, strip), [&](int64_t plane, int64_t part) {
       const int64_t member = part % group, column = part / group * strip;
-      multiply({.rows = tiles_of(member),
-                .columns = min(strip, columns - column),
-                .depth = w.channels,
-                .left = v,
-                .left_offset = place(member) + plane * in.step,
-                .right = weights + plane * step + column * w.channels,
-                .right_step = width,
-                .panel_step = w.channels * width,
-                .width = width,
-                .out = m,
-                .out_offset = place(member) + plane * out.step + column});
+      form.multiply({.rows = tiles_of(member),
+                     .columns = min(strip, columns - column),
+                     .depth = depth,
+                     .left = v,
+                     .left_offset = place(member) + plane * in.step,
+                     .right = weights + plane * step + column * depth,
+                     .right_step = width,
+                     .panel_step = depth * width,
+                     .width = width,
+                     .out = m,
+                     .out_offset = place(member) + plane * out.step + column});
     });
     parallel_for(shared ? 0 : panels, makers, [&](int64_t panel, int maker) {
       float* piece = weights + maker * 36 * step;
       const int64_t column = panel * width;
       for (int64_t row = 0; row < w.channels; row += cache_line) {
-        transform_weights(w, taps, row, rows_from(row), column, step, piece);
+        transform_piece(taps, row, rows_from(row), column, step, piece);
         for (int64_t plane = 0; plane < 36; ++plane) {
           Product product{.rows = tiles.count,
                           .columns = min(width, columns - column),
-                          .depth = rows_from(row),
+                          .depth = form.cells(rows_from(row)),
                           .left = v,
-                          .left_offset = plane * in.step + row,
+                          .left_offset = plane * in.step + form.cells(row),
                           .right = piece + plane * step,
                           .right_step = width,
                           .panel_step = step,
@@ -302,7 +329,7 @@ inline void convolve(const Window& w, In x, const Weights& taps, const Epilogue&
               next.transposed
                   ? Ahead{}
                   : next.from(row + cache_line, column + plane % 4 * cache_line % width).ahead(cache_line, 1));
-          multiply(product);
+          form.multiply(product);
         }
       }
     });
@@ -328,15 +355,16 @@ inline void convolve(const Window& w, In x, const Weights& taps, const Epilogue&
 
 /// With few channels, each thread sums a chunk of the tiles in its own L2. With many, the 36 sums are too large to
 /// have several of, so there is one chunk, and the threads share the loops inside it.
-inline void weight_gradient(const Window& w, In x, In dy, float* dweights) {
+inline void weight_gradient(Form form, const Window& w, In x, In dy, float* dweights) {
   const Tiles tiles(w);
   const int64_t channels = w.channels, filters = w.filters, width = panel_width(filters),
                 columns = round_up(filters, lanes);
   const bool narrow = channels * filters <= 64 * 64;
   const int64_t chunk = narrow ? even_part(tiles.count, max(64, divide_up(tiles.count, 64))) : tiles.count;
   const int64_t chunks = divide_up(tiles.count, chunk), group = group_size(chunks),
-                slab = even_part(chunk, narrow ? 32 : 128);
-  const Planes in(slab, channels, narrow ? 0 : cache_line), out(slab, filters, narrow ? 0 : tile_packets * lanes),
+                slab = even_part(chunk, (narrow ? 32 : 128) * form.per_cell(), form.per_cell());
+  const int64_t rows = form.cells(slab);
+  const Planes in(rows, channels, narrow ? 0 : cache_line), out(rows, filters, narrow ? 0 : tile_packets * lanes),
       sums(channels, filters);
   const int threads = static_cast<int>(min(usable_threads(), chunks / group));
   const int64_t space = in.size() + out.size() + sums.size();  // of a chunk
@@ -355,28 +383,30 @@ inline void weight_gradient(const Window& w, In x, In dy, float* dweights) {
         const auto tiles_of = [&](int64_t member) {
           return min(min(slab, chunk - done), tiles.count - first_tile(member));
         };
-        parallel_grid(group, slab, [&](int64_t member, int64_t t) {
-          if (t >= tiles_of(member)) return;
-          tiles.spread<Bt>(first_tile(member) + t, x, zeros, v + place(member) + t * in.row_step, in);
-          tiles.spread<A>(first_tile(member) + t, dy, zeros, m + place(member) + t * out.row_step, out);
+        parallel_grid(group, rows, [&](int64_t member, int64_t row) {
+          float *of_x = v + place(member) + row * in.row_step, *of_dy = m + place(member) + row * out.row_step;
+          for (int64_t t = row * form.per_cell(); t < min((row + 1) * form.per_cell(), tiles_of(member)); ++t) {
+            tiles.spread<Bt, Cells::rows>(form, first_tile(member) + t, x, zeros, of_x, t % 2 != 0, in);
+            tiles.spread<A, Cells::rows>(form, first_tile(member) + t, dy, zeros, of_dy, t % 2 != 0, out);
+          }
         });
         const int64_t strip = shared_part(columns, columns, width, 36 * group);
         parallel_grid(36, group * divide_up(columns, strip), [&](int64_t plane, int64_t part) {
           const int64_t member = part % group, column = part / group * strip;
           if (tiles_of(member) <= 0) return;
-          multiply({.rows = channels,
-                    .columns = min(strip, columns - column),
-                    .depth = tiles_of(member),
-                    .left = left,
-                    .left_offset = place(member) + plane * in.step,
-                    .left_step = in.row_step,
-                    .right = m + place(member) + plane * out.step + out.offset(column),
-                    .right_step = out.row_step,
-                    .panel_step = out.offset(width),
-                    .width = width,
-                    .out = u,
-                    .out_offset = place(member) + plane * sums.step + column,
-                    .add = done > 0});
+          form.multiply({.rows = channels,
+                         .columns = min(strip, columns - column),
+                         .depth = form.cells(tiles_of(member)),
+                         .left = left,
+                         .left_offset = place(member) + plane * in.step,
+                         .left_step = in.row_step,
+                         .right = m + place(member) + plane * out.step + out.offset(column),
+                         .right_step = out.row_step,
+                         .panel_step = out.offset(width),
+                         .width = width,
+                         .out = u,
+                         .out_offset = place(member) + plane * sums.step + column,
+                         .add = done > 0});
         });
       }
       parallel_grid(group, channels, [&](int64_t member, int64_t c) {

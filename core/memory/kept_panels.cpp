@@ -4,8 +4,7 @@ namespace spool::cpu {
 
 float* KeptPanels::find(const Layout& layout, int64_t size, void (*fill)(const void*, float*), const void* context) {
   const std::lock_guard lock(mutex_);
-  const auto [entry, fresh] =
-      layouts_.try_emplace({layout.tile, layout.depth, layout.segment, layout.columns}, size * int64_t{sizeof(float)});
+  const auto [entry, fresh] = layouts_.try_emplace(layout, size * int64_t{sizeof(float)});
   auto* panels = static_cast<float*>(entry->second.address());
   try {
     if (fresh) fill(context, panels);

@@ -5,7 +5,6 @@
 #include <mutex>
 #include <spool/core/cpu/tile.hpp>
 #include <spool/core/memory/allocator.hpp>
-#include <tuple>
 
 namespace spool::cpu {
 
@@ -13,7 +12,10 @@ class KeptPanels {
  public:
   struct Layout {
     Tile tile;
+    bool transposed;
     int64_t depth, segment, columns;
+
+    auto operator<=>(const Layout&) const = default;
   };
 
   /// `size` floats, which fill(floats) writes when they are first asked for. Any thread may ask.
@@ -28,7 +30,7 @@ class KeptPanels {
   float* find(const Layout& layout, int64_t size, void (*fill)(const void*, float*), const void* context);
 
   std::mutex mutex_;
-  std::map<std::tuple<Tile, int64_t, int64_t, int64_t>, detail::Memory> layouts_;
+  std::map<Layout, detail::Memory> layouts_;
 };
 
 }  // namespace spool::cpu

@@ -128,7 +128,7 @@ TEST_CASE("in bf16, every op gives the same bits on 1, 2 and 5 threads, and when
 
 TEST_CASE("in bf16, every op and its gradients are within a few roundings of float32") {
   for (const OpCase& op : op_cases())
-    CHECK_MESSAGE(compare_op(op, Device::cpu(), Precision::bf16, false).error <= 2e-2, op.name);
+    CHECK_MESSAGE(compare_op(op, Device::cpu(), Precision::bf16, false).error <= 3e-2, op.name);
 }
 
 TEST_CASE("every op gives its shapes on the meta device") {

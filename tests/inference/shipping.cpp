@@ -73,15 +73,20 @@ TEST_CASE("a classifier in bf16 gives the bits of its network in bf16, which are
   CHECK(same_bits(rounded, log_softmax((*shipped.network)(images).value())));
 }
 
-TEST_CASE("weights that are packed once follow a change, and give the same bits in each precision") {
-  Tensor kept = normal({70, 50});
+TEST_CASE("weights that are packed once follow a change, and give the same bits in each use and precision") {
+  Tensor kept = normal({72, 72});
   detail::pack_once(kept);
-  const Tensor x = normal({3, 50});
+  const Tensor x = normal({2, 9, 9, 72}), few = normal({2, 9, 9, 8});
+  const auto uses = [&](const Tensor& weights) {
+    return Tensors{dense(x, weights).value(), conv2d(x, weights.reshape({1, 1, 72, 72}), {}).value(),
+                   conv2d(few, weights.reshape({3, 3, 8, 72}), {}, {.padding = 1}).value()};
+  };
   for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp32}) {
     const PrecisionScope scope(precision);
     for (int change = 0; change < 2; ++change) {
       if (change > 0) kept += 1;
-      CHECK(same_bits(dense(x, kept).value(), dense(x, kept.clone()).value()));
+      const Tensors found = uses(kept), expected = uses(kept.clone());
+      for (size_t i = 0; i < found.size(); ++i) CHECK(same_bits(found[i], expected[i]));
     }
   }
 }
