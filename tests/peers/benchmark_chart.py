@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The headline figures in float32: spool, tuned PyTorch, PyTorch as installed and Keras, in turns, as a table and a chart.
+"""The figures in float32: spool, tuned PyTorch, PyTorch as installed and Keras, in turns, as a table and a chart.
 
 The exit status is 1 if spool misses a goal against tuned PyTorch.
 """
