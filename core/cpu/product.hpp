@@ -170,7 +170,9 @@ class RowProduct {
                                                                              : shared_part(rows, most, unit, panels);
     const int64_t blocks = divide_up(rows, height);
     if (!form_.amx()) {
-      const int64_t widest = !in_place_ ? 256 : blocks <= 4 ? 64 : form_.cells(slice_) > 128 ? 128 : 256;
+      // A copy of the left should serve many columns. One row waits for memory, which comes faster in longer runs.
+      const int64_t in_cache = blocks <= 4 ? 64 : form_.cells(slice_) > 128 ? 128 : 256;
+      const int64_t widest = !in_place_ ? 256 : rows == 1 ? 128 : in_cache;
       return {height, shared_part(columns, widest, width_, blocks)};
     }
     const int64_t cached = (blocks > 1 ? 1024 : 256) * 256 / max(whole_ ? form_.cells(depth_) : 256, 1);

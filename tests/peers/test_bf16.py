@@ -30,8 +30,7 @@ def translation():
 
 
 def damped_resnet50():
-    """A fresh ResNet-50 is so chaotic that any 16-bit gradient is as far off as a gradient of zero. Not so with
-    small residual branches."""
+    """Small residual branches keep rounding errors from growing, so that twice autocast's is a bound that can fail."""
     model = torchvision.models.resnet50()
     for name, parameter in model.named_parameters():
         if name.endswith("bn3.weight"):
