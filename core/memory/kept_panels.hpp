@@ -5,6 +5,7 @@
 #include <mutex>
 #include <spool/core/cpu/tile.hpp>
 #include <spool/core/memory/allocator.hpp>
+#include <tuple>
 
 namespace spool::cpu {
 
@@ -14,8 +15,6 @@ class KeptPanels {
     Tile tile;
     bool transposed;
     int64_t depth, segment, columns;
-
-    auto operator<=>(const Layout&) const = default;
   };
 
   /// `size` floats, which fill(floats) writes when they are first asked for. Any thread may ask.
@@ -30,7 +29,7 @@ class KeptPanels {
   float* find(const Layout& layout, int64_t size, void (*fill)(const void*, float*), const void* context);
 
   std::mutex mutex_;
-  std::map<Layout, detail::Memory> layouts_;
+  std::map<std::tuple<Tile, bool, int64_t, int64_t, int64_t>, detail::Memory> layouts_;
 };
 
 }  // namespace spool::cpu

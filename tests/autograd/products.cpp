@@ -40,7 +40,7 @@ TEST_CASE("in bf16, a matrix product is its float32 result, rounded once") {
     set_seed(seed);
     int64_t sizes[] = {any_size(random, 330), any_size(random, 330), any_size(random, 70)};
     sizes[seed % 3] = 500 + random.below(1700);
-    const auto [rows, depth, columns] = sizes;
+    const int64_t rows = sizes[0], depth = sizes[1], columns = sizes[2];
     const MatmulOptions options{.transpose_a = random.below(2) == 0, .transpose_b = random.below(2) == 0};
     INFO(rows, " x ", depth, " x ", columns, ", seed ", seed);
     const Tensor a = operand(options.transpose_a ? Shape{depth, rows} : Shape{rows, depth});
