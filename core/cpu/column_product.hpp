@@ -27,7 +27,9 @@ inline void transpose(const float* from, int64_t from_step, int64_t rows, int64_
       SPOOL_UNROLL for (int64_t i = 0; i < lanes; ++i) block.packet[i] =
           i < height ? load(from + (r + i) * from_step + c, width) : zero;
       Eigen::internal::ptranspose(block);
-      SPOOL_UNROLL for (int64_t i = 0; i < width; ++i) store(to + (c + i) * to_step + r, block.packet[i], height);
+      SPOOL_UNROLL for (int64_t i = 0; i < lanes; ++i) {
+        if (i < width) store(to + (c + i) * to_step + r, block.packet[i], height);
+      }
     });
   });
 }
