@@ -18,6 +18,8 @@ dependencies:
   - libutf8proc
   - libsentencepiece
   - libjpeg-turbo
+  - libwebp-base
+  - libzip
   - libcurl
   - openssl
   - openmpi

@@ -113,7 +113,7 @@ fetched() {
 # The same without any optional library.
 bare_fetched() {
   embedded bare "$(block cmake 2)" -Dspool_repository="file://$root" -Dspool_version="$(git rev-parse HEAD)" \
-    -DSPOOL_CUDA=OFF -DSPOOL_SUBWORDS=OFF -DSPOOL_CURL=OFF -DSPOOL_LIBJPEG=OFF -DSPOOL_MPI=OFF
+    -DSPOOL_{CSV,CUDA,CURL,LIBJPEG,MPI,SUBWORDS,WEBP,ZIP}=OFF
 }
 
 # The README's first two commands, on a minimal Debian.

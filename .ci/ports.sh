@@ -25,7 +25,7 @@ aarch64() {
   cmake -S . -B build-aarch64 -G Ninja -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
     -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CROSSCOMPILING_EMULATOR='qemu-aarch64;-L;/usr/aarch64-linux-gnu' \
     -DCMAKE_PREFIX_PATH="$libraries/usr" -DZLIB_LIBRARY="$libraries/usr/lib/aarch64-linux-gnu/libz.a" \
-    -DSPOOL_WARNINGS_AS_ERRORS=ON -DSPOOL_{BUILD_APPS,CUDA,CURL,LIBJPEG,MPI,SUBWORDS}=OFF
+    -DSPOOL_WARNINGS_AS_ERRORS=ON -DSPOOL_{BUILD_APPS,CSV,CUDA,CURL,LIBJPEG,MPI,SUBWORDS,WEBP,ZIP}=OFF
   ninja -C build-aarch64 -j "$(job_count)" autograd_tests
   run_tests build-aarch64 -R '^ops_baseline$'
 }
@@ -49,7 +49,7 @@ conda() {
   (cd "$scratch/home" && setpriv --reuid=nobody --regid=nogroup --clear-groups env -i HOME="$scratch/home" PATH=/usr/bin:/bin \
     "$(command -v micromamba)" run --prefix "$scratch/conda" ./run train --model resnet20 --steps 5 --workers 2 --out out | tail -n 3)
   grep -q "^STB_INCLUDE_DIR:PATH=$scratch/conda" "$scratch/home/build/CMakeCache.txt"
-  if ldd "$scratch/home/build/spool" | grep -E 'lib(stdc|fmt|yaml|mpi|curl|jpeg|utf8|sentence)' | grep -v "$scratch/conda"; then return 1; fi
+  if ldd "$scratch/home/build/spool" | grep -E 'lib(stdc|fmt|yaml|mpi|curl|jpeg|utf8|sentence|webp|zip)' | grep -v "$scratch/conda"; then return 1; fi
   conda_tests "$scratch/home/build"
 }
 

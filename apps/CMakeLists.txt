@@ -31,10 +31,12 @@ add_library(spool_commands
   commands/bench.cpp commands/check.cpp commands/eval.cpp commands/info.cpp commands/predict.cpp commands/train.cpp
   commands/translate.cpp
   compat/compat.cpp compat/reporters.cpp compat/scripts.cpp compat/seq2seq.cpp
-  report/output.cpp report/profile_table.cpp report/run_report.cpp
-  tasks/descent.cpp tasks/image_task.cpp tasks/memory_need.cpp tasks/scorecard.cpp tasks/task.cpp tasks/text_task.cpp)
+  report/data_report.cpp report/output.cpp report/profile_table.cpp report/run_report.cpp
+  tasks/descent.cpp tasks/image_data.cpp tasks/image_task.cpp tasks/memory_need.cpp tasks/provenance.cpp tasks/scorecard.cpp
+  tasks/start.cpp tasks/task.cpp tasks/text_data.cpp tasks/text_task.cpp)
 add_library(spool::program ALIAS spool_commands)
 set_target_properties(spool_commands PROPERTIES EXPORT_NAME program VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})
+set_source_files_properties(commands/info.cpp PROPERTIES COMPILE_DEFINITIONS "${SPOOL_C_DEFINITIONS}")
 target_compile_definitions(spool_commands PRIVATE SPOOL_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 target_compile_options(spool_commands PRIVATE $<$<CONFIG:Release,>:-O1>) # nothing hot is here, and it builds sooner
 target_link_libraries(spool_commands PUBLIC spool PRIVATE ${SPOOL_FMT} ${yaml}

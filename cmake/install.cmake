@@ -54,7 +54,7 @@ if(SPOOL_HAS_MPI)
 endif()
 if(NOT BUILD_SHARED_LIBS) # what a program that links the static library links too
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
-      "zlib1g-dev, libfmt-dev, libutf8proc-dev, libjpeg62-turbo-dev, libsentencepiece-dev, libcurl4-openssl-dev, libssl-dev, libopenmpi-dev, libyaml-cpp-dev")
+      "zlib1g-dev, libfmt-dev, libutf8proc-dev, libjpeg62-turbo-dev, libsentencepiece-dev, libcsv-dev, libwebp-dev, libzip-dev, libcurl4-openssl-dev, libssl-dev, libopenmpi-dev, libyaml-cpp-dev")
 endif()
 list(JOIN needs ", " CPACK_DEBIAN_PACKAGE_DEPENDS)
 include(CPack)

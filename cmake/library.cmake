@@ -16,24 +16,30 @@ spool_add_objects(spool_objects
   core/ops/pooling.cpp core/ops/products.cpp core/ops/rearranging.cpp core/ops/reduction.cpp core/ops/sequence.cpp
   core/cpu/convert.cpp core/cpu/dispatch.cpp core/cpu/threads.cpp
   core/io/checkpoint.cpp core/io/file.cpp core/io/file_system.cpp core/io/limits.cpp core/io/local_files.cpp
-  core/io/safetensors.cpp core/io/scratch.cpp core/io/remote/aws_account.cpp core/io/remote/s3_text.cpp
+  core/io/pickle.cpp core/io/pickle_objects.cpp core/io/safetensors.cpp core/io/scratch.cpp core/io/torch_file.cpp
+  core/io/zip.cpp core/io/remote/aws_account.cpp core/io/remote/s3_text.cpp
   autograd/gradient_check.cpp autograd/inspect.cpp autograd/record.cpp autograd/tape.cpp autograd/variable.cpp
   autograd/engine/budget.cpp
   nn/module.cpp nn/models/image_models.cpp nn/models/seq2seq.cpp
   optim/averager.cpp optim/optimizer.cpp
   data/dataset.cpp data/loader.cpp
-  data/formats/arrays.cpp data/formats/class_folders.cpp data/formats/events.cpp data/formats/image_records.cpp
-  data/formats/storage.cpp data/formats/tfrecord.cpp
-  data/images/decode.cpp data/images/images.cpp data/images/jpeg.cpp data/images/png.cpp data/images/resample.cpp
-  data/images/transform.cpp
-  data/text/bleu.cpp data/text/lines.cpp data/text/pairs.cpp data/text/subwords.cpp data/text/unicode.cpp data/text/vocabulary.cpp
+  data/formats/cifar.cpp data/formats/events.cpp data/formats/idx.cpp data/formats/image_records.cpp
+  data/formats/picture_files.cpp data/formats/storage.cpp data/formats/tfrecord.cpp
+  data/images/decode.cpp data/images/headers.cpp data/images/images.cpp data/images/jpeg.cpp data/images/png.cpp
+  data/images/resample.cpp data/images/synthetic.cpp data/images/transform.cpp data/images/webp.cpp
+  data/layout/folders.cpp data/layout/label_columns.cpp data/layout/label_tables.cpp data/layout/layout.cpp
+  data/layout/part_names.cpp data/layout/parts.cpp data/layout/picture_index.cpp
+  data/text/bleu.cpp data/text/class_names.cpp data/text/encoding.cpp data/text/json_lines.cpp data/text/lines.cpp
+  data/text/pairs.cpp data/text/quoted_cells.cpp data/text/read_table.cpp data/text/sentence_columns.cpp
+  data/text/subwords.cpp data/text/table.cpp
+  data/text/unicode.cpp data/text/vocabulary.cpp
   training/loop.cpp training/loop_setup.cpp training/memory_plan.cpp training/progress.cpp training/run_folder.cpp
   training/run_state.cpp training/stepper.cpp training/stop_signals.cpp training/stopwatch.cpp training/together.cpp
   training/trainer.cpp training/observers/curves.cpp training/observers/machine_load.cpp
   training/observers/metrics.cpp training/observers/saver.cpp
   inference/classifier.cpp inference/model_file.cpp inference/translator.cpp)
 set_source_files_properties(core/device.cpp PROPERTIES COMPILE_DEFINITIONS SPOOL_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(data/images/decode.cpp data/images/resample.cpp data/images/transform.cpp data/images/images.cpp core/cpu/convert.cpp
+set_source_files_properties(data/images/decode.cpp data/images/resample.cpp data/images/transform.cpp data/images/synthetic.cpp core/cpu/convert.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>) # loops over pixels
 
 set(linked Threads::Threads ZLIB::ZLIB ${SPOOL_FMT} ${UTF8PROC_LIBRARY} ${CMAKE_DL_LIBS})
@@ -47,6 +53,17 @@ if(SPOOL_HAS_SUBWORDS)
   target_include_directories(spool_objects SYSTEM PRIVATE ${SENTENCEPIECE_INCLUDE_DIR})
   list(APPEND linked ${SENTENCEPIECE_TRAIN_LIBRARY} ${SENTENCEPIECE_LIBRARY})
 endif()
+if(NOT Iconv_IS_BUILT_IN)
+  target_include_directories(spool_objects SYSTEM PRIVATE ${Iconv_INCLUDE_DIRS})
+  list(APPEND linked ${Iconv_LIBRARIES})
+endif()
+foreach(part IN LISTS SPOOL_C_LIBRARIES)
+  target_include_directories(spool_objects SYSTEM PRIVATE ${SPOOL_${part}_INCLUDE_DIR})
+  list(APPEND linked ${SPOOL_${part}_LIBRARY})
+endforeach()
+list(TRANSFORM SPOOL_C_LIBRARIES PREPEND SPOOL_HAS_ OUTPUT_VARIABLE SPOOL_C_DEFINITIONS)
+set_source_files_properties(core/io/zip.cpp data/images/webp.cpp data/text/quoted_cells.cpp
+                            PROPERTIES COMPILE_DEFINITIONS "${SPOOL_C_DEFINITIONS}")
 
 include(cmake/cpu_kernels.cmake)
 foreach(library spool spool_lite)

@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cctype>
+#include <cstring>
 #include <utility>
 
 namespace spool::detail {
@@ -67,6 +70,16 @@ std::string printable(std::string_view text, std::string_view kept) {
     }
   }
   return shown;
+}
+
+std::string shell_word(const std::string& text) {
+  const auto plain = [](unsigned char letter) {
+    return letter < 128 && (std::isalnum(letter) != 0 || std::strchr("-_./:,+@", letter) != nullptr);
+  };
+  if (!text.empty() && std::all_of(text.begin(), text.end(), plain)) return text;
+  std::string word = "'";
+  for (const char letter : text) word += letter == '\'' ? std::string("'\\''") : std::string{letter};
+  return word + "'";
 }
 
 InLayer::InLayer(std::string_view layer) : outer_(std::exchange(detail::current_layer, layer)) {}

@@ -13,6 +13,8 @@ namespace spool {
 std::string without_secrets(std::string text);
 /// A text for a terminal: control characters, but for those in `kept`, are written as JSON writes them, as in \u001b.
 std::string printable(std::string_view text, std::string_view kept = "");
+/// Quoted, if need be, so that a shell takes it as it is.
+std::string shell_word(const std::string& text);
 
 /// A wrong call or bad input. Failures of the machine, such as a full disk, are `std::system_error`.
 class Error : public std::runtime_error {

@@ -1,8 +1,7 @@
 // The BLEU score of translations (Papineni et al., 2002).
 #pragma once
 
-#include <string>
-#include <vector>
+#include <spool/data/vocabulary.hpp>
 
 namespace spool::data {
 
@@ -10,5 +9,14 @@ namespace spool::data {
 /// 4-grams and smooths exponentially, as sacreBLEU does by default.
 double corpus_bleu(const std::vector<std::vector<std::string>>& translations,
                    const std::vector<std::vector<std::string>>& references);
+
+/// The same of a model's translations and normalised references, as `spool eval` gives it. The references are split
+/// into words as the model's `target` vocabulary splits, whether or not they are tokenised. Text that `lacks_spaces` is
+/// split into characters.
+double translation_bleu(const std::vector<std::string>& translations, const std::vector<std::string>& references,
+                        const Vocabulary& target);
+
+/// Whether these normalised sentences are mostly in a script without spaces between its words, such as Chinese.
+bool lacks_spaces(const std::vector<std::string>& sentences);
 
 }  // namespace spool::data

@@ -65,4 +65,22 @@ SplitIndices random_split(int64_t size, double fraction, uint64_t seed) {
   return split;
 }
 
+SplitIndices stratified_split(const std::vector<int64_t>& labels, double fraction, uint64_t seed) {
+  require(0 < fraction && fraction < 1, "stratified_split", "cannot hold out ", fraction,
+          ". It takes a fraction between 0 and 1.");
+  std::map<int64_t, std::vector<int64_t>> by_label;  // each in a random order
+  for (const int64_t index : Random(seed).permutation(std::ssize(labels))) by_label[labels[index]].push_back(index);
+  SplitIndices split;
+  for (const auto& [label, indices] : by_label) {
+    const int64_t size = std::ssize(indices), share = std::llround(fraction * static_cast<double>(size));
+    const auto cut = indices.begin() + std::min(std::max<int64_t>(share, 1), size - 1);
+    split.validation.insert(split.validation.end(), indices.begin(), cut);
+    split.training.insert(split.training.end(), cut, indices.end());
+  }
+  require(!split.validation.empty(), "stratified_split", "no class has two samples, so none can be held out.");
+  std::sort(split.training.begin(), split.training.end());
+  std::sort(split.validation.begin(), split.validation.end());
+  return split;
+}
+
 }  // namespace spool::data

@@ -48,5 +48,8 @@ struct SplitIndices {
 
 /// Holds out a seeded random `fraction` of the numbers below `size`. Each part is sorted, and has at least one.
 SplitIndices random_split(int64_t size, double fraction, uint64_t seed);
+/// The same fraction of each label's samples. A label that has two or more is in both parts; a single one is trained
+/// on.
+SplitIndices stratified_split(const std::vector<int64_t>& labels, double fraction, uint64_t seed);
 
 }  // namespace spool::data

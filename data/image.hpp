@@ -1,16 +1,21 @@
 // Single images, as uint8 tensors (H, W, C): decoding, resizing and the standard augmentation.
 #pragma once
 
+#include <array>
+#include <optional>
 #include <spool/data/dataset.hpp>
 
 namespace spool::data {
 
-/// Decodes a JPEG, PNG, BMP or GIF file, by its content, into the upright picture with 3 channels or 1.
+/// Decodes a JPEG, PNG, WebP, BMP or GIF file, by its content, into the upright picture with 3 channels or 1.
 /// Alpha is dropped. A file that is damaged, of another format or over 2^28 pixels is a BadSample.
 Tensor read_image(const std::string& path, int64_t channels = 3);
 
 /// Writes uint8 (H, W, 3) or (H, W, 1) as a PNG file.
 void write_png(const std::string& path, const Tensor& pixels);
+
+/// Red, green and blue.
+using Colour = std::array<uint8_t, 3>;
 
 /// How pictures become a network's input.
 struct Preprocessing {
@@ -18,6 +23,8 @@ struct Preprocessing {
   double crop_fraction = 0.875;
   /// One value per channel, for pixels in [0, 1]. Their number, 3 or 1, chooses RGB or grey.
   std::vector<float> mean = {0.485F, 0.456F, 0.406F}, deviation = {0.229F, 0.224F, 0.225F};
+  /// What shows through transparent pixels. Without it, alpha is dropped.
+  std::optional<Colour> background = {};
 
   int64_t channels() const { return std::ssize(mean); }
   /// Throws if the values make no sense. The size may be up to 16,384.
@@ -44,3 +51,8 @@ std::string jpeg_decoder();
 Tensor normalize(const Tensor& pixels, const Preprocessing& preprocessing);
 
 }  // namespace spool::data
+
+namespace spool::detail {
+/// uint8 (H, W, 4) in front of the background, if there is one, as (H, W, 3) or (H, W, 1).
+Tensor flatten_alpha(const Tensor& rgba, const std::optional<data::Colour>& background, int64_t channels);
+}  // namespace spool::detail

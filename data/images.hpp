@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <spool/data/image.hpp>
+#include <spool/data/text.hpp>
 
 namespace spool::data {
 
@@ -20,18 +21,24 @@ class Images : public Dataset {
 
   /// The folder or file that the pictures come from.
   const std::string& path() const;
+  /// Where the labels come from, such as "class folders".
+  const std::string& labelling() const;
+  /// Lines for the user: what was passed over, and any doubt about which name belongs to which label.
+  std::vector<std::string> notes() const;
   /// The name of each label.
   const std::vector<std::string>& classes() const { return classes_; }
-  /// Numbers the labels as another data set or a trained model does: class folders by name, and labels that are
-  /// stored as numbers by their distance from `first_label`. A class that is not among `names` is an error.
+  /// Numbers the labels as another data set or a trained model does: by name where the data has those names, and else
+  /// numbers by their distance from `first_label`. A class that is not among `names` is an error.
   void use_classes(const std::vector<std::string>& names, int64_t first_label = 0);
 
   /// If labels are stored as numbers, the lowest and the highest. Nothing shifts them unasked.
   std::optional<std::pair<int64_t, int64_t>> stored_labels() const { return stored_labels_; }
+  /// 1 if the stored labels, and the list of names beside them, seem to begin there; else 0.
+  int64_t likely_first_label() const;
   /// Makes the stored label `first_label`, usually 1, the first class.
   void count_labels_from(int64_t first_label);
 
-  /// The files among class folders whose format cannot be decoded, such as WebP and HEIC. Each is a BadSample.
+  /// The image files whose format cannot be decoded, such as HEIC and TIFF. Each is a BadSample.
   const std::vector<std::string>& foreign_files() const;
 
   /// Whether the format stores all pictures at one size, which `preprocessing` starts with.
@@ -47,11 +54,15 @@ class Images : public Dataset {
 
  private:
   int64_t checked(int64_t index) const;
+  void number_labels(const std::vector<std::string>& names, int64_t first_label);
+  void match_stored_labels(const std::vector<std::string>& names, int64_t first_label);
+  void match_named_labels(const std::vector<std::string>& names, int64_t first_label);
 
   std::shared_ptr<const ImageSource> source_;
   std::vector<std::string> classes_;
   std::vector<int64_t> labels_;  // for each of the source's
   std::optional<std::pair<int64_t, int64_t>> stored_labels_;
+  std::string naming_note_;
 };
 
 enum class Split { training, validation };
@@ -62,10 +73,40 @@ struct RecordKeys {
   std::string image = {}, label = {};
 };
 
-/// Opens, by its content and on any file system: a folder of class folders; TFRecord files, as one file, a folder or a
-/// pattern; a folder of IDX or CIFAR binary files; a folder that holds `train` and `val` or `test`; or "fashion-mnist",
-/// as Debian installs it. Class folders are numbered in the byte order of their names. Data with only one part yields
-/// that for either split.
+struct LayoutOptions {
+  RecordKeys keys = {};
+  /// Tables of files and labels. By default they are looked for beside pictures that are in no class folders; {"none"}
+  /// uses none.
+  std::vector<std::string> label_files = {};
+  /// The columns of the file and the label, and the encoding of tables and lists of names.
+  TableOptions table = {};
+  /// Other data, to be the validation part in place of the data's own.
+  std::string validation = {};
+  /// Those of a trained model, if known. They tell a lone class from a folder that wraps the classes.
+  std::vector<std::string> classes = {};
+};
+
+/// How a data set is read, as its content shows, on any file system: class folders; pictures with a table of labels;
+/// TFRecord files, as one file, a folder or a pattern; IDX or CIFAR files; a folder that holds such data as `train` and
+/// `val` or `test`, or further down; or "fashion-mnist", as Debian installs it. Where a reading is implausible or in
+/// doubt, this or `open` throws with the way out.
+class ImageLayout {
+ public:
+  explicit ImageLayout(const std::string& path, LayoutOptions options = {});
+
+  bool has(Split split) const;
+  /// Data with only one part yields that for either split. Classes are numbered in the byte order of their names, or by
+  /// value if a table's labels are whole numbers.
+  std::shared_ptr<Images> open(Split split) const;
+  /// Lines for the user: what was passed over, and why. Each part has more.
+  const std::vector<std::string>& notes() const;
+
+ private:
+  struct Plan;
+  std::shared_ptr<const Plan> plan_;
+};
+
+/// `ImageLayout(path).open(split)`.
 std::shared_ptr<Images> open_images(const std::string& path, Split split = Split::training,
                                     const RecordKeys& keys = {});
 
@@ -75,6 +116,9 @@ bool has_validation(const std::string& path);
 bool may_hold_images(const std::string& path);
 /// Whether making `folder` would add a class to the class folders at `path`.
 bool would_be_a_class(const std::string& path, const std::string& folder);
+
+/// The image files at any depth below a folder, by their endings, in byte order.
+std::vector<std::string> find_pictures(const std::string& folder);
 
 /// "3", "4", ... as the names of classes.
 std::vector<std::string> numbered_classes(int64_t first, int64_t last);

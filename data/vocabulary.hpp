@@ -34,6 +34,7 @@ class Vocabulary {
   /// A normalised sentence's words, as BLEU should count them. Punctuation is split off, unless the training text was
   /// tokenised already, as a space before most of its final full stops shows.
   std::vector<std::string> words(const std::string& sentence) const;
+  bool is_tokenized() const { return tokenized_; }
 
  private:
   class Subwords;

@@ -5,8 +5,8 @@
 namespace spool {
 namespace {
 
-/// uint8 (H, W, channels). Grey is weighted as in decoding a PNG file.
-Tensor copy_pixels(const Pixels& picture, int64_t channels) {
+/// uint8 (H, W, channels), as from decoding a PNG file of these pixels.
+Tensor copy_pixels(const Pixels& picture, const data::Preprocessing& preprocessing) {
   const PixelOrder order = picture.order;
   const int64_t step = order == PixelOrder::grey ? 1 : order == PixelOrder::rgb || order == PixelOrder::bgr ? 3 : 4;
   const int64_t width = picture.width, height = picture.height;
@@ -19,19 +19,16 @@ Tensor copy_pixels(const Pixels& picture, int64_t channels) {
   const int64_t green = step == 1 ? 0 : 1, red = order == PixelOrder::bgr || order == PixelOrder::bgra ? 2 : 0,
                 blue = 2 * green - red;
 
-  Tensor pixels = Tensor::empty({height, width, channels}, DType::uint8, Device::cpu());
+  Tensor pixels = Tensor::empty({height, width, 4}, DType::uint8, Device::cpu());
   auto* to = pixels.mutable_data<uint8_t>();
   for (int64_t y = 0; y < height; ++y) {
     const uint8_t* from = static_cast<const uint8_t*>(picture.data) + y * stride;
     for (int64_t x = 0; x < width; ++x, from += step) {
-      if (channels == 1) {
-        *to++ = static_cast<uint8_t>((77 * from[red] + 150 * from[green] + 29 * from[blue]) >> 8);
-      } else {
-        for (const int64_t channel : {red, green, blue}) *to++ = from[channel];
-      }
+      for (const int64_t channel : {red, green, blue}) *to++ = from[channel];
+      *to++ = step == 4 ? from[3] : 255;
     }
   }
-  return pixels;
+  return detail::flatten_alpha(pixels, preprocessing.background, preprocessing.channels());
 }
 
 std::vector<Prediction> likeliest(const float* probabilities, const std::vector<std::string>& labels, int64_t count) {
@@ -100,7 +97,7 @@ Tensor Classifier::probabilities_of(const Tensors& crops) const {
 Tensor Classifier::probabilities(const std::vector<Pixels>& pictures) const {
   Tensors crops(pictures.size());
   for (size_t i = 0; i < crops.size(); ++i)
-    crops[i] = data::crop_image(copy_pixels(pictures[i], info_.preprocessing.channels()), info_.preprocessing);
+    crops[i] = data::crop_image(copy_pixels(pictures[i], info_.preprocessing), info_.preprocessing);
   return probabilities_of(crops);
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <spool/core/io/limits.hpp>
+#include <spool/core/io/weights.hpp>
 #include <spool/nn/models/image_models.hpp>
 #include <spool/nn/models/resnet.hpp>
 
@@ -60,7 +61,30 @@ void require_built_in(const nn::Module& network, const NamedTensors& state, cons
   }
 }
 
+TensorFile read_weights(const detail::InputFile& file) {
+  return detail::is_torch_file(file) ? detail::read_torch_file(file) : detail::read_safetensors(file);
+}
+
 }  // namespace
+
+std::string weights_file(const std::string& path) {
+  if (path.starts_with("http") && !is_local(path)) return path;  // a web server has no folders
+  FileSystem& files = file_system(path);
+  if (files.size(path) != FileSystem::folder) return path;
+  for (const char* name : {"best.safetensors", "model.safetensors", "pytorch_model.bin"}) {
+    if (files.size(join_path(path, name))) return join_path(path, name);
+  }
+  fail(path, "this folder has no model.safetensors. Name a run's folder, or the weights file itself.");
+}
+
+ModelFile::ModelFile(const std::string& file) : path(weights_file(file)) {
+  static_cast<TensorFile&>(*this) = detail::read_one_version(path, read_weights);
+}
+
+ModelFile::ModelFile(const void* bytes, size_t size) : path("the bytes") {
+  require(bytes != nullptr || size == 0, "ModelFile", "the pointer to the bytes is null.");
+  static_cast<TensorFile&>(*this) = read_weights({path, std::string_view(static_cast<const char*>(bytes), size)});
+}
 
 std::string ModelFile::model() const {
   const Json description = read_description(path, metadata);
@@ -79,6 +103,7 @@ ClassifierInfo ModelFile::classifier_info() const {
         stored.at("classes"),
         {{stored.at("height"), stored.at("width")}, stored.at("crop_fraction"), stored.at("mean"), stored.at("std")},
         stored.value("first_label", Json()) == 1 ? 1 : 0};
+    if (stored.contains("background")) info.preprocessing.background = stored.at("background").get<data::Colour>();
     info.preprocessing.check();
     if (info.classes.empty()) throw Error("it has no classes.");
     return info;
@@ -114,6 +139,7 @@ Metadata model_metadata(const ClassifierInfo& info) {
       {"classes", info.classes},           {"height", preprocessing.size.height},
       {"width", preprocessing.size.width}, {"crop_fraction", preprocessing.crop_fraction},
       {"mean", preprocessing.mean},        {"std", preprocessing.deviation}};
+  if (preprocessing.background) description["background"] = *preprocessing.background;
   if (info.first_label == 1) description["first_label"] = 1;
   description["name"] = info.model;
   return metadata_of(description);

@@ -32,12 +32,16 @@ void save_model(const std::string& path, const nn::Seq2seq& network, const data:
 std::map<std::string, std::string> model_metadata(const ClassifierInfo& info);
 std::map<std::string, std::string> model_metadata(const TranslatorInfo& info);
 
-/// Any weights file, and what it says.
+/// `path`, unless that is a run's folder: then its best weights, or without validation its latest.
+std::string weights_file(const std::string& path);
+
+/// Any weights file, and what it says: safetensors, PyTorch's .pth or .pt, or a run's folder. Of a PyTorch checkpoint,
+/// the tensors are those under a key such as "state_dict", which is then `metadata["torch.key"]`.
 struct ModelFile : TensorFile {
   std::string path;  // for errors
 
-  explicit ModelFile(const std::string& file) : TensorFile(load_safetensors(file)), path(file) {}
-  ModelFile(const void* bytes, size_t size) : TensorFile(load_safetensors(bytes, size)), path("the bytes") {}
+  explicit ModelFile(const std::string& file);
+  ModelFile(const void* bytes, size_t size);
 
   /// The model's name, or "" if another program wrote the file.
   std::string model() const;

@@ -46,10 +46,11 @@ Given given_flags(const CLI::App& command, const Words& words) {
 /// Whether a key of a config file belongs to a choice that a flag has overruled.
 bool is_outdated(const std::string& key, const Given& given) {
   const auto is = [&](const char* flag, std::initializer_list<const char*> values) {
-    return given.contains(flag) && among(given.find(flag)->second, values);
+    return given.contains(flag) && among(CLI::detail::to_lower(given.find(flag)->second), values);
   };
   return (key == "milestones" && is("schedule", {"constant", "cosine"})) ||
-         (key == "synthetic-batches" && given.contains("data")) || (key == "epsilon" && is("optimizer", {"sgd"})) ||
+         (key == "synthetic-batches" && given.contains("data")) || (key == "stratify" && given.contains("val-data")) ||
+         (key == "epsilon" && is("optimizer", {"sgd"})) ||
          (among(key, {"momentum", "nesterov"}) && is("optimizer", {"adam", "adamw"})) ||
          (key == "workers" && given.contains("hosts")) || (key == "hosts" && given.contains("workers")) ||
          (key == "steps" && given.contains("epochs")) || (key == "epochs" && given.contains("steps"));
@@ -113,9 +114,10 @@ std::vector<Setting> settings_to_repeat(const CLI::App& command) {
         std::none_of(rivals.begin(), rivals.end(), [](const CLI::Option* rival) { return rival->count() > 0; }))
       setting.values = {option->get_default_str()};
     const bool path = among(setting.name, {"data", "val-data", "source", "target", "val-source", "val-target",
-                                           "weights", "spill-dir", "filesystem-plugin"});
+                                           "weights", "label-file", "spill-dir", "filesystem-plugin"});
     for (std::string& value : setting.values) {
-      const bool word = setting.name.ends_with("data") && among(value, {"synthetic", "fashion-mnist", "none"});
+      const bool word = (setting.name.ends_with("data") || setting.name == "label-file") &&
+                        among(value, {"synthetic", "fashion-mnist", "none"});
       value = path && !word && is_local(value) ? std::filesystem::absolute(value).string() : without_secrets(value);
     }
     if (!setting.values.empty()) settings.push_back(std::move(setting));
@@ -174,6 +176,12 @@ std::optional<CommandLine> parse_command_line(Words words, std::vector<Setting> 
   }
   unspoken.insert(unspoken.end(), defaults.begin(), defaults.end());
 
+  // CLI11 takes "[a,b]" for a list, but among the images of `predict` it is a name.
+  const auto is_bracketed = [&](const std::string& word) {
+    return words[0] == "predict" && word.starts_with('[') && word.ends_with(']');
+  };
+  for (std::string& word : words) word.insert(0, is_bracketed(word) ? "./" : "");
+
   try {
     program.parse(Words(words.rbegin(), words.rend()));
   } catch (const CLI::Success& request) {
@@ -204,6 +212,9 @@ std::optional<CommandLine> parse_command_line(Words words, std::vector<Setting> 
   for (const CLI::Option* option : chosen.parse_order()) {
     if (option->get_group() == image_heading) line.settings.model.image_flag = option->get_name();
     if (option->get_group() == text_heading) line.settings.model.text_flag = option->get_name();
+  }
+  for (std::string& file : line.settings.images.files) {
+    if (file.starts_with("./[") && std::count(line.words.begin(), line.words.end(), file) == 0) file.erase(0, 2);
   }
   line.config.to_repeat = settings_to_repeat(chosen);
   return line;

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <spool/apps/cli/values.hpp>
+#include <spool/apps/report/output.hpp>
 #include <spool/core/device.hpp>
 
 namespace spool::app {
@@ -18,14 +19,15 @@ CLI::Option* choice(Group& group, const std::string& flag, Value& value, const W
   const auto set = [&value, words](const std::string& word) {
     value = static_cast<Enum>(std::find(words.begin(), words.end(), word) - words.begin());
   };
-  CLI::Option* option = group.add_option_function<std::string>(flag, set, help)->check(CLI::IsMember(words));
+  CLI::Option* option = group.add_option_function<std::string>(flag, set, help)->transform(one_of(words));
   if constexpr (std::is_enum_v<Value>) option->default_str(words[static_cast<size_t>(value)]);
   return option;
 }
 
 void add_model_flags(Group& group, Settings& s) {
   group.add_option("--model", s.model.name, "");
-  group.add_option("--weights", s.model.weights, "A safetensors file; one that spool wrote needs no --model");
+  group.add_option("--weights", s.model.weights,
+                   "A run's folder, or a safetensors or PyTorch file; one that spool wrote needs no --model");
   group
       .add_option("--batch-size", s.data.batch_size,
                   "Samples per step [32; 128 for resnet20 and resnet56; 64 for seq2seq]")
@@ -35,6 +37,17 @@ void add_model_flags(Group& group, Settings& s) {
 void add_size_flag(Group& group, Settings& s) {
   group.add_option("--image-size", s.images.size, "Side of the network's input [224; 32 for resnet20 and resnet56]")
       ->transform(whole(1, 16384));
+}
+
+void add_background_flag(Group& group, Settings& s) {
+  group.add_option_function<std::string>(
+      "--background", [&](const std::string& word) { s.images.background = colour_named(word); },
+      "What shows through transparent pixels: white, black, grey, '#rrggbb' or R,G,B [alpha is dropped]");
+}
+
+void add_bad_files_flag(Group& group, Settings& s) {
+  choice<DataSettings::BadFiles>(group, "--bad-files", s.data.bad_files, {"stop", "skip"},
+                                 "What an undecodable image does");
 }
 
 void add_picture_flags(Group& group, Settings& s) {
@@ -49,11 +62,15 @@ void add_picture_flags(Group& group, Settings& s) {
   group.add_option("--std", s.images.deviation, "Per channel [0.229,0.224,0.225]")
       ->delimiter(',')
       ->allow_extra_args(false);
-  choice<DataSettings::BadFiles>(group, "--bad-files", s.data.bad_files, {"stop", "skip"},
-                                 "What an undecodable image does");
+  add_background_flag(group, s);
+  add_bad_files_flag(group, s);
 }
 
-void add_record_flags(Group& group, Settings& s) {
+void add_label_flags(Group& group, Settings& s) {
+  group
+      .add_option("--label-file", s.images.label_files,
+                  "A table of files and their labels, or none; it may be repeated [one beside the images]")
+      ->allow_extra_args(false);
   group.add_option("--image-key", s.images.image_key,
                    "The TFRecord feature with the image file [image/encoded or image]");
   group.add_option("--label-key", s.images.label_key, "The one with the label [image/class/label or label]");
@@ -63,9 +80,24 @@ void add_record_flags(Group& group, Settings& s) {
       ->transform(whole(0, 1));
 }
 
+void add_names_flag(Group& group, Settings& s) {
+  group.add_option("--labels", s.images.labels, "A text file of class names, one a line, for weights that have none");
+}
+
+void add_stratify_flag(Group& group, Settings& s) {
+  group.add_flag("--stratify", s.data.stratify, "--val-split holds out that fraction of each class")
+      ->needs("--val-split");
+}
+
 void add_review_flags(Group& group, Settings& s) {
   group.add_flag("--confusion", s.images.review.confusion, "Add the confusion matrix");
-  group.add_flag("--mistakes", s.images.review.mistakes, "Add the 20 worst mistakes, by file");
+  group
+      .add_option_function<std::string>(
+          "--mistakes", [&](const std::string& word) { s.images.review.mistakes = count_of_mistakes(word); },
+          "Add the worst mistakes, by file: so many, or all")
+      ->expected(0, 1)
+      ->type_name("[N|all]")
+      ->default_str("20");
 }
 
 void add_translator_flags(Group& group, Settings& s) {
@@ -106,11 +138,41 @@ void add_text_training_flags(Group& group, Settings& s) {
       ->capture_default_str();
 }
 
-void add_data_flags(Group& group, Settings& s) {
+void add_encoding_flag(Group& group, Settings& s) {
+  group.add_option("--encoding", s.data.table.encoding,
+                   "Of text files, by iconv's name, such as CP1252 [UTF-8 or UTF-16]");
+}
+
+void add_source_flags(Group& group, Settings& s) {
   group
       .add_option("--data", s.data.path,
-                  "synthetic, fashion-mnist, class folders, TFRecord, IDX or CIFAR files, or tab-separated sentences")
+                  "synthetic, fashion-mnist, a folder of images, TFRecord, IDX or CIFAR files, or a table of sentences")
+      ->transform(keyword_or_path({"synthetic", "fashion-mnist"}))
       ->capture_default_str();
+  group
+      .add_option("--columns", s.data.table.columns,
+                  "A table's source and target, or file and label, by name or by number from 1, as in 2,3")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  add_encoding_flag(group, s);
+}
+
+void add_validation_flag(Group& group, Settings& s) {
+  group
+      .add_option("--val-data", s.data.validation,
+                  "Validation data, or none [the val, validation or test part of --data]")
+      ->transform(keyword_or_path({"none", "fashion-mnist"}));
+}
+
+void add_held_out_flag(Group& group, Settings& s) {
+  group
+      .add_option("--val-split", s.data.validation_share,
+                  "Score the samples that train held out with this fraction and --seed")
+      ->check(within(0, 1));
+}
+
+void add_data_flags(Group& group, Settings& s) {
+  add_source_flags(group, s);
   group.add_option("--seed", s.data.seed, "Decides weights, order, augmentation and --val-split")
       ->transform(whole(0, billion * billion - 1))
       ->capture_default_str();
@@ -125,7 +187,7 @@ void add_data_flags(Group& group, Settings& s) {
 
 void add_machine_flags(Group& group, Settings& s) {
   group.add_option_function<std::string>(
-      "--device", [&](const std::string& name) { s.machine.device = Device::named(name); },
+      "--device", [&](const std::string& name) { s.machine.device = Device::named(small_letters(name)); },
       "cpu, cuda or cuda:N [the GPU if there is one]");
   choice<Precision>(group, "--precision", s.machine.precision, {"fp32", "tf32", "fp16", "bf16"},
                     "Of products and convolutions; the CPU has fp32 and bf16 [fp32]");
@@ -162,7 +224,7 @@ void add_optimizer_flags(Group& group, Settings& s) {
             s.cluster.gradient_dtype = word == "bf16" ? DType::bfloat16 : DType::float32;
           },
           "What gradients travel as between workers")
-      ->check(CLI::IsMember({"fp32", "bf16"}))
+      ->transform(one_of({"fp32", "bf16"}))
       ->default_str("fp32");
   group.add_option("--momentum", s.optimizer.momentum, "For sgd [0]")->check(within(0, 1));
   group.add_flag("--nesterov", s.optimizer.nesterov, "For sgd");
@@ -172,7 +234,7 @@ void add_optimizer_flags(Group& group, Settings& s) {
   };
   group.add_option_function<Words>("--no-decay", spare, "Parameters without weight decay")
       ->delimiter(',')
-      ->check(CLI::IsMember({"norm", "bias"}));
+      ->transform(one_of({"norm", "bias"}));
   group.add_option("--epsilon", s.optimizer.epsilon, "For adam and adamw [1e-8]")->check(within(0, 1e30));
   group.add_option("--clip-norm", s.optimizer.clip_norm, "Limit on the gradients' joint L2 norm")
       ->check(within(1e-30, 1e30));
@@ -210,11 +272,10 @@ void add_training_flags(Group& group, Settings& s) {
   group.add_option("--warmup-epochs", s.schedule.warmup_epochs, "Raise the rate linearly over these")
       ->check(within(0, 1e9))
       ->capture_default_str();
-  auto* own = group.add_option("--val-data", s.data.validation,
-                               "Validation data, or none [the val, validation or test part of --data]");
+  add_validation_flag(group, s);
   group.add_option("--val-split", s.data.validation_share, "Hold out this fraction for validation")
       ->check(within(0, 1))
-      ->excludes(own);
+      ->excludes("--val-data");
   group
       .add_option("--freeze", s.model.freeze,
                   "Do not train these: backbone (all but the last layer), or layers such as conv1,layer1")
@@ -280,36 +341,37 @@ void add_commands(CLI::App& program, CommandLine& line, const Words& models) {
     add_all(text_heading, text);
     group.option_defaults()->group("Options");
     add_last_flags(group);
-    group.get_option("--model")->description(fmt::format("{}", fmt::join(models, ", ")));
+    group.get_option("--model")->description(fmt::format("{}", fmt::join(models, ", ")))->transform(in_case_of(models));
     return group;
   };
 
   command("train", "Train a model",
           {add_data_flags, add_run_flags, add_training_flags, add_optimizer_flags, add_memory_flags, add_worker_flags},
-          {add_size_flag, add_picture_flags, add_record_flags, add_image_training_flags},
+          {add_size_flag, add_picture_flags, add_label_flags, add_stratify_flag, add_image_training_flags},
           {add_sentence_flags, add_text_training_flags, add_translator_flags, add_beam_flag});
 
-  Group& eval = command("eval", "Print a model's loss, and its accuracy or BLEU", {add_data_flags, add_worker_flags},
-                        {add_size_flag, add_picture_flags, add_record_flags, add_review_flags},
-                        {add_sentence_flags, add_beam_flag});
+  Group& eval = command(
+      "eval", "Print a model's loss, and its accuracy or BLEU", {add_data_flags, add_held_out_flag, add_worker_flags},
+      {add_size_flag, add_picture_flags, add_label_flags, add_names_flag, add_stratify_flag, add_review_flags},
+      {add_sentence_flags, add_beam_flag});
   eval.get_option("--weights")->required();
-  eval.add_option("--val-split", s.data.validation_share,
-                  "Score the samples that train held out with this fraction and --seed")
-      ->check(within(0, 1));
 
-  Group& predict =
-      command("predict", "Print the five likeliest classes of each image", {}, {add_size_flag, add_picture_flags}, {});
+  Group& predict = command("predict", "Print the likeliest classes of each image", {add_encoding_flag},
+                           {add_size_flag, add_picture_flags, add_names_flag}, {});
   predict.get_option("--weights")->required();
-  predict.add_option("images", s.images.files, "Image files")->required();
-  predict.add_option("--labels", s.images.labels, "A text file of class names, one a line, for weights that have none");
+  predict.add_option("images", s.images.files, "Image files, or folders of them")->required();
+  predict.add_option("--top", s.images.top, "Classes for each image")
+      ->transform(whole(1, billion))
+      ->capture_default_str();
+  predict.add_flag("--csv", s.output.csv, "Print a table, with a row for each image")->excludes("--json");
 
-  Group& translate = command("translate", "Translate each line of a file", {}, {}, {add_beam_flag});
+  Group& translate = command("translate", "Translate each line of a file", {add_encoding_flag}, {}, {add_beam_flag});
   translate.get_option("--weights")->required();
   translate.add_option("file", s.text.file, "[standard input]");
 
   Group& bench =
       command("bench", "Time training steps", {add_data_flags, add_optimizer_flags, add_memory_flags, add_worker_flags},
-              {add_size_flag, add_picture_flags, add_record_flags, add_image_training_flags},
+              {add_size_flag, add_picture_flags, add_label_flags, add_image_training_flags},
               {add_sentence_flags, add_translator_flags});
   bench.add_option("--steps", s.bench.steps, "Steps to time [5; 100 with --input-only]")->transform(whole(1, billion));
   bench.add_option("--warmup", s.bench.warmup, "Steps before those")
@@ -324,7 +386,10 @@ void add_commands(CLI::App& program, CommandLine& line, const Words& models) {
                 "Add each op's time, and its share of the machine's arithmetic or bandwidth")
       ->excludes(input_only);
 
-  command("info", "Describe this build and machine, or a model", {}, {add_size_flag}, {add_translator_flags});
+  command("info", "Describe this build and machine, a model, or how --data is read",
+          {add_source_flags, add_validation_flag},
+          {add_size_flag, add_label_flags, add_background_flag, add_bad_files_flag},
+          {add_sentence_flags, add_translator_flags});
 
   Group& check = *program.add_subcommand("check", "Compare every kernel and model on a GPU with the CPU");
   check.add_option("--model", s.model.name, "Only this model's training steps");

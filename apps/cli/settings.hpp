@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <optional>
 #include <spool/core/precision.hpp>
+#include <spool/data/image.hpp>
+#include <spool/data/text.hpp>
 #include <spool/nn/models/seq2seq.hpp>
 #include <string>
 #include <vector>
@@ -26,6 +28,8 @@ struct DataSettings {
 
   std::string path = "synthetic", validation;
   std::optional<double> validation_share;
+  bool stratify = false;
+  data::TableOptions table;
   std::optional<int64_t> batch_size;
   uint64_t seed = 0;
   BadFiles bad_files = BadFiles::stop;
@@ -36,7 +40,8 @@ struct DataSettings {
 
 /// What `eval` adds to a classifier's scores.
 struct ReviewSettings {
-  bool confusion = false, mistakes = false;
+  bool confusion = false;
+  int64_t mistakes = 0;  // how many to list
 };
 
 struct ImageSettings {
@@ -46,11 +51,14 @@ struct ImageSettings {
   std::optional<double> crop_fraction;
   std::vector<float> mean, deviation;
   Augment augment = Augment::standard;
+  std::optional<data::Colour> background;
+  Words label_files;
   std::string image_key, label_key;
   std::optional<int64_t> first_label, synthetic_batches;
   float norm_momentum = 0.1F;
   ReviewSettings review;
   Words files;  // to predict
+  int64_t top = 5;
   std::string labels;
 };
 
@@ -109,7 +117,7 @@ struct ClusterSettings {
 };
 
 struct OutputSettings {
-  bool json = false;
+  bool json = false, csv = false;
   std::string folder;
   bool overwrite = false, resume = false;
   std::optional<int64_t> checkpoint_every, report_every;

@@ -3,8 +3,9 @@
 #include <fmt/format.h>
 
 #include <cmath>
+#include <filesystem>
 #include <regex>
-#include <spool/apps/cli/settings.hpp>
+#include <spool/apps/report/output.hpp>
 
 namespace spool::app {
 
@@ -36,7 +37,7 @@ CLI::Validator whole(int64_t low, int64_t high) {
 }
 
 int64_t budget_bytes(const std::string& word) {
-  if (word == "auto") return MachineSettings::automatic;
+  if (small_letters(word) == "auto") return MachineSettings::automatic;
   const std::map<std::string, double> units{
       {"b", 1},        {"kb", 1e3},     {"mb", 1e6},   {"gb", 1e9},   {"tb", 1e12},  {"kib", 0x1p10}, {"mib", 0x1p20},
       {"gib", 0x1p30}, {"tib", 0x1p40}, {"k", 0x1p10}, {"m", 0x1p20}, {"g", 0x1p30}, {"t", 0x1p40}};
@@ -63,6 +64,56 @@ double duration_seconds(const char* flag, const std::string& word) {
 std::string problem_with_host(const std::string& word) {
   const bool valid = word.size() < 300 && std::regex_match(word, std::regex(R"(\w[\w.@-]*(:[1-9]\d{0,3})?)"));
   return valid ? "" : "'" + word + "' is not a host such as node1 or node1:8.";
+}
+
+CLI::Validator one_of(const Words& words) { return CLI::IsMember(words, CLI::ignore_case); }
+
+CLI::Validator in_case_of(const Words& words) {
+  const auto respell = [=](std::string& word) {
+    const auto alike = [&](const std::string& other) { return small_letters(other) == small_letters(word); };
+    const auto found = std::find_if(words.begin(), words.end(), alike);
+    if (found != words.end() && std::count(words.begin(), words.end(), word) == 0) word = *found;
+    return std::string();
+  };
+  return {respell, ""};
+}
+
+CLI::Validator keyword_or_path(const Words& words) {
+  const auto respell = [keyword = in_case_of(words)](std::string& word) {
+    std::error_code unreadable;
+    return std::filesystem::exists(word, unreadable) ? std::string() : keyword(word);
+  };
+  return {respell, ""};
+}
+
+data::Colour colour_named(const std::string& word) {
+  const std::map<std::string, std::string> names{{"white", "ffffff"}, {"black", "000000"}, {"grey", "808080"},
+                                                 {"gray", "808080"},  {"red", "ff0000"},   {"green", "008000"},
+                                                 {"blue", "0000ff"}};
+  const std::string given = small_letters(word.substr(0, 40)), code = names.contains(given) ? names.at(given) : given;
+  std::smatch parts;
+  const bool hexadecimal = std::regex_match(code, parts, std::regex("#?([0-9a-f]{2})([0-9a-f]{2})([0-9a-f]{2})"));
+  bool valid = hexadecimal || std::regex_match(code, parts, std::regex(R"((\d{1,3}), *(\d{1,3}), *(\d{1,3}))"));
+  data::Colour colour{};
+  for (size_t channel = 0; valid && channel < colour.size(); ++channel) {
+    const int level = std::stoi(parts[channel + 1], nullptr, hexadecimal ? 16 : 10);
+    valid = level <= 255;
+    colour[channel] = static_cast<uint8_t>(level);
+  }
+  if (!valid)
+    throw CLI::ValidationError("--background",
+                               "'" + word + "' is not a colour such as white, black, '#ff8000' or 255,128,0.");
+  return colour;
+}
+
+int64_t count_of_mistakes(const std::string& word) {
+  const std::map<std::string, int64_t> named{{"all", INT64_MAX}, {"true", 20}, {"yes", 20}, {"on", 20},
+                                             {"false", 0},       {"no", 0},    {"off", 0}};
+  if (named.contains(small_letters(word))) return named.at(small_letters(word));
+  std::string number = word;
+  if (!whole(0, 1'000'000'000)(number).empty())
+    throw CLI::ValidationError("--mistakes", "'" + word + "' is not a whole number, nor all.");
+  return std::stoll(number);
 }
 
 }  // namespace spool::app

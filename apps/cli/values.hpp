@@ -2,6 +2,7 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
+#include <spool/apps/cli/settings.hpp>
 
 namespace spool::app {
 
@@ -15,5 +16,15 @@ int64_t budget_bytes(const std::string& word);
 double duration_seconds(const char* flag, const std::string& word);
 /// "" for "node1" or "node1:8".
 std::string problem_with_host(const std::string& word);
+
+/// These take a word in any letter case, and leave it as it is spelt in `words`. The first refuses all others. The last
+/// leaves the name of a file that exists.
+CLI::Validator one_of(const Words& words);
+CLI::Validator in_case_of(const Words& words);
+CLI::Validator keyword_or_path(const Words& words);
+
+data::Colour colour_named(const std::string& word);
+/// A number, or "all"; or from a config file "true" or "false".
+int64_t count_of_mistakes(const std::string& word);
 
 }  // namespace spool::app

@@ -13,12 +13,14 @@ int eval(const Job& job) {
   Json result;
   add_scores(scores, "", result);
   result.update(review);
-  std::string text =
-      fmt::format("{} samples: {}", with_commas(scores.samples), to_string(scores)) + review_text(review);
+  if (task->trained_on) result["trained_on"] = *task->trained_on;
+  std::string text = fmt::format("{} samples: {}", with_commas(scores.samples), to_string(task->telling(scores))) +
+                     review_text(review);
   const int64_t skipped = task->skipped();
   result["skipped_files"] = skipped;
   if (skipped > 0) text += fmt::format("\nskipped files: {}", skipped);
   print_result(job.settings.output, result, text);
+  warn_of_unused_classes(review);
   return 0;
 }
 

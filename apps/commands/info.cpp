@@ -1,12 +1,13 @@
-// spool info: the build and the machine, or a model as a step on the meta device shows it.
+// spool info: the build and the machine, a data set, or a model as a step on the meta device shows it.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <spool/apps/commands/commands.hpp>
+#include <spool/apps/report/data_report.hpp>
 #include <spool/apps/tasks/memory_need.hpp>
 #include <spool/core/io/file_system.hpp>
 #include <spool/core/profile.hpp>
-#include <spool/data/image.hpp>
+#include <spool/data/images.hpp>
 #include <spool/data/vocabulary.hpp>
 
 namespace spool::app {
@@ -14,9 +15,18 @@ namespace {
 
 void describe_machine(const Job& job) {
   const std::vector<std::string> models = model_names(job.models);
-  const std::vector<std::string> formats{
+  std::vector<std::string> formats{
       "class folders (JPEG by " + data::jpeg_decoder() + ", PNG, BMP, GIF)", "TFRecord", "CIFAR", "IDX",
       data::has_subwords() ? "text (words, subwords)" : "text (words)",      "synthetic"};
+#ifdef SPOOL_HAS_WEBP
+  formats.emplace_back("WebP");
+#endif
+#ifdef SPOOL_HAS_CSV
+  formats.emplace_back("CSV with quotes");
+#endif
+#ifdef SPOOL_HAS_ZIP
+  formats.emplace_back("PyTorch's zipped files");
+#endif
   const int64_t memory = mebibytes(available_memory());
   const Gpus gpus = find_gpus();
   std::string text = fmt::format("spool {}, built by {}\ndevices: cpu ({} threads, {} kernels, {} MiB free)\n",
@@ -118,9 +128,17 @@ void describe_model(Task& task) {
 }  // namespace
 
 int info(const Job& job) {
-  const ModelSettings& model = job.settings.model;
-  model.name.empty() && model.weights.empty() ? describe_machine(job)
-                                              : describe_model(*make_task(job, Purpose::timing));
+  const Settings& settings = job.settings;
+  const ModelSettings& model = settings.model;
+  if (!settings.data.synthetic() || !settings.text.source.empty()) {
+    const bool text = !settings.text.source.empty() || model.name == TranslatorInfo::model ||
+                      (model.name.empty() && model.image_flag.empty() && !data::may_hold_images(settings.data.path));
+    text ? describe_pairs(settings) : describe_images(settings);
+  } else if (model.name.empty() && model.weights.empty()) {
+    describe_machine(job);
+  } else {
+    describe_model(*make_task(job, Purpose::timing));
+  }
   return 0;
 }
 

@@ -31,7 +31,7 @@ std::shared_ptr<RunFolder> open_folder(const Settings& settings) {
   FileSystem& files = file_system(output.folder);
   for (const char* name : {RunFolder::model, RunFolder::best}) {
     if (output.overwrite && !weights.empty() && is_local(weights) == is_local(output.folder) &&
-        files.identity(*folder / name) == files.identity(weights))
+        files.identity(*folder / name) == files.identity(weights_file(weights)))
       throw Error(
           fmt::format("--overwrite would delete {}, from which this run starts. Choose another --out.", weights));
   }
@@ -48,20 +48,26 @@ Job with_weights_at_hand(Job job) {
   return job;
 }
 
-training::TrainerOptions trainer_options(Task& task, const TapeOptions& tape) {
+/// `review` gets that of each validation.
+training::TrainerOptions trainer_options(Task& task, const TapeOptions& tape, Json& review) {
   const OptimizerSettings& optimizer = task.settings().optimizer;
   const OutputSettings& output = task.settings().output;
   training::TrainerOptions options = step_options(task, tape);
   add_schedule(task.settings().schedule,
                optimizer.learning_rate * (optimizer.scale_learning_rate ? task.workers().count() : 1), options);
-  if (task.validation_data) options.validation = {task.validation_data->size(), [&] { return task.evaluate().scores; }};
+  const auto validate = [&] {
+    Evaluation evaluation = task.evaluate();
+    review = std::move(evaluation.review);
+    return evaluation.scores;
+  };
+  if (task.validation_data) options.validation = {task.validation_data->size(), validate};
   if (output.folder.empty()) return options;
   options.out = output.folder;
   options.resume = output.resume;
   options.checkpoint_every = output.checkpoint_every;
   options.record_every = output.report_every;
   training::together(task.workers(), [&] {
-    options.metadata = task.describe();
+    options.metadata = task.weights_metadata();
     options.facts = task.facts();
     if (task.validation_data) options.validation.digest = task.validation_digest();
   });
@@ -80,7 +86,8 @@ int train(const Job& given) {
 
   const auto optimizer = make_optimizer(job.settings.optimizer, task->network());
   data::Loader loader = task->training_loader();
-  training::TrainerOptions options = trainer_options(*task, tape);
+  Json review = Json::object();
+  training::TrainerOptions options = trainer_options(*task, tape, review);
   options.folder = folder;
   if (output.time_limit) options.time_limit = *output.time_limit - clock.seconds();
   training::Trainer trainer(task->network(), *optimizer, loader, task->objective(), std::move(options));
@@ -91,7 +98,7 @@ int train(const Job& given) {
 
   const std::vector<int> signals = training::together(job.workers, training::stop_signal);
   const int signal = *std::max_element(signals.begin(), signals.end());
-  if (signal != SIGPIPE) report.conclude(summary);
+  if (signal != SIGPIPE) report.conclude(summary, review);
   // The launcher knows why it sent that signal, and mpirun would call any other status a failure.
   return signal == 0 || (signal == SIGUSR1 && is_own_worker()) ? 0 : 128 + signal;
 }

@@ -49,10 +49,13 @@ int translate(const Job& job) {
     return 0;
   }
   int64_t number = 1;
-  data::stream_lines(path, [&](const std::vector<std::string>& lines) {
-    translate_lines(*text, lines, number);
-    number += std::ssize(lines);
-  });
+  data::stream_lines(
+      path,
+      [&](const std::vector<std::string>& lines) {
+        translate_lines(*text, lines, number);
+        number += std::ssize(lines);
+      },
+      job.settings.data.table.encoding);
   return 0;
 }
 

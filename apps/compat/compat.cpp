@@ -17,11 +17,6 @@ bool has(const Words& words, const std::string& word) {
   return std::find(words.begin(), words.end(), word) != words.end();
 }
 
-std::string lowered(std::string word) {
-  for (char& letter : word) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return word;
-}
-
 bool is_flag(const std::string& word) {
   return word.size() > 1 && word[0] == '-' &&
          (word[1] == '-' || std::isalpha(static_cast<unsigned char>(word[1])) != 0);
@@ -30,11 +25,11 @@ bool is_flag(const std::string& word) {
 /// The choice that `value` stands for, in any case.
 std::string checked(const Flag& flag, const std::string& value) {
   const bool boolean = flag.otherwise == "False";
-  if (boolean && has({"true", "t", "1", "yes"}, lowered(value))) return "True";
-  if (boolean && has({"false", "f", "0", "no"}, lowered(value))) return "False";
+  if (boolean && has({"true", "t", "1", "yes"}, small_letters(value))) return "True";
+  if (boolean && has({"false", "f", "0", "no"}, small_letters(value))) return "False";
   const Words choices = boolean ? Words{"True", "False"} : flag.choices;
   for (const std::string& choice : choices) {
-    if (lowered(choice) == lowered(value)) return choice;
+    if (small_letters(choice) == small_letters(value)) return choice;
   }
   if (choices.empty()) return value;
   throw Error(fmt::format("--{}: '{}' is none of {}.", flag.name, value, fmt::join(choices, ", ")));
@@ -170,7 +165,7 @@ void Call::set(const std::string& name, const std::string& value, const std::str
 }
 
 bool Call::on_gpu() {
-  std::string device = given("device") ? lowered(text("device")) : native("device");
+  std::string device = given("device") ? small_letters(text("device")) : native("device");
   if (device == "gpu") device = "";
   return (device.empty() ? Device::best() : Device::named(device)).is_cuda();
 }

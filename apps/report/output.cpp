@@ -1,9 +1,10 @@
 #include <spool/apps/report/output.hpp>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <cctype>
 #include <cerrno>
-#include <cstring>
 #include <system_error>
 
 namespace spool::app {
@@ -19,6 +20,10 @@ void print_result(const OutputSettings& output, const Json& object, const std::s
 }
 
 void note(const std::string& line) { Progress::note(line); }
+
+void note_all(const Words& lines) {
+  for (const std::string& line : lines) note(line);
+}
 
 std::string with_flags(const std::string& message) {
   std::string text = message;
@@ -64,14 +69,15 @@ void add_scores(const training::Scores& scores, const std::string& prefix, Json&
 
 std::string with_commas(int64_t number) { return fmt::format("{}", fmt::group_digits(number)); }
 
-std::string shell_word(const std::string& text) {
-  const auto plain = [](unsigned char letter) {
-    return letter < 128 && (std::isalnum(letter) != 0 || std::strchr("-_./:,+@", letter) != nullptr);
-  };
-  if (!text.empty() && std::all_of(text.begin(), text.end(), plain)) return text;
-  std::string word = "'";
-  for (const char letter : text) word += letter == '\'' ? std::string("'\\''") : std::string{letter};
-  return word + "'";
+std::string first_few(const std::vector<std::string>& names, int64_t count) {
+  return printable(fmt::format("{}{}",
+                               fmt::join(names.begin(), names.begin() + std::min(count, std::ssize(names)), ", "),
+                               count < std::ssize(names) ? ", ..." : ""));
+}
+
+std::string small_letters(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return text;
 }
 
 double median(std::vector<double> values) {

@@ -15,6 +15,7 @@ using training::Stopwatch;
 void print_result(const OutputSettings& output, const Json& object, const std::string& text);
 /// A line on standard error.
 void note(const std::string& line);
+void note_all(const Words& lines);
 /// The library's messages name its options, as in `clip_norm`. This names the flags instead.
 std::string with_flags(const std::string& message);
 
@@ -29,8 +30,9 @@ void add_scores(const training::Scores& scores, const std::string& prefix, Json&
 
 /// 1234567 -> "1,234,567".
 std::string with_commas(int64_t number);
-/// Quoted, if need be, so that a shell takes it as it is.
-std::string shell_word(const std::string& text);
+/// "a, b, ...", for a terminal.
+std::string first_few(const Words& names, int64_t count);
+std::string small_letters(std::string text);
 double median(std::vector<double> values);
 
 }  // namespace spool::app

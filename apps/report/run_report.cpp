@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <spool/apps/tasks/descent.hpp>
+#include <spool/apps/tasks/scorecard.hpp>
 
 namespace spool::app {
 
@@ -51,6 +52,12 @@ void RunReport::on_step(const training::Step& step) {
   ProgressBar::on_step(step);
 }
 
+void RunReport::on_epoch(const training::Epoch& epoch) {
+  training::Epoch shown = epoch;
+  if (epoch.scores) shown.scores = task_.telling(*epoch.scores);
+  ProgressBar::on_epoch(shown);
+}
+
 void RunReport::save_config(bool resumed) const {
   const RunConfig& config = job_.config;
   const std::string path = *folder_ / RunFolder::config;
@@ -59,7 +66,7 @@ void RunReport::save_config(bool resumed) const {
   folder_->keep(RunFolder::config, config_heading, config_text(config.to_repeat));
 }
 
-void RunReport::conclude(const training::Summary& summary) const {
+void RunReport::conclude(const training::Summary& summary, const Json& review) const {
   const int64_t skipped = task_.skipped();
   Json result{{"model", task_.model()},
               {"steps", summary.steps},
@@ -81,7 +88,9 @@ void RunReport::conclude(const training::Summary& summary) const {
   }
   if (summary.scores) {
     add_scores(*summary.scores, "val_", result);
-    text += "\nvalidation " + to_string(*summary.scores);
+    text += "\nvalidation " + to_string(task_.telling(*summary.scores));
+    if (review.contains("per_class")) result["val_per_class"] = review["per_class"];
+    warn_of_unused_classes(review);
   }
   if (skipped > 0) text += fmt::format("\nskipped files: {}", skipped);
   if (folder_ != nullptr && folder_->holds_earlier_run()) {
@@ -90,6 +99,7 @@ void RunReport::conclude(const training::Summary& summary) const {
     result["weights"] = *folder_ / RunFolder::model;
     text += "\nweights: " + *folder_ / RunFolder::model + (summary.finished ? "" : "; --resume continues the run");
   }
+  if (summary.scores) text += review_text(review);
   if (job_.workers.count() > 1) result["workers_agree"] = summary.workers_agree;
   job_.reporter.conclude(result, text);
 }

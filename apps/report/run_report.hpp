@@ -14,9 +14,10 @@ class RunReport : public training::ProgressBar {
 
   void on_begin(const training::Plan& plan) override;
   void on_step(const training::Step& step) override;
+  void on_epoch(const training::Epoch& epoch) override;
   void on_note(const std::string& line) override { ProgressBar::on_note(with_flags(line)); }
-  /// Hands the result to the job's reporter.
-  void conclude(const training::Summary& summary) const;
+  /// Hands the result to the job's reporter. `review` is that of the latest validation, if this process has made one.
+  void conclude(const training::Summary& summary, const Json& review) const;
 
  private:
   void save_config(bool resumed) const;

@@ -1,10 +1,9 @@
 #include <spool/apps/tasks/image_task.hpp>
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
+#include <spool/apps/tasks/image_data.hpp>
 #include <spool/apps/tasks/scorecard.hpp>
-#include <spool/core/io/file_system.hpp>
 #include <spool/nn/loss.hpp>
 #include <utility>
 
@@ -35,21 +34,44 @@ int64_t stored_size(const NamedTensors& tensors, const std::string& name, int ax
   return has_it ? found->second.shape()[axis] : otherwise;
 }
 
-/// The labels, and for class folders the files' names. Pixels would differ between builds.
+std::string_view bytes_of(const Tensor& pixels) {
+  return {static_cast<const char*>(pixels.data<void>()), static_cast<size_t>(pixels.bytes())};
+}
+
+/// The label, and the name of a file of its own.
+std::string name_of(const data::Images& images, int64_t index) {
+  const std::string place = images.stored_labels() ? "" : images.place(index);
+  return std::to_string(images.label(index)) + place.substr(std::min(place.rfind('/'), place.size()));
+}
+
+/// Pixels would differ between builds.
 Digest digest_of(const data::Images& images) {
   Digest digest;
-  for (int64_t index = 0; index < images.size(); ++index) {
-    const std::string place = images.stored_labels() ? "" : images.place(index);
-    digest.add(std::to_string(images.label(index)) + place.substr(std::min(place.rfind('/'), place.size())));
-  }
+  for (int64_t index = 0; index < images.size(); ++index) digest.add(name_of(images, index));
   return digest;
 }
 
-/// "a, b, ...".
-std::string first_few(const std::vector<std::string>& names, int64_t count) {
-  return printable(fmt::format("{}{}",
-                               fmt::join(names.begin(), names.begin() + std::min(count, std::ssize(names)), ", "),
-                               count < std::ssize(names) ? ", ..." : ""));
+/// Their content is a thumbnail that no flag changes.
+Samples samples_of(const data::Images& whole) {
+  const auto images = std::make_shared<data::Images>(whole);
+  images->preprocessing = {.size = 16, .crop_fraction = 1, .background = data::Colour{128, 128, 128}};
+  images->augmentation = data::Augmentation::none;
+  const auto name = [images](int64_t index) {
+    return Digest().add(name_of(*images, index)).add(images->stored_labels() ? std::to_string(index) : "").value();
+  };
+  const auto content = [images](int64_t index) {
+    Random unused;
+    return Digest().add(bytes_of(images->sample(index, unused).input)).value();
+  };
+  return {images->size(), name, content, [images](int64_t index) { return images->label(index); }};
+}
+
+void announce(const data::Images& images, const char* purpose) {
+  note_all(images.notes());
+  const bool from_table = !images.stored_labels() && images.labelling() != "class folders";
+  note(without_secrets(fmt::format("{}: {} images{}{}; {}", printable(images.path()), with_commas(images.size()),
+                                   purpose, from_table ? ", with labels from " + printable(images.labelling()) : "",
+                                   classes_text(images.classes(), class_counts(images)))));
 }
 
 }  // namespace
@@ -62,87 +84,118 @@ ImageTask::ImageTask(const Job& job, Purpose purpose, Start start)
       preprocessing_{row_.traits.size, row_.traits.crop_fraction, row_.traits.mean, row_.traits.deviation} {
   const Settings& settings = job.settings;
   const bool scoring = purpose == Purpose::scoring;
-  std::shared_ptr<data::Images> images;
-  if (!settings.data.synthetic()) {
-    if (settings.images.synthetic_batches)
-      throw Error("--synthetic-batches is for synthetic data. Leave it out, or --data.");
-    images = open(settings.data.path,
-                  scoring && !settings.data.validation_share ? data::Split::validation : data::Split::training);
-    if (images->has_own_size()) preprocessing_ = images->preprocessing;
-  }
   follow_weights();
-  follow_flags();
-  if (images) choose_first_label(*images, scoring);
-  if (!images) {
-    // An epoch is short, and eval has the same samples at any batch size.
-    const int64_t batches = settings.images.synthetic_batches.value_or(row_.traits.small_pictures ? 50 : 10);
-    const bool steps = purpose == Purpose::training || purpose == Purpose::timing;
-    if (steps && joint_size() > 1'000'000)
-      throw Error("a step may have up to 1,000,000 synthetic images. Lower --batch-size.");
-    if (settings.images.synthetic_batches && batches > most_synthetic_images / joint_size())
-      throw Error(
-          fmt::format("--synthetic-batches: an epoch may have up to {} images.", with_commas(most_synthetic_images)));
-    images = data::synthetic_images({.count = batches * (steps ? joint_size() : ImageTask::default_batch_size()),
-                                     .classes = std::ssize(classes_),
-                                     .channels = preprocessing_.channels(),
-                                     .size = preprocessing_.size});
-  } else if (!scoring) {
-    take_classes(*images);
-  } else if (!this->start().described && !images->stored_labels()) {
-    if (images->classes().size() != classes_.size()) {
-      throw Error(fmt::format(
-          "{} has {} class folders, but {} has {} classes and no names for them, so they cannot be matched.",
-          settings.data.path, images->classes().size(), settings.model.weights, classes_.size()));
-    }
-    classes_ = images->classes();
+  if (!settings.images.labels.empty()) classes_ = read_labels(settings, classes_);
+  if (settings.data.synthetic()) {
+    follow_flags();
+    if (this->start().file && (scoring || purpose == Purpose::training))
+      note(fmt::format("warning: no --data is given, so this {} synthetic noise",
+                       scoring ? "scores" : "trains the weights on"));
+    const bool validated =
+        purpose == Purpose::training && !settings.data.validation.empty() && settings.data.validation != "none";
+    use_data(*synthetic_images(purpose),
+             validated ? open_part(layout_of(settings), data::Split::validation, settings) : nullptr, purpose);
+    return;
   }
-  use_data(*images, purpose);
+  if (settings.images.synthetic_batches)
+    throw Error("--synthetic-batches is for synthetic data. Leave it out, or --data.");
+  const data::ImageLayout layout = layout_of(settings, scoring ? classes_ : Words());
+  note_all(layout.notes());
+  const bool held_out = scoring && !settings.data.validation_share;
+  if (held_out && !layout.has(data::Split::validation))
+    note(fmt::format("{} has no labelled validation part, so all of its labelled images are scored",
+                     without_secrets(printable(settings.data.path))));
+  const std::shared_ptr<data::Images> images =
+      open_part(layout, held_out ? data::Split::validation : data::Split::training, settings);
+  if (images->has_own_size()) follow_format(*images);
+  follow_flags();
+  choose_first_label(*images, scoring);
+  scoring ? match_classes(*images) : take_classes(*images);
+  if (purpose == Purpose::training) require_two_classes(*images);
+  const bool validated = purpose == Purpose::training && !settings.data.validation_share && validates(layout, settings);
+  use_data(*images, validated ? open_part(layout, data::Split::validation, settings) : nullptr, purpose);
+}
+
+// An epoch is short, and eval has the same samples at any batch size.
+std::shared_ptr<data::Images> ImageTask::synthetic_images(Purpose purpose) const {
+  const std::optional<int64_t>& given = settings().images.synthetic_batches;
+  const int64_t batches = given.value_or(row_.traits.small_pictures ? 50 : 10);
+  const bool steps = purpose == Purpose::training || purpose == Purpose::timing;
+  if (steps && joint_size() > 1'000'000)
+    throw Error("a step may have up to 1,000,000 synthetic images. Lower --batch-size.");
+  if (given && batches > most_synthetic_images / joint_size())
+    throw Error(
+        fmt::format("--synthetic-batches: an epoch may have up to {} images.", with_commas(most_synthetic_images)));
+  return data::synthetic_images({.count = batches * (steps ? joint_size() : ImageTask::default_batch_size()),
+                                 .classes = std::ssize(classes_),
+                                 .channels = preprocessing_.channels(),
+                                 .size = preprocessing_.size});
+}
+
+// Weights from elsewhere say nothing but their channels.
+void ImageTask::follow_format(const data::Images& images) {
+  if (start().described) return;
+  preprocessing_.size = images.preprocessing.size;
+  preprocessing_.crop_fraction = images.preprocessing.crop_fraction;
+  if (!start().file) preprocessing_ = images.preprocessing;
 }
 
 void ImageTask::take_classes(const data::Images& images) {
   const std::vector<std::string> before = std::exchange(classes_, images.classes());
-  if (!start().file || before == classes_) return;
-  new_head = before.size() != classes_.size();
-  if (new_head) {
-    note(fmt::format("{} has {} classes and the data {}, so the last layer ({}) is replaced by a new one",
-                     settings().model.weights, with_commas(std::ssize(before)), with_commas(std::ssize(classes_)),
-                     head()));
-  } else if (start().described) {
-    note(fmt::format("{} has as many classes as the data, under other names; its last layer is kept",
-                     settings().model.weights));
+  if (!start().file) return;
+  const std::string path = without_secrets(start().file->path);
+  const bool headless = !start().described && !start().file->tensors.contains(head() + ".weight");
+  new_head = headless || before.size() != classes_.size();
+  if (headless) {
+    note(fmt::format("{} has no last layer ({}), so that is new", path, head()));
+  } else if (new_head) {
+    note(fmt::format("{} has {} classes and the data {}, so the last layer ({}) is replaced by a new one", path,
+                     with_commas(std::ssize(before)), with_commas(std::ssize(classes_)), head()));
+  } else if (start().described && before != classes_) {
+    note(fmt::format("{} has as many classes as the data, under other names; its last layer is kept", path));
   }
 }
 
-std::shared_ptr<data::Images> ImageTask::open(const std::string& path, data::Split split) const {
-  std::shared_ptr<data::Images> images =
-      data::open_images(path, split, {settings().images.image_key, settings().images.label_key});
-  const std::vector<std::string>& foreign = images->foreign_files();
-  if (foreign.empty()) return images;
-  const std::string message = fmt::format(
-      "{}: {} in a format that spool cannot read, such as WebP or HEIC: {}\nImageMagick puts a JPEG beside each, "
-      "which is then taken instead:\n"
-      "  find -L {} -iregex '.*\\.\\(webp\\|hei[cf]\\|avif\\|tiff?\\|p[pg]m\\)' -exec mogrify -auto-orient -format jpg "
-      "{{}} +",
-      images->path(), foreign.size() == 1 ? "1 file is" : with_commas(std::ssize(foreign)) + " files are",
-      first_few(foreign, 5),
-      is_local(path) ? shell_word((path.starts_with('-') ? "./" : "") + images->path()) : "FOLDER");
-  if (settings().data.bad_files == DataSettings::BadFiles::stop) throw Error(message + "\nOr pass --bad-files skip.");
-  note(message);
-  return images;
+// Weights from elsewhere have no names for their classes, unless --labels gives them.
+void ImageTask::match_classes(const data::Images& images) {
+  if (start().described || !settings().images.labels.empty() || images.stored_labels()) return;
+  const Words& own = images.classes();
+  const auto is_number = [](const std::string& name) {
+    return name.find_first_not_of("0123456789") == std::string::npos;
+  };
+  const bool numbers = std::all_of(own.begin(), own.end(), is_number);
+  const auto by_length = [](const std::string& a, const std::string& b) { return a.size() < b.size(); };
+  if (own.size() == classes_.size()) {
+    classes_ = own;
+    if (numbers && !std::is_sorted(own.begin(), own.end(), by_length)) {
+      note(
+          fmt::format("warning: the classes are taken in byte order ({}), as torchvision's ImageFolder numbers them. "
+                      "--labels gives another order.",
+                      first_few(own, 4)));
+    }
+  } else if (numbers) {
+    note(fmt::format("the data's classes are taken as the numbers of the model's, from {} (--first-label)",
+                     first_label_.value_or(0)));
+  } else {
+    throw Error(
+        fmt::format("{} has {} classes, but {} has {} and no names for them. Pass --labels with a file of all the "
+                    "model's names, one a line.",
+                    printable(images.path()), own.size(), without_secrets(start().file->path), classes_.size()));
+  }
 }
 
-// The flag decides; else, for scoring, the model's own training; else the labels, where they leave no doubt.
+// The flag decides; else, for scoring, the model's own training; else the labels and their names.
 void ImageTask::choose_first_label(data::Images& images, bool scoring) {
+  const std::optional<int64_t>& given = settings().images.first_label;
   const std::optional<std::pair<int64_t, int64_t>> labels = images.stored_labels();
   if (!labels) {
-    if (!scoring) first_label_ = settings().images.first_label;  // validation data may have numbers
+    first_label_ = given;  // validation data may have numbers
     return;
   }
   const auto [lowest, highest] = *labels;
-  const bool from_one =
-      !images.has_own_size() && (scoring ? lowest >= 1 && highest == std::ssize(classes_) : lowest == 1);
-  if (settings().images.first_label || !scoring || !first_label_ || lowest == 0 || from_one)
-    first_label_ = settings().images.first_label.value_or(from_one ? 1 : 0);
+  const bool from_one = scoring ? !images.has_own_size() && lowest >= 1 && highest == std::ssize(classes_)
+                                : images.likely_first_label() == 1;
+  if (given || !scoring || !first_label_ || lowest == 0 || from_one) first_label_ = given.value_or(from_one ? 1 : 0);
   if (!scoring) images.count_labels_from(*first_label_);
   if (lowest > 0 && !images.has_own_size()) {
     note(fmt::format("{}: the labels run from {} to {}; {} is taken as the first class (--first-label)", images.path(),
@@ -183,8 +236,7 @@ std::string ImageTask::validation_digest() const {
   Random unused;
   try {
     for (int64_t look = 0; look < looks; ++look) {
-      const Tensor pixels = validated_->sample(look * validated_->size() / looks, unused).input;
-      digest.add({static_cast<const char*>(pixels.data<void>()), static_cast<size_t>(pixels.bytes())});
+      digest.add(bytes_of(validated_->sample(look * validated_->size() / looks, unused).input));
     }
   } catch (const data::BadSample&) {  // validation reports it, and it may be mended
     return "";
@@ -195,6 +247,7 @@ std::string ImageTask::validation_digest() const {
 void ImageTask::follow_flags() {
   const Settings& flags = settings();
   if (flags.images.size) preprocessing_.size = *flags.images.size;
+  if (flags.images.background) preprocessing_.background = flags.images.background;
   if (flags.images.crop_fraction) preprocessing_.crop_fraction = *flags.images.crop_fraction;
   const auto per_channel = [](const char* flag, const std::vector<float>& given, std::vector<float>& values) {
     if (given.size() > 1 && given.size() != values.size()) {
@@ -211,7 +264,7 @@ void ImageTask::follow_flags() {
   }
 }
 
-void ImageTask::use_data(const data::Images& images, Purpose purpose) {
+void ImageTask::use_data(const data::Images& images, const std::shared_ptr<data::Images>& apart, Purpose purpose) {
   const Settings& flags = settings();
   const auto prepared = [&](data::Images part, data::Augmentation augmentation) {
     part.use_classes(classes_, flags.data.synthetic() ? 0 : first_label_.value_or(0));
@@ -226,20 +279,29 @@ void ImageTask::use_data(const data::Images& images, Purpose purpose) {
   training_data = trained_ =
       prepared(images, flags.images.augment == ImageSettings::Augment::standard ? standard : data::Augmentation::none);
   if (purpose != Purpose::training && purpose != Purpose::scoring) return;
-  note(fmt::format("{}: {} images; {} classes: {}", printable(images.path()), with_commas(images.size()),
-                   with_commas(std::ssize(classes_)), first_few(classes_, 4)));
+  const Samples samples = samples_of(*trained_);
+  const auto [training, validation] = split_samples(samples, flags.data);
+  announce(*trained_, "");
+  if (!flags.data.synthetic()) note_all(doubts_about_alpha(*trained_));
   if (flags.data.validation_share) {
-    data::SplitIndices split = data::random_split(images.size(), *flags.data.validation_share, flags.data.seed);
-    training_data = data::subset(training_data, std::move(split.training));
-    validation_data = data::subset(traced(images), std::move(split.validation));
+    training_data = data::subset(training_data, training);
+    validation_data = data::subset(traced(images), validation);
   } else if (purpose == Purpose::scoring) {
     validation_data = traced(images);
-  } else if (flags.data.validation.empty() ? !flags.data.synthetic() && data::has_validation(flags.data.path)
-                                           : flags.data.validation != "none") {
-    const auto apart =
-        open(flags.data.validation.empty() ? flags.data.path : flags.data.validation, data::Split::validation);
-    note(fmt::format("{}: {} images for validation", apart->path(), with_commas(apart->size())));
+  } else if (apart) {
     validation_data = traced(*apart);
+    announce(*validated_, " for validation");
+  }
+  remember_samples(samples, purpose);
+  if (purpose == Purpose::scoring || flags.data.synthetic()) return;
+  const std::vector<int64_t> held_out = apart        ? class_counts(*validated_)
+                                        : validated_ ? class_counts(*validated_, validation)
+                                                     : std::vector<int64_t>();
+  const std::vector<int64_t> trained = class_counts(*trained_, training), all = class_counts(*trained_);
+  note_all(doubts_about_classes(classes_, trained, held_out));
+  for (size_t label = 0; flags.data.validation_share && !flags.data.stratify && label < all.size(); ++label) {
+    if (all[label] >= 2 && (trained[label] == 0 || held_out[label] == 0))
+      return note("--stratify holds out some of each class");
   }
 }
 
@@ -260,6 +322,11 @@ Classifier ImageTask::classifier(ClassifierInfo description) const {
 Variable ImageTask::loss(const data::Batch& batch) {
   return cross_entropy(static_cast<nn::Layer&>(network())(batch.inputs), batch.targets,
                        {.label_smoothing = settings().optimizer.label_smoothing});
+}
+
+training::Scores ImageTask::telling(training::Scores scores) const {
+  if (classes_.size() <= 5) std::erase_if(scores.others, [](const auto& score) { return score.first == "top5"; });
+  return scores;
 }
 
 Evaluation ImageTask::evaluate() {

@@ -20,6 +20,7 @@ class ImageTask : public Task {
   data::Batch example(int64_t size) const override;
   Variable loss(const data::Batch& batch) override;
   Evaluation evaluate() override;
+  training::Scores telling(training::Scores scores) const override;
 
  private:
   int64_t default_batch_size() const override { return row_.traits.batch_size; }
@@ -27,12 +28,15 @@ class ImageTask : public Task {
   Digest digest_data() const override;
   std::string head() const override { return row_.traits.head; }
 
-  std::shared_ptr<data::Images> open(const std::string& path, data::Split split) const;
+  std::shared_ptr<data::Images> synthetic_images(Purpose purpose) const;
   void choose_first_label(data::Images& images, bool scoring);
   void follow_weights();
+  void follow_format(const data::Images& images);
   void follow_flags();
   void take_classes(const data::Images& images);
-  void use_data(const data::Images& images, Purpose purpose);
+  void match_classes(const data::Images& images);
+  /// `apart` is the validation data, or null.
+  void use_data(const data::Images& images, const std::shared_ptr<data::Images>& apart, Purpose purpose);
 
   nn::ImageModel row_;
   std::vector<std::string> classes_;

@@ -7,7 +7,7 @@
 namespace spool::app {
 namespace {
 
-constexpr size_t listed_mistakes = 20, widest_matrix = 20, most_matrix_classes = 5000;
+constexpr size_t listed_lines = 20, widest_matrix = 20, most_matrix_classes = 5000;
 
 using Matrix = std::vector<std::vector<int64_t>>;
 
@@ -33,16 +33,29 @@ std::string largest_cells_text(const Matrix& counts, const std::vector<std::stri
     }
   }
   std::sort(cells.begin(), cells.end());
-  cells.resize(std::min(cells.size(), listed_mistakes));
+  cells.resize(std::min(cells.size(), listed_lines));
   std::string text = "\n\nthe commonest confusions (--json has the whole matrix):";
   for (const auto& [count, row, column] : cells)
     text += fmt::format("\n{:>7}  {} taken for {}", -count, printable(classes[row]), printable(classes[column]));
   return text;
 }
 
+std::string recall_text(std::vector<Json> rows) {
+  const bool many = rows.size() > listed_lines;
+  if (many)
+    std::stable_sort(rows.begin(), rows.end(), [](const Json& a, const Json& b) { return a["recall"] < b["recall"]; });
+  rows.resize(many ? listed_lines / 2 : rows.size());
+  std::string text = fmt::format("\n\n recall  samples  {}", many ? "the worst classes (--json has all)" : "class");
+  for (const Json& row : rows)
+    text += fmt::format("\n{:6.1f}%{:>9}  {}", 100 * row["recall"].get<double>(), with_commas(row["samples"]),
+                        printable(row["class"].get<std::string>()));
+  return text;
+}
+
 }  // namespace
 
-Scorecard::Scorecard(const data::Images& images, ReviewSettings settings) : images_(images), settings_(settings) {
+Scorecard::Scorecard(const data::Images& images, ReviewSettings settings)
+    : images_(images), settings_(settings), by_class_(images.classes().size()) {
   if (!settings.confusion) return;
   const size_t classes = images.classes().size();
   if (classes > most_matrix_classes)
@@ -74,27 +87,45 @@ int64_t Scorecard::add(const std::vector<Grade>& grades) {
     first_ += grade.ahead == 0 ? 1 : 0;
     among_five_ += grade.ahead < 5 ? 1 : 0;
     if (settings_.confusion) ++confusion_[images_.label(grade.index)][grade.guess];
-    if (grade.ahead > 0) mistakes_.push_back(grade);
+    ++by_class_[images_.label(grade.index)].samples;
+    ++by_class_[grade.guess].predicted;
+    if (grade.ahead == 0) ++by_class_[grade.guess].right;
+    if (grade.ahead > 0 && settings_.mistakes > 0) mistakes_.push_back(grade);
   }
-  std::stable_sort(mistakes_.begin(), mistakes_.end(), [](const Grade& a, const Grade& b) { return a.loss > b.loss; });
-  mistakes_.resize(std::min(mistakes_.size(), listed_mistakes));
   return std::ssize(grades);
 }
 
 training::Scores Scorecard::scores() const {
   if (samples_ == 0) throw Error("none of the validation images could be read.");
-  return {static_cast<int64_t>(samples_),
-          loss_ / samples_,
-          {{"accuracy", first_ / samples_}, {"top5", among_five_ / samples_}}};
+  double recalls = 0, classes = 0;
+  for (const Tally& tally : by_class_) {
+    if (tally.samples == 0) continue;
+    recalls += tally.recall();
+    ++classes;
+  }
+  return {
+      static_cast<int64_t>(samples_),
+      loss_ / samples_,
+      {{"accuracy", first_ / samples_}, {"top5", among_five_ / samples_}, {"balanced_accuracy", recalls / classes}}};
 }
 
 Json Scorecard::review() const {
   const std::vector<std::string>& classes = images_.classes();
-  Json review = Json::object();
+  Json review{{"per_class", Json::array()}};
+  for (size_t label = 0; label < classes.size(); ++label) {
+    if (const Tally& tally = by_class_[label]; tally.samples > 0)
+      review["per_class"].push_back({{"class", classes[label]},
+                                     {"samples", tally.samples},
+                                     {"predicted", tally.predicted},
+                                     {"recall", tally.recall()}});
+  }
   if (settings_.confusion) review.update({{"classes", classes}, {"confusion", confusion_}});
-  if (!settings_.mistakes) return review;
+  if (settings_.mistakes == 0) return review;
+  std::vector<Grade> worst = mistakes_;
+  std::stable_sort(worst.begin(), worst.end(), [](const Grade& a, const Grade& b) { return a.loss > b.loss; });
+  worst.resize(std::min(std::ssize(worst), settings_.mistakes));
   review["mistakes"] = Json::array();
-  for (const auto& [index, guess, ahead, loss, probability] : mistakes_) {
+  for (const auto& [index, guess, ahead, loss, probability] : worst) {
     review["mistakes"].push_back({{"file", without_secrets(images_.place(index))},
                                   {"label", classes[images_.label(index)]},
                                   {"predicted", classes[guess]},
@@ -104,11 +135,21 @@ Json Scorecard::review() const {
   return review;
 }
 
+void warn_of_unused_classes(const Json& review) {
+  Words unused;
+  for (const Json& row : review.value("per_class", Json::array())) {
+    if (row["predicted"] == 0) unused.push_back(row["class"]);
+  }
+  if (!unused.empty())
+    note(fmt::format("warning: classes that are never predicted ({}): {}", with_commas(std::ssize(unused)),
+                     first_few(unused, 5)));
+}
+
 std::string review_text(const Json& review) {
-  std::string text;
+  std::string text = review.contains("per_class") ? recall_text(review["per_class"]) : "";
   if (review.contains("confusion"))
-    text = (review["classes"].size() <= widest_matrix ? matrix_text : largest_cells_text)(review["confusion"],
-                                                                                          review["classes"]);
+    text += (review["classes"].size() <= widest_matrix ? matrix_text : largest_cells_text)(review["confusion"],
+                                                                                           review["classes"]);
   if (!review.contains("mistakes")) return text;
   text += review["mistakes"].empty() ? "\n\nno mistakes" : "\n\nthe worst mistakes:";
   for (const Json& mistake : review["mistakes"]) {

@@ -21,20 +21,28 @@ class Scorecard {
   std::vector<Grade> grade(const Tensor& log_probabilities, const std::vector<int64_t>& indices) const;
   /// Returns how many they are.
   int64_t add(const std::vector<Grade>& grades);
-  /// With "accuracy" and "top5".
+  /// With "accuracy", "top5" and "balanced_accuracy", which is the mean recall of the classes that have images.
   training::Scores scores() const;
-  /// On request "classes" and "confusion", and "mistakes".
+  /// "per_class"; on request "classes" and "confusion", and "mistakes".
   Json review() const;
 
  private:
+  struct Tally {
+    int64_t samples = 0, right = 0, predicted = 0;
+
+    double recall() const { return static_cast<double>(right) / static_cast<double>(samples); }
+  };
+
   const data::Images& images_;
   ReviewSettings settings_;
+  std::vector<Tally> by_class_;
   double samples_ = 0, loss_ = 0, first_ = 0, among_five_ = 0;
   std::vector<std::vector<int64_t>> confusion_;  // by label, then by guess
-  std::vector<Grade> mistakes_;                  // the worst first
+  std::vector<Grade> mistakes_;
 };
 
-/// The confusion matrix and the mistakes, as far as `review` has them, as lines that follow other text.
+void warn_of_unused_classes(const Json& review);
+/// The recalls, the confusion matrix and the mistakes, as far as `review` has them, as lines that follow other text.
 std::string review_text(const Json& review);
 
 }  // namespace spool::app

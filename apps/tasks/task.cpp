@@ -9,24 +9,6 @@
 
 namespace spool::app {
 
-Start::Start(const Settings& settings) : model(settings.model.name) {
-  if (!settings.model.weights.empty()) {
-    const std::string stored = file.emplace(settings.model.weights).model();
-    described = !stored.empty();
-    if (described && !model.empty() && model != stored)
-      throw Error(fmt::format("{} holds a {}, not a {}. Leave out --model.", settings.model.weights, stored, model));
-    if (described) model = stored;
-  }
-  if (model.empty() && settings.bench.input_only)
-    model = settings.model.text_flag.empty() && data::may_hold_images(settings.data.path) ? "resnet50"
-                                                                                          : TranslatorInfo::model;
-  if (model.empty()) {
-    throw Error(file ? settings.model.weights +
-                           " was not written by spool, so say which network it is for, such as --model resnet50."
-                     : "say which network to use, such as --model resnet50.");
-  }
-}
-
 void Task::build(Device device) {
   const DeviceScope scope(device);
   set_seed(settings().data.seed);
@@ -53,7 +35,7 @@ void Task::freeze(bool announce) {
   for (std::string name : settings().model.freeze) {
     std::erase(name, ' ');
     if (name.ends_with('.')) name.pop_back();
-    if (name == "backbone") {
+    if (small_letters(name) == "backbone") {
       const Parameters last = head_parameters();
       for (const Parameter& parameter : parameters) {
         const auto same = [&](const Parameter& other) { return other.name() == parameter.name(); };
@@ -76,6 +58,12 @@ void Task::freeze(bool announce) {
   }
 }
 
+std::string Task::way_out_of_misfit() const {
+  const std::string advice = start_.described ? "" : advice_on_model(*start_.file, job_.models);
+  const bool own = advice.find(" " + model() + " ") != std::string::npos || advice.ends_with(" " + model() + ".");
+  return advice.empty() || own ? "Check that the classes and channels are those that it was trained on." : advice;
+}
+
 void Task::load_start() {
   NamedTensors tensors = start_.file->tensors;
   for (const Parameter& parameter : new_head ? head_parameters() : Parameters())
@@ -85,10 +73,7 @@ void Task::load_start() {
   } catch (const OutOfMemory&) {
     throw;
   } catch (const Error& error) {
-    throw Error(
-        fmt::format("{}: {}\nCheck that --model {} is the file's network, and that the classes and channels are those "
-                    "that it was trained on.",
-                    settings().model.weights, error.what(), model()));
+    throw Error(fmt::format("{}: {}\n{}", without_secrets(start_.file->path), error.what(), way_out_of_misfit()));
   }
   if (Device::current() == Device::meta()) return;
   if (const auto name = find_non_finite(start_.file->tensors))
@@ -111,6 +96,7 @@ Metadata Task::facts() const {
       {"--optimizer", OptimizerSettings::names.at(static_cast<size_t>(settings().optimizer.kind))},
       {"--freeze", fmt::format("{}", fmt::join(frozen, ","))},
       {"--val-split", settings().data.validation_share ? fmt::format("{}", *settings().data.validation_share) : ""},
+      {"--stratify", settings().data.stratify ? "given" : ""},
       {"loss scaling (--precision fp16)", current_precision() == Precision::fp16 ? "on" : "off"},
       {"the training data",
        settings().data.synthetic() && settings().text.source.empty()
@@ -132,12 +118,18 @@ Metadata Task::facts() const {
   return facts;
 }
 
-void Digest::add(std::string_view text) {
-  for (const unsigned char byte : text) state_ = (state_ ^ byte) * 0x100000001b3;
-  state_ *= 0x100000001b3;  // a zero byte ends it
+void Task::remember_samples(Samples samples, Purpose purpose) {
+  if (settings().data.synthetic() && settings().text.source.empty()) return;
+  if (purpose == Purpose::scoring && start_.file->metadata.contains(provenance_key))
+    trained_on = count_trained_on(start_.file->metadata.at(provenance_key), samples, settings().data);
+  if (purpose == Purpose::training) samples_ = std::move(samples);
 }
 
-std::string Digest::text() const { return fmt::format("{:016x}", state_); }
+Metadata Task::weights_metadata() const {
+  Metadata metadata = describe();
+  if (samples_) metadata[provenance_key] = provenance(*samples_, settings().data);
+  return metadata;
+}
 
 void Task::require_finite(double result) {
   if (!std::isfinite(result))
@@ -189,7 +181,7 @@ int64_t Task::skipped() const {
 
 std::unique_ptr<Task> make_task(const Job& job, Purpose purpose) {
   const Settings& settings = job.settings;
-  Start start(settings);
+  Start start(job);
   const bool text = start.model == TranslatorInfo::model;
   const Words names = model_names(job.models);
   if (std::find(names.begin(), names.end(), start.model) == names.end()) {

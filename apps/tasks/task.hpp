@@ -3,8 +3,8 @@
 
 #include <set>
 #include <spool/apps/cluster/cluster.hpp>
-#include <spool/apps/job.hpp>
-#include <spool/inference/model_file.hpp>
+#include <spool/apps/tasks/provenance.hpp>
+#include <spool/apps/tasks/start.hpp>
 #include <spool/training/options.hpp>
 
 namespace spool::app {
@@ -21,26 +21,7 @@ enum class Purpose {
 
 struct Evaluation {
   training::Scores scores;
-  Json review = Json::object();  // what --confusion and --mistakes add
-};
-
-/// A short code for much text: 64-bit FNV-1a.
-class Digest {
- public:
-  void add(std::string_view text);
-  std::string text() const;
-
- private:
-  uint64_t state_ = 0xcbf29ce484222325;
-};
-
-/// The file of --weights, if any, and the model that it or --model names.
-struct Start {
-  std::string model;
-  std::optional<ModelFile> file;
-  bool described = false;  // spool wrote the file
-
-  explicit Start(const Settings& settings);
+  Json review = Json::object();  // a classifier's results by class, and what --confusion and --mistakes add
 };
 
 class Task {
@@ -68,6 +49,8 @@ class Task {
   int64_t start_bytes() const;
   /// What a weights file says about the model.
   virtual Metadata describe() const = 0;
+  /// That, and what it says about the training data.
+  Metadata weights_metadata() const;
   /// What a resumed run must have in common with the run so far.
   Metadata facts() const;
   /// Of all that the validation scores depend on, apart from the network; or "" if that cannot be told now.
@@ -91,6 +74,10 @@ class Task {
   training::Objective objective();
   /// On the validation data, with the network in evaluation mode.
   virtual Evaluation evaluate() = 0;
+  /// Those that are worth a person's reading.
+  virtual training::Scores telling(training::Scores scores) const { return scores; }
+  /// For `eval`, if the weights remember their data: how many of the validation samples were trained on.
+  std::optional<int64_t> trained_on;
 
   /// Throws if a result of the network in evaluation is NaN or infinite.
   static void require_finite(double result);
@@ -115,10 +102,14 @@ class Task {
   /// The last layer's name.
   virtual std::string head() const = 0;
 
+  /// Takes note of the data before any split, unless it is synthetic. For scoring, this sets `trained_on`.
+  void remember_samples(Samples samples, Purpose purpose);
+
   bool new_head = false;  // --weights supplies all but the last layer
 
  private:
   void load_start();
+  std::string way_out_of_misfit() const;
   void freeze(bool announce);
   /// Those of the last layer.
   Parameters head_parameters() const;
@@ -126,6 +117,7 @@ class Task {
   const Job& job_;
   Start start_;
   std::shared_ptr<nn::Module> network_;
+  std::optional<Samples> samples_;
   std::set<std::string> skipped_;
 };
 

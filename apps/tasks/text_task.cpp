@@ -3,20 +3,18 @@
 #include <fmt/format.h>
 
 #include <numeric>
+#include <spool/apps/tasks/text_data.hpp>
 #include <spool/data/bleu.hpp>
 
 namespace spool::app {
 namespace {
 
-/// The pairs in a tab-separated file or in two aligned ones, if either is given.
 std::optional<data::SentencePairs> read_given(const std::string& table, const std::string& source,
-                                              const std::string& target) {
-  if (source.empty() && (table.empty() || table == "synthetic" || table == "none")) return std::nullopt;
-  data::SentencePairs pairs = source.empty() ? data::read_pairs(table) : data::read_pairs(source, target);
-  const std::string& name = source.empty() ? table : source;
-  if (!pairs.header.empty()) note(fmt::format("{}: the first row ({}) is taken as a header", name, pairs.header));
-  if (pairs.dropped > 0) note(fmt::format("{}: pairs dropped because one side is empty: {}", name, pairs.dropped));
-  return pairs;
+                                              const std::string& target, const Settings& settings) {
+  std::optional<data::PairTable> read = read_given_pairs(table, source, target, settings);
+  if (!read) return std::nullopt;
+  note_all(read->notes);
+  return std::move(read->pairs);
 }
 
 data::SentencePairs pick(const data::SentencePairs& pairs, const std::vector<int64_t>& indices) {
@@ -34,6 +32,14 @@ Digest digest_of(const data::SentencePairs& pairs) {
   return digest;
 }
 
+Samples samples_of(const data::SentencePairs& pairs) {
+  const auto digests = std::make_shared<std::vector<uint64_t>>();
+  for (size_t i = 0; i < pairs.sources.size(); ++i)
+    digests->push_back(Digest().add(pairs.sources[i]).add(pairs.targets[i]).value());
+  const auto digest = [digests](int64_t index) { return (*digests)[index]; };
+  return {std::ssize(*digests), digest, digest};
+}
+
 }  // namespace
 
 TextTask::TextTask(const Job& job, Purpose purpose, Start start) : Task(job, std::move(start)), purpose_(purpose) {
@@ -44,21 +50,26 @@ TextTask::TextTask(const Job& job, Purpose purpose, Start start) : Task(job, std
   follow_weights();
   if (purpose == Purpose::inference) return;
   const bool scoring = purpose == Purpose::scoring;
-  std::optional<data::SentencePairs> pairs = read_given(settings.data.path, settings.text.source, settings.text.target);
+  std::optional<data::SentencePairs> pairs =
+      read_given(settings.data.path, settings.text.source, settings.text.target, settings);
   std::optional<data::SentencePairs> apart =
-      read_given(settings.data.validation, settings.text.validation_source, settings.text.validation_target);
+      read_given(settings.data.validation, settings.text.validation_source, settings.text.validation_target, settings);
   if (!pairs) {
     pairs = synthetic_pairs(0, 800 * std::min<int64_t>(joint_size(), 256));
-    if (scoring) note("no --data is given, so this scores synthetic sentences");
+    if (this->start().file && purpose != Purpose::timing)
+      note(fmt::format("warning: no --data is given, so this {} synthetic sentences",
+                       scoring ? "scores" : "trains the weights on"));
     if (!apart && !settings.data.validation_share && settings.data.validation.empty()) apart = synthetic_pairs(1, 500);
   }
+  const Samples samples = samples_of(*pairs);
+  remember_samples(samples, purpose);
   if (settings.data.validation_share) {
-    const data::SplitIndices split =
-        data::random_split(std::ssize(pairs->sources), *settings.data.validation_share, settings.data.seed);
+    const data::SplitIndices split = split_samples(samples, settings.data);
     apart = pick(*pairs, split.validation);
     pairs = pick(*pairs, split.training);
   }
   if (!source_) {
+    if (!settings.text.subwords) note_all(doubts_about_words(*pairs));
     const data::VocabularyOptions vocabulary{settings.text.num_words.value_or(8000), settings.text.subwords};
     // The number of synthetic pairs follows the workers, which may change on resuming. The vocabularies must not.
     const bool fixed = settings.data.synthetic() && settings.text.source.empty() && purpose == Purpose::training;
@@ -72,6 +83,12 @@ TextTask::TextTask(const Job& job, Purpose purpose, Start start) : Task(job, std
   if (apart && (scoring || purpose == Purpose::training)) {
     held_out_ = std::move(*apart);
     validation_data = encode(held_out_, 0);
+    const auto is_short = [&](const std::string& sentence) { return target_->words(sentence).size() < 4; };
+    if (data::lacks_spaces(held_out_.targets)) {
+      note("the references have no spaces between their words, so BLEU counts characters");
+    } else if (std::all_of(held_out_.targets.begin(), held_out_.targets.end(), is_short)) {
+      note("warning: no reference has four words, so BLEU is 0 even for exact translations. Go by the loss.");
+    }
   }
 }
 
@@ -239,13 +256,7 @@ Evaluation TextTask::evaluate() {
     tokens += share["tokens"].get<double>();
     for (const Json& line : share["lines"]) translations.push_back(line);
   }
-  const auto words_of = [&](const std::vector<std::string>& sentences) {
-    std::vector<std::vector<std::string>> all(sentences.size());
-    std::transform(sentences.begin(), sentences.end(), all.begin(),
-                   [&](const std::string& sentence) { return target_->words(sentence); });
-    return all;
-  };
-  const double bleu = data::corpus_bleu(words_of(translations), words_of(held_out_.targets));
+  const double bleu = data::translation_bleu(translations, held_out_.targets, *target_);
   return {.scores = {validation_data->size(), total / tokens, {{"bleu", bleu}}}};
 }
 

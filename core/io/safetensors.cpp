@@ -3,8 +3,8 @@
 
 #include <bit>
 #include <nlohmann/json.hpp>
-#include <spool/core/io/file.hpp>
 #include <spool/core/io/limits.hpp>
+#include <spool/core/io/weights.hpp>
 
 namespace spool {
 
@@ -33,9 +33,9 @@ Entry parse_entry(const std::string& path, const std::string& name, const json& 
     return value.get<int64_t>();
   };
   const auto code = fields.at("dtype").get<std::string>();
-  const auto* found = std::find(dtype_codes.begin(), dtype_codes.end(), code);
+  const auto* found = std::find(dtype_codes.begin(), dtype_codes.end(), code == "BOOL" ? "U8" : code);
   require(found != dtype_codes.end(), path, "'", name, "' has the dtype ", code,
-          ", but spool reads F32, F16, BF16, F64, I32, I64 and U8.");
+          ", but spool reads F32, F16, BF16, F64, I32, I64, U8 and BOOL.");
   const json &sizes = fields.at("shape"), &offsets = fields.at("data_offsets");
   require(sizes.is_array() && sizes.size() <= Shape::max_rank, path, "the shape of '", name,
           "' is not a list of up to ", Shape::max_rank, " sizes.");
@@ -54,10 +54,14 @@ std::string read_header(const detail::InputFile& file) {
   const std::string& path = file.path();
   const std::string start = file.read(0, std::min<int64_t>(file.size(), 9));
   if (start.size() < 9 || start[8] != '{') {
-    require(!start.starts_with("PK") && !start.starts_with("\x80\x02"), path,
-            "this looks like a PyTorch pickle, not safetensors. Convert it in Python: "
-            "safetensors.torch.save_file(torch.load(\"model.pth\"), \"model.safetensors\")");
-    fail(path, start.empty() ? "the file is empty." : "this is not a safetensors file.");
+    require(!detail::is_torch_file(file), path,
+            "this looks like a PyTorch file, not safetensors. ModelFile reads both.");
+    require(!start.starts_with("\x1f\x8b"), path, "the file is compressed. Unpack it with gunzip.");
+    require(start != "version h", path, "this is Git LFS's pointer to the file. Fetch the file with `git lfs pull`.");
+    require(!start.starts_with("././@Pax") && !start.starts_with("sys_info"), path,
+            "this is PyTorch's tar format of 2016. In Python, load it and save it again: "
+            "torch.save(torch.load(\"old.pth\", weights_only=False), \"new.pth\").");
+    fail(path, start.empty() ? "the file is empty." : "this is not a safetensors file, nor one of PyTorch's.");
   }
   uint64_t length = 0;
   file.read(0, &length, 8);
@@ -67,7 +71,9 @@ std::string read_header(const detail::InputFile& file) {
   return file.read(8, static_cast<int64_t>(length));
 }
 
-TensorFile load(const detail::InputFile& file) {
+}  // namespace
+
+TensorFile detail::read_safetensors(const InputFile& file) {
   const std::string& path = file.path();
   const std::string text = read_header(file);
   detail::require_parsable(path, "the header", text);
@@ -105,7 +111,15 @@ TensorFile load(const detail::InputFile& file) {
   return content;
 }
 
-}  // namespace
+TensorFile detail::read_one_version(const std::string& path, TensorFile (*read)(const InputFile&)) {
+  require(path.find('\0') == std::string::npos, "loading weights",
+          "this is not a path. Pass a file's bytes as (pointer, size).");
+  try {
+    return read(InputFile(path));
+  } catch (const Replaced&) {
+    return read(InputFile(path, Reading::at_once));
+  }
+}
 
 void save_safetensors(const std::string& path, const TensorFile& content) {
   // The widest dtypes go first, so that every tensor is aligned for readers that map the file.
@@ -139,18 +153,12 @@ void save_safetensors(const std::string& path, const TensorFile& content) {
 }
 
 TensorFile load_safetensors(const std::string& path) {
-  require(path.find('\0') == std::string::npos, "load_safetensors",
-          "this is not a path. Pass a file's bytes as (pointer, size).");
-  try {
-    return load(detail::InputFile(path));
-  } catch (const detail::Replaced&) {  // as by a run that is under way
-    return load(detail::InputFile(path, detail::Reading::at_once));
-  }
+  return detail::read_one_version(path, detail::read_safetensors);
 }
 
 TensorFile load_safetensors(const void* bytes, size_t size) {
   require(bytes != nullptr || size == 0, "load_safetensors", "the pointer to the bytes is null.");
-  return load({"the bytes", std::string_view(static_cast<const char*>(bytes), size)});
+  return detail::read_safetensors({"the bytes", std::string_view(static_cast<const char*>(bytes), size)});
 }
 
 }  // namespace spool

@@ -14,8 +14,8 @@ struct TensorFile {
 /// Names and metadata must be UTF-8.
 void save_safetensors(const std::string& path, const TensorFile& content);
 
-/// The tensors arrive on the CPU, in the dtypes that they were stored in. The header may have up to 100 MB.
-/// Of a file that is replaced meanwhile, this gives the old version or the new one.
+/// The tensors arrive on the CPU, in the dtypes that they were stored in, and BOOL as uint8. The header may have up to
+/// 100 MB. Of a file that is replaced meanwhile, this gives the old version or the new one.
 TensorFile load_safetensors(const std::string& path);
 /// The same from a file's bytes, which need not outlive the call.
 TensorFile load_safetensors(const void* bytes, size_t size);

@@ -97,14 +97,15 @@ void remember(const std::string& index, const Shard& shard) {
 
 class Records : public ImageSource {
  public:
-  Records(const std::vector<std::string>& files, RecordKeys keys) : keys_(std::move(keys)), shards_(files.size()) {
+  Records(const std::vector<std::string>& files, RecordKeys keys, const std::string& encoding)
+      : keys_(std::move(keys)), shards_(files.size()) {
     path = files.size() == 1 ? files[0] : detail::text(files[0], " and ", files.size() - 1, " more");
+    labelling = "the TFRecords";
     numbered = true;
     for_each_at_once(files.size(), [&](size_t i) { scan(files[i], shards_[i]); });
     for (const Shard& shard : shards_) starts_.push_back(starts_.back() + std::ssize(shard.labels));
     require(starts_.back() > 0, path, "there are no records.");
-    if (!files[0].starts_with("http"))
-      classes = read_class_names(folder_of(files[0]), {"labels.txt", "label.labels.txt"});
+    if (!files[0].starts_with("http")) read_names(folder_of(files[0]), {"labels.txt", "label.labels.txt"}, encoding);
   }
 
   int64_t size() const override { return starts_.back(); }
@@ -190,8 +191,8 @@ Parts find_record_parts(const std::vector<std::string>& files) {
   return split_by_name(own);
 }
 
-SourcePointer open_records(const std::vector<std::string>& files, const RecordKeys& keys) {
-  return std::make_shared<Records>(files, keys);
+SourcePointer open_records(const std::vector<std::string>& files, const RecordKeys& keys, const std::string& encoding) {
+  return std::make_shared<Records>(files, keys, encoding);
 }
 
 }  // namespace spool::data

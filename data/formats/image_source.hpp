@@ -17,16 +17,22 @@ class ImageSource {
   /// Where a sample is, for errors.
   virtual std::string place(int64_t index) const { return detail::text(path, ", image ", index); }
 
-  std::string path;
-  std::vector<std::string> classes;      // if `numbered`, the names that a file beside the data gives, if any
-  bool numbered = false;                 // the labels are stored as numbers, not as names
+  /// Sets `names` from the first of these files that a folder has.
+  void read_names(const std::string& folder, std::initializer_list<const char*> files, const std::string& encoding);
+
+  std::string path, labelling;       // the second says where the labels come from
+  bool numbered = false;             // the labels are stored as numbers, not as names
+  std::vector<std::string> classes;  // unless `numbered`
+  ClassNames names;                  // if `numbered`: what a file beside the data says, if anything
+  std::string names_path;
   std::optional<Preprocessing> natural;  // if all pictures have one size
   std::vector<std::string> foreign;      // files in formats that cannot be decoded
+  std::vector<std::string> notes;
 };
 
 using SourcePointer = std::shared_ptr<ImageSource>;
 
-/// The files, or the one folder, of each of a data set's two parts. Both are empty if the data has another format.
+/// The files of each of a data set's two parts. Both are empty if the data has another format.
 struct Parts {
   std::vector<std::string> training, validation;
 
@@ -35,12 +41,6 @@ struct Parts {
 
 /// By the words "train", "val" and "test" in their names. "test" is held out only if there is no "val".
 Parts split_by_name(const std::vector<std::string>& files);
-/// The lines of the first of these files that a folder has.
-std::vector<std::string> read_class_names(const std::string& folder, std::initializer_list<const char*> files);
-
-/// The folders that hold the parts: `path` itself unless it has `train`, `val` and their like.
-Parts find_folder_parts(const std::string& path);
-SourcePointer open_class_folders(const std::string& path);
 
 /// Each of these picks its format's files from those of one folder.
 Parts find_idx_parts(const std::vector<std::string>& files);
@@ -48,7 +48,7 @@ Parts find_cifar_parts(const std::vector<std::string>& files);
 Parts find_record_parts(const std::vector<std::string>& files);
 
 SourcePointer open_idx(const std::string& images_path);
-SourcePointer open_cifar(const std::vector<std::string>& files);
-SourcePointer open_records(const std::vector<std::string>& files, const RecordKeys& keys);
+SourcePointer open_cifar(const std::vector<std::string>& files, const std::string& encoding);
+SourcePointer open_records(const std::vector<std::string>& files, const RecordKeys& keys, const std::string& encoding);
 
 }  // namespace spool::data

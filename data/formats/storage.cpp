@@ -9,19 +9,21 @@
 
 namespace spool::data {
 
-std::string lowercase(std::string text) {
-  for (char& letter : text) letter = 'A' <= letter && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-  return text;
-}
-
 std::string name_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
 
+std::string first_few(const std::vector<std::string>& names) {
+  constexpr size_t shown = 5;
+  std::string text;
+  for (size_t i = 0; i < std::min(names.size(), shown); ++i) text += (i > 0 ? ", " : "") + names[i];
+  return names.size() > shown ? text + ", ..." : text;
+}
+
+bool is_litter(const std::string& name) { return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir"; }
+
 std::vector<FileSystem::Entry> list_folder(const std::string& path) {
   std::vector<FileSystem::Entry> entries = file_system(path).list(path.empty() ? "." : path);
-  std::erase_if(entries, [](const auto& entry) {
-    return entry.name.starts_with('.') || entry.name == "__MACOSX" || entry.name == "@eaDir";
-  });
+  std::erase_if(entries, [](const auto& entry) { return is_litter(entry.name); });
   std::sort(entries.begin(), entries.end(), [](const auto& a, const auto& b) { return a.name < b.name; });
   return entries;
 }

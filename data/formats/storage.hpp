@@ -3,15 +3,25 @@
 
 #include <functional>
 #include <spool/core/io/file.hpp>
+#include <spool/data/text/characters.hpp>
 
 namespace spool::data {
 
-std::string lowercase(std::string text);
 /// "a/b/c.jpg" -> "c.jpg", and -> "a/b/".
 std::string name_of(const std::string& path);
 std::string folder_of(const std::string& path);
 
-/// A folder's entries in byte order, without what operating systems and editors leave behind.
+/// "path: parts", as a line for the user.
+template <class... Pieces>
+std::string note_on(const std::string& path, const Pieces&... pieces) {
+  return without_secrets(printable(detail::text(path, ": ", pieces...)));
+}
+/// "a, b, c, d, e, ...".
+std::string first_few(const std::vector<std::string>& names);
+
+/// What operating systems and editors leave behind.
+bool is_litter(const std::string& name);
+/// A folder's entries in byte order, without litter.
 std::vector<FileSystem::Entry> list_folder(const std::string& path);
 
 /// Calls task(i) for each i below `count`, on enough threads to hide a network's delays. Throws the first's failure.

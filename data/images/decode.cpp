@@ -1,4 +1,4 @@
-// Image files to pixels: their orientation, and the choice between libjpeg-turbo and stb_image.
+// Image files to pixels: their orientation, and the choice between libjpeg-turbo, libwebp and stb_image.
 #include <cstring>
 #include <mutex>
 #include <spool/core/io/file_system.hpp>
@@ -18,55 +18,6 @@ namespace spool::data {
 namespace {
 
 constexpr int64_t most_pixels = int64_t{1} << 28;
-
-/// An unsigned number of `size` bytes; what lies beyond the end reads as 0.
-uint64_t number_at(std::string_view bytes, size_t at, size_t size, bool big_endian = true) {
-  uint64_t value = 0;
-  for (size_t i = 0; i < size; ++i) {
-    const size_t position = at + (big_endian ? i : size - 1 - i);
-    value = value << 8 | (position < bytes.size() ? static_cast<uint8_t>(bytes[position]) : 0U);
-  }
-  return value;
-}
-
-/// The orientation, 1 to 8, in the first directory of an EXIF block.
-int exif_orientation(std::string_view tiff) {
-  const auto read = [&](size_t at, size_t size) { return number_at(tiff, at, size, tiff.starts_with("MM")); };
-  const size_t directory = read(4, 4);
-  for (size_t entry = 0; entry < read(directory, 2); ++entry) {
-    const size_t at = directory + 2 + 12 * entry;
-    const uint64_t value = read(at + 8, 2);
-    if (read(at, 2) == 0x112 && 1 <= value && value <= 8) return static_cast<int>(value);
-  }
-  return 1;
-}
-
-Layout inspect_jpeg(std::string_view bytes) {
-  Layout layout{.whole = false};
-  for (size_t at = bytes.find('\xff', 2); at < bytes.size(); at = bytes.find('\xff', at)) {
-    const uint64_t marker = number_at(bytes, at + 1, 1);
-    if (marker == 0xff || marker == 0) {  // filling
-      ++at;
-      continue;
-    }
-    if (marker == 0xda) {  // the first scan; no end marker can occur inside the coded data
-      layout.whole = bytes.substr(at).rfind("\xff\xd9") != std::string_view::npos;
-      break;
-    }
-    const std::string_view segment = bytes.substr(std::min(at + 4, bytes.size()), number_at(bytes, at + 2, 2) - 2);
-    if (marker == 0xe1 && segment.starts_with(std::string_view("Exif\0\0", 6)))
-      layout.orientation = exif_orientation(segment.substr(6));
-    at += 2 + number_at(bytes, at + 2, 2);
-  }
-  return layout;
-}
-
-Layout inspect_png(std::string_view bytes) {
-  for (size_t at = 8; at + 8 <= bytes.size(); at += 12 + number_at(bytes, at, 4)) {
-    if (bytes.substr(at + 4, 4) == "eXIf") return {exif_orientation(bytes.substr(at + 8, number_at(bytes, at, 4)))};
-  }
-  return {};
-}
 
 /// How the stored picture becomes the upright one: it is flipped, and then rows and columns may swap.
 struct Orientation {
@@ -104,21 +55,6 @@ struct Orientation {
   }
 };
 
-/// Why the bytes are no picture that we read, or nothing if they begin like one.
-std::string format_problem(std::string_view bytes) {
-  if (bytes.empty()) return "the file is empty";
-  if (begins_like_image(bytes)) return "";
-  const auto has = [&](size_t at, std::string_view word) {
-    return bytes.size() > at && bytes.substr(at).starts_with(word);
-  };
-  const char* kind = has(8, "WEBP")                  ? "WebP"
-                     : has(4, "ftyp")                ? "HEIC or AVIF"
-                     : has(0, "II*") || has(0, "MM") ? "TIFF"
-                                                     : nullptr;
-  if (kind == nullptr) return "it is not a JPEG, PNG, BMP or GIF image";
-  return detail::text("it is ", kind, ", which spool does not read; `magick mogrify -format jpg FILE` converts it");
-}
-
 /// Feeds stb_image, which takes the missing end of some formats for black pixels, and notes if it asks for more.
 struct Reader {
   std::string_view rest;
@@ -146,12 +82,12 @@ void insist(bool holds, const Cause&... cause) {
 /// A file whose header has been read. Its errors have the cause alone.
 class Encoded {
  public:
-  explicit Encoded(std::string_view bytes) : bytes_(bytes), layout_(inspect(bytes)), orientation_(layout_.orientation) {
-    const std::string problem = format_problem(bytes);
-    insist(problem.empty(), problem);
-    insist(layout_.whole, "the file is cut off");
+  explicit Encoded(std::string_view bytes) : bytes_(bytes), header_(inspect(bytes)), orientation_(header_.orientation) {
+    insist(header_.problem.empty(), header_.problem);
     if (Jpeg::available && bytes.starts_with("\xff\xd8")) {
       stored_ = jpeg_.emplace(bytes).size();
+    } else if (is_webp(bytes)) {
+      stored_ = Webp::size(bytes);
     } else {
       int width = 0;
       int height = 0;
@@ -166,9 +102,11 @@ class Encoded {
     if (area() > large) turn_ = std::unique_lock(one_at_a_time);
   }
 
-  Tensor whole(int64_t channels, int shrink = 1) {
-    return orientation_.upright(jpeg_ ? jpeg_->decode({0, 0, stored_.height, stored_.width}, shrink, channels)
-                                      : by_stb(channels));
+  Tensor whole(int64_t channels, const std::optional<Colour>& background = {}, int shrink = 1) {
+    if (jpeg_) return orientation_.upright(jpeg_->decode({0, 0, stored_.height, stored_.width}, shrink, channels));
+    const bool webp = is_webp(bytes_);
+    if (!webp && (!background || bytes_.starts_with("\xff\xd8"))) return orientation_.upright(by_stb(channels));
+    return orientation_.upright(detail::flatten_alpha(webp ? Webp::decode(bytes_) : by_stb(4), background, channels));
   }
 
   Tensor crop(const Preprocessing& preprocessing, Augmentation augmentation, Random& random) {
@@ -183,8 +121,8 @@ class Encoded {
       // Evaluation should see the pixels that other programs see, so only a vast picture is shrunk, and not by much.
       const auto side = static_cast<int64_t>(4 * static_cast<double>(std::max(size.height, size.width)) /
                                              preprocessing.crop_fraction);
-      return crop_image(whole(channels, area() > large ? shrink_to(picture, side, side) : 1), preprocessing,
-                        augmentation, random);
+      return crop_image(whole(channels, preprocessing.background, area() > large ? shrink_to(picture, side, side) : 1),
+                        preprocessing, augmentation, random);
     }
     const auto [part, flip] = random_part(picture, random);
     const int shrink = shrink_to({part.height, part.width}, size.height, size.width);
@@ -216,7 +154,7 @@ class Encoded {
 
   std::unique_lock<std::mutex> turn_;
   std::string_view bytes_;
-  Layout layout_;
+  Header header_;
   Orientation orientation_;
   std::optional<Jpeg> jpeg_;
   Extent stored_ = 0;
@@ -237,17 +175,6 @@ auto blaming(const std::string& before, const char* after, const Action& action)
 }
 
 }  // namespace
-
-bool begins_like_image(std::string_view bytes) {
-  return bytes.starts_with("\xff\xd8") || bytes.starts_with("\x89PNG") || bytes.starts_with("BM") ||
-         bytes.starts_with("GIF8");
-}
-
-Layout inspect(std::string_view bytes) {
-  return bytes.starts_with("\xff\xd8")  ? inspect_jpeg(bytes)
-         : bytes.starts_with("\x89PNG") ? inspect_png(bytes)
-                                        : Layout();
-}
 
 std::string read_encoded(const std::string& path) {
   FileSystem& files = file_system(path);
@@ -283,3 +210,22 @@ Tensor read_image(const std::string& path, const Preprocessing& preprocessing) {
 std::string jpeg_decoder() { return Jpeg::available ? "libjpeg-turbo" : "stb_image"; }
 
 }  // namespace spool::data
+
+spool::Tensor spool::detail::flatten_alpha(const Tensor& rgba, const std::optional<data::Colour>& background,
+                                           int64_t channels) {
+  Tensor pixels = Tensor::empty({rgba.shape()[0], rgba.shape()[1], channels}, DType::uint8, Device::cpu());
+  auto* to = pixels.mutable_data<uint8_t>();
+  const data::Colour behind = background.value_or(data::Colour());
+  for (const uint8_t *from = rgba.data<uint8_t>(), *end = from + rgba.size(); from != end; from += 4) {
+    const int alpha = background ? from[3] : 255;
+    const auto shown = [&](int channel) {
+      return (from[channel] * alpha + behind[channel] * (255 - alpha) + 127) / 255;
+    };
+    if (channels == 1) {
+      *to++ = static_cast<uint8_t>((77 * shown(0) + 150 * shown(1) + 29 * shown(2)) >> 8);  // as stb_image weights them
+    } else {
+      for (const int channel : {0, 1, 2}) *to++ = static_cast<uint8_t>(shown(channel));
+    }
+  }
+  return pixels;
+}

@@ -40,11 +40,21 @@ class Jpeg {
   std::unique_ptr<State> state_;
 };
 
-/// What a file says before its pixels.
-struct Layout {
-  int orientation = 1;  // EXIF's, from 1 to 8
-  bool whole = true;    // a JPEG has its end marker
+/// Through libwebp, if this build has it. These throw Error with the cause alone.
+struct Webp {
+  static const bool available;
+
+  static Extent size(std::string_view bytes);
+  /// uint8 (H, W, 4).
+  static Tensor decode(std::string_view bytes);
 };
-Layout inspect(std::string_view bytes);
+bool is_webp(std::string_view bytes);
+
+/// What a file says before its pixels.
+struct Header {
+  int orientation = 1;       // EXIF's, from 1 to 8
+  std::string problem = {};  // why it cannot be decoded, if that shows already
+};
+Header inspect(std::string_view bytes);
 
 }  // namespace spool::data

@@ -5,6 +5,7 @@
 #include <spool/core/io/descriptor.hpp>
 #include <spool/core/io/file_system.hpp>
 #include <spool/core/io/limits.hpp>
+#include <spool/data/formats/storage.hpp>
 #include <spool/data/text.hpp>
 #include <system_error>
 
@@ -61,44 +62,110 @@ class Input {
   std::string piece_ = std::string(1 << 16, '\0');
 };
 
-/// UTF-16 has zero bytes, or a byte-order mark. In it, the byte of a line feed need not end a line.
-bool may_be_utf16(std::string_view bytes) {
-  return bytes.find('\0') != std::string_view::npos || bytes.starts_with('\xff') || bytes.starts_with('\xfe');
+/// In UTF-16, which has zero bytes or a byte-order mark, and in gzip, the byte of a line feed need not end a line.
+bool must_be_whole(std::string_view bytes) {
+  return bytes.find('\0') != std::string_view::npos || bytes.starts_with('\xff') || bytes.starts_with('\xfe') ||
+         bytes.starts_with('\x1f');
+}
+
+std::string gunzip(std::string_view bytes, const std::string& name) {
+  const detail::InputFile file(name, bytes);
+  Stream stream(file, true);
+  std::string text;
+  for (std::string piece; !(piece = stream.read(16 << 20)).empty(); text += piece)
+    require_text_fits(name, std::ssize(text) + std::ssize(piece));
+  detail::require(!stream.broken(), name, "the gzip file is damaged or cut off. Copy or download it again.");
+  return text;
+}
+
+void refuse_other_formats(std::string_view bytes, const std::string& name) {
+  const std::pair<std::string_view, const char*> others[] = {{"\x1f\x8b", "an archive"},
+                                                             {"PK\x03\x04", "an archive or a workbook"},
+                                                             {"\xd0\xcf\x11\xe0", "a workbook"},
+                                                             {"PAR1\x15", "a Parquet file"},
+                                                             {"\xfd"
+                                                              "7zXZ",
+                                                              "packed by xz"},
+                                                             {"\x28\xb5\x2f\xfd", "packed by zstd"},
+                                                             {"BZh91AY", "packed by bzip2"}};
+  for (const auto& [start, kind] : others)
+    detail::require(!bytes.starts_with(start), name, "this is ", kind, ". Unpack it, or save it as text.");
+  detail::require(bytes.size() < 512 || bytes.substr(257, 5) != "ustar" || bytes[99] != 0, name,
+                  "this is a tar archive. Unpack it.");
+}
+
+/// `advice` is for a line that is not UTF-8.
+std::vector<std::string> lines_of(std::string_view bytes, const std::string& name, int64_t first_line,
+                                  const std::string& encoding, const char* advice) {
+  refuse_other_formats(bytes, name);
+  const std::string text = to_utf8(bytes, encoding, name, first_line);
+  std::string_view rest = text;
+  if (rest.starts_with("\xef\xbb\xbf")) rest.remove_prefix(3);
+  const char line_end = rest.find('\n') == std::string_view::npos ? '\r' : '\n';
+  const int64_t count = std::count(rest.begin(), rest.end(), line_end) + 1;
+  detail::require_room(name, std::ssize(rest) + count * int64_t{sizeof(std::string)});
+  std::vector<std::string> lines;
+  lines.reserve(count);
+  while (!rest.empty()) {
+    std::string_view line = rest.substr(0, rest.find(line_end));
+    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+    if (line.ends_with('\r')) line.remove_suffix(1);
+    lines.emplace_back(line);
+    detail::require(line.size() <= 64 << 20, name, "line ", first_line + std::ssize(lines) - 1,
+                    " has over 64 MiB, which is the limit. Put each sentence on a line of its own.");
+    detail::require(is_utf8(line), name, "line ", first_line + std::ssize(lines) - 1,
+                    " is not UTF-8, which is needed. ", advice);
+  }
+  return lines;
+}
+
+std::vector<std::string> lines_of_file(std::string_view bytes, const std::string& name, const std::string& encoding,
+                                       int64_t first_line = 1) {
+  constexpr const char* advice =
+      "Name the file's encoding, as in --encoding CP1252 for Western Europe or --encoding CP949 for Korean.";
+  const std::string unpacked = bytes.starts_with("\x1f\x8b") ? gunzip(bytes, name) : "";
+  return lines_of(bytes.starts_with("\x1f\x8b") ? unpacked : bytes, name, first_line, encoding, advice);
 }
 
 }  // namespace
 
-std::vector<std::string> read_lines(const std::string& path) {
+std::vector<std::string> split_lines(std::string_view bytes, const std::string& name, int64_t first_line) {
+  return lines_of(bytes, name, first_line, "", "Convert it, as with `iconv -f CP949 -t UTF-8` or `-f LATIN1`.");
+}
+
+std::vector<std::string> read_lines(const std::string& path, const std::string& encoding) {
   if (!is_local(path)) {
     // A web server need not tell a size. Where it does, a download that cannot fit is refused at its start.
     if (!path.starts_with("http")) require_text_fits(path, file_system(path).size(path).value_or(0));
     const std::string bytes = file_system(path).read(path, 0, largest_text + 1);  // one call reads one version
     require_text_fits(path, std::ssize(bytes));
-    return split_lines(bytes, path);
+    return lines_of_file(bytes, path, encoding);
   }
   Input input(path);
   while (input.fetch() > 0) continue;
-  return split_lines(input.bytes, input.name);
+  return lines_of_file(input.bytes, input.name, encoding);
 }
 
-void stream_lines(const std::string& path, const std::function<void(const std::vector<std::string>&)>& take) {
-  if (!is_local(path)) return take(read_lines(path));
+void stream_lines(const std::string& path, const std::function<void(const std::vector<std::string>&)>& take,
+                  const std::string& encoding) {
+  if (!is_local(path)) return take(read_lines(path, encoding));
   Input input(path);
   bool whole = input.is_file();
   int64_t next_line = 1;
   for (size_t count = 0; (count = input.fetch()) > 0;) {
     const size_t before = input.bytes.size() - count;
     const std::string_view fresh = std::string_view(input.bytes).substr(before);
-    whole = whole || (next_line == 1 && may_be_utf16(fresh));
+    whole = whole || (next_line == 1 && must_be_whole(fresh));
     const size_t last = whole ? std::string_view::npos : fresh.rfind('\n');
     if (last == std::string_view::npos) continue;
-    const std::vector<std::string> lines = split_lines(input.bytes.substr(0, before + last + 1), input.name, next_line);
+    const std::vector<std::string> lines =
+        lines_of_file(input.bytes.substr(0, before + last + 1), input.name, encoding, next_line);
     input.bytes.erase(0, before + last + 1);
     next_line += std::ssize(lines);
     take(lines);
   }
   if (next_line > 1 && !input.bytes.empty()) input.bytes += '\n';  // so that a CR in it ends no line
-  take(split_lines(input.bytes, input.name, next_line));
+  take(lines_of_file(input.bytes, input.name, encoding, next_line));
 }
 
 }  // namespace spool::data

@@ -1,7 +1,8 @@
-// What text.hpp does with pairs of sentences: columns, and the alignment of files.
+// Pairs of sentences, from a table or from two aligned files.
 #include <algorithm>
 #include <spool/core/error.hpp>
 #include <spool/data/text.hpp>
+#include <spool/data/text/sentence_columns.hpp>
 
 namespace spool::data {
 
@@ -9,96 +10,57 @@ using detail::require;
 
 namespace {
 
-/// Whether a normalised cell could head a column of sentences.
-bool names_a_language(std::string cell) {
-  static constexpr std::string_view names =
-      " source target src tgt trg input output text texts translation translations sentence sentences words original"
-      " english german french spanish italian portuguese dutch russian korean japanese chinese arabic turkish polish"
-      " czech swedish danish finnish norwegian greek hebrew hindi thai vietnamese indonesian ukrainian romanian"
-      " hungarian persian deutsch englisch français anglais español inglés italiano português русский"
-      " 영어 한국어 원문 번역문 日本語 英語 中文 英文"
-      " en de fr es it pt nl ru ko kr ja zh ar tr pl cs sv fi uk ro hu vi"
-      " eng deu ger fra fre spa ita por nld rus kor jpn zho cmn ara tur pol ";
-  std::replace_if(
-      cell.begin(), cell.end(), [](char letter) { return letter == '_' || letter == '/'; }, ' ');
-  const std::vector<std::string> words = split_words(cell, false);
-  return !words.empty() && std::all_of(words.begin(), words.end(), [](const std::string& word) {
-    return names.find(" " + word + " ") != std::string_view::npos;
-  });
-}
-
-bool is_quoted(const std::string& cell) { return cell.size() >= 2 && cell.front() == '"' && cell.back() == '"'; }
-
-/// A spreadsheet quotes every cell, or those that hold quotes, and doubles those. A sentence that is simply in quotes
-/// has none doubled.
-std::string unquote(const std::string& cell, bool all_quoted) {
-  if (!is_quoted(cell)) return cell;
-  std::string inside;
-  for (size_t at = 1; at + 1 < cell.size(); ++at) {
-    if (cell[at] == '"' && (at + 2 >= cell.size() || cell[++at] != '"')) return cell;
-    inside += cell[at];
-  }
-  return all_quoted || inside.size() + 2 < cell.size() ? inside : cell;
-}
-
-struct Row {
-  std::string source, target;
-  bool has_more;  // columns
-};
-
-std::vector<Row> read_rows(const std::string& path) {
-  std::vector<std::string> lines = read_lines(path);
-  if (lines.size() == 1 && lines[0].find('\r') != std::string::npos)
-    lines = split_lines(lines[0], path);  // CR, and a last LF
-  std::vector<Row> rows;
-  for (size_t i = 0; i < lines.size(); ++i) {
-    const std::string& line = lines[i];
-    const size_t tab = line.find('\t'), next = line.find('\t', tab + 1);
-    if (tab != std::string::npos) {
-      rows.push_back({line.substr(0, tab), line.substr(tab + 1, next - tab - 1), next != std::string::npos});
-    } else {
-      require(normalize_text(line).empty(), path, "line ", i + 1,
-              " has no tab. Each line needs a sentence, a tab and its translation; or give two aligned files.");
-    }
-  }
-  std::erase_if(rows, [](const Row& row) { return row.source.empty() && row.target.empty() && !row.has_more; });
-  return rows;
-}
-
 void add_pair(SentencePairs& pairs, std::string_view raw_source, std::string_view raw_target) {
   std::string source = normalize_text(raw_source), target = normalize_text(raw_target);
-  const bool first = pairs.sources.empty() && pairs.dropped == 0 && pairs.header.empty();
   if (source.empty() || target.empty()) {
     pairs.dropped += source != target ? 1 : 0;
-  } else if (first && names_a_language(source) && names_a_language(target)) {
-    pairs.header = source + ", " + target;
   } else {
     pairs.sources.push_back(std::move(source));
     pairs.targets.push_back(std::move(target));
   }
 }
 
-}  // namespace
-
-SentencePairs read_pairs(const std::string& path) {
-  const std::vector<Row> rows = read_rows(path);
-  const auto is_numbered = [](const Row& row) {
-    return row.has_more && row.source.find_first_not_of("0123456789\"") == std::string::npos;
-  };
-  require(
-      rows.size() < 2 || !std::all_of(rows.begin() + 1, rows.end(), is_numbered), path,
-      "its first column holds only numbers, but the first two must be the sentences. Pick them, as with `cut -f 2,3`.");
-  const bool all_quoted = std::all_of(rows.begin(), rows.end(), [](const Row& row) {
-    return (row.source.empty() || is_quoted(row.source)) && (row.target.empty() || is_quoted(row.target));
-  });
-  SentencePairs pairs;
-  for (const Row& row : rows) add_pair(pairs, unquote(row.source, all_quoted), unquote(row.target, all_quoted));
-  require(!pairs.sources.empty(), path, "the file has no pair of sentences.");
-  return pairs;
+void require_two_cells(const Table& table, const Table::Row& row) {
+  if (row.cells.size() >= 2 || table.separator == 0 || normalize_text(row[0]).empty()) return;
+  detail::fail(
+      table.path, "line ", row.line, " has ", table.separator == '\t' ? "no tab" : "a single cell",
+      ". Each line needs a sentence and its translation, in TSV, CSV or JSON Lines; or give two aligned files, with "
+      "--source and --target.");
 }
 
-SentencePairs read_pairs(const std::string& source_path, const std::string& target_path) {
-  const std::vector<std::string> sources = read_lines(source_path), targets = read_lines(target_path);
+}  // namespace
+
+PairTable read_pair_table(const std::string& path, const TableOptions& options) {
+  Table table = read_table(path, options.encoding);
+  require(!table.rows.empty(), path, "the file has no pair of sentences.");
+  if (table.width < 2) require_two_cells(table, table.rows[0]);
+  require(table.width >= 2, path, "the file has one column, but a pair needs two.");
+  const auto [source, target] = find_sentence_columns(table, options.columns);
+  PairTable result{
+      .format = table.format, .source = static_cast<int64_t>(source), .target = static_cast<int64_t>(target)};
+  for (size_t column = 0; column < table.width; ++column)
+    result.columns.push_back(column < table.header.size() ? table.header[column] : "");
+  if (table.separator != 0 && !table.header.empty())
+    result.pairs.header = normalize_text(result.columns[source]) + ", " + normalize_text(result.columns[target]);
+  if (table.width > 2 || table.separator == 0 || source != 0) {
+    table.note(detail::text("translating from column ", table.title(source), " to column ", table.title(target),
+                            options.columns.empty() ? "; --columns chooses others" : ""));
+  }
+  for (Table::Row& row : table.rows) {
+    require_two_cells(table, row);
+    add_pair(result.pairs, row[source], row[target]);
+    row.cells = Cells();
+  }
+  require(!result.pairs.sources.empty(), path, "the file has no pair of sentences.");
+  result.notes = std::move(table.notes);
+  return result;
+}
+
+SentencePairs read_pairs(const std::string& path) { return read_pair_table(path).pairs; }
+
+SentencePairs read_pairs(const std::string& source_path, const std::string& target_path, const std::string& encoding) {
+  const std::vector<std::string> sources = read_lines(source_path, encoding),
+                                 targets = read_lines(target_path, encoding);
   const size_t count = std::min(sources.size(), targets.size());
   const auto& longer = sources.size() > count ? sources : targets;
   if (!std::all_of(longer.begin() + static_cast<int64_t>(count), longer.end(),
@@ -107,7 +69,14 @@ SentencePairs read_pairs(const std::string& source_path, const std::string& targ
                              ": the two files must align line by line."));
   }
   SentencePairs pairs;
-  for (size_t line = 0; line < count; ++line) add_pair(pairs, sources[line], targets[line]);
+  for (size_t line = 0; line < count; ++line) {
+    const bool first = pairs.sources.empty() && pairs.dropped == 0 && pairs.header.empty();
+    if (first && names_a_language(sources[line]) && names_a_language(targets[line])) {
+      pairs.header = normalize_text(sources[line]) + ", " + normalize_text(targets[line]);
+    } else {
+      add_pair(pairs, sources[line], targets[line]);
+    }
+  }
   require(!pairs.sources.empty(), source_path, "this file and ", target_path, " have no pair of sentences.");
   return pairs;
 }

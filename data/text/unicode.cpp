@@ -1,12 +1,12 @@
-// What text.hpp does with characters: encodings, normalisation and words, through utf8proc.
+// What text.hpp does with characters: normalisation and words, through utf8proc.
 #include <utf8proc.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
 #include <spool/core/error.hpp>
-#include <spool/core/io/limits.hpp>
 #include <spool/data/text.hpp>
+#include <spool/data/text/characters.hpp>
 
 namespace spool::data {
 
@@ -42,38 +42,6 @@ void append(std::string& text, utf8proc_int32_t letter) {
   text.append(reinterpret_cast<const char*>(bytes), utf8proc_encode_char(letter, bytes));
 }
 
-/// Half a character becomes a byte that no UTF-8 has, so that its line is found later.
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](size_t at) {
-    return at + 1 >= bytes.size() ? 0xdc00
-                                  : static_cast<uint8_t>(bytes[at + (big_endian ? 0 : 1)]) << 8 |
-                                        static_cast<uint8_t>(bytes[at + (big_endian ? 1 : 0)]);
-  };
-  std::string text;
-  for (size_t at = 0; at < bytes.size(); at += 2) {
-    const int first = unit(at);
-    if (first >> 11 != 0x1b) {
-      append(text, first);
-    } else if (first >> 10 == 0x36 && at + 3 < bytes.size() && unit(at + 2) >> 10 == 0x37) {
-      append(text, 0x10000 + ((first & 0x3ff) << 10) + (unit(at += 2) & 0x3ff));
-    } else {
-      text += '\xff';
-    }
-  }
-  return text;
-}
-
-/// Without a byte-order mark, UTF-16 shows by the zero bytes of its spaces and line ends.
-std::string to_utf8(std::string_view bytes) {
-  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) return from_utf16(bytes, bytes[0] == '\xfe');
-  size_t zeros[2] = {};
-  const size_t sample = std::min<size_t>(bytes.size(), 4096);
-  for (size_t at = 0; at < sample; ++at) zeros[at % 2] += bytes[at] == 0 ? 1 : 0;
-  const bool utf16 =
-      bytes.size() % 2 == 0 && std::max(zeros[0], zeros[1]) > 4 * std::min(zeros[0], zeros[1]) + sample / 16 + 1;
-  return utf16 ? from_utf16(bytes, zeros[0] > zeros[1]) : std::string(bytes);
-}
-
 bool is_in(utf8proc_int32_t letter, utf8proc_category_t first, utf8proc_category_t last) {
   return first <= utf8proc_category(letter) && utf8proc_category(letter) <= last;
 }
@@ -87,31 +55,61 @@ bool is_invisible(utf8proc_int32_t letter) {
          letter == 0xfeff;
 }
 
+/// A word of Chinese or Japanese has about two characters, and one of Thai, Lao, Burmese, Khmer or Tibetan about four.
+double share_of_unspaced_word(utf8proc_int32_t letter) {
+  const auto within = [&](int first, int last) { return first <= letter && letter <= last; };
+  if (within(0x3040, 0x30ff) || within(0x3400, 0x9fff) || within(0xf900, 0xfaff) || within(0x20000, 0x3ffff))
+    return 0.5;
+  return within(0xe00, 0x109f) || within(0x1780, 0x17ff) ? 0.25 : 0;
+}
+
 }  // namespace
 
-std::vector<std::string> split_lines(std::string_view bytes, const std::string& name, int64_t first_line) {
-  require(!bytes.starts_with("\x1f\x8b") && !bytes.starts_with("PK\x03\x04"), name,
-          "this is an archive or a workbook. Unpack it, or save it as text.");
-  const std::string text = to_utf8(bytes);
-  std::string_view rest = text;
-  if (rest.starts_with("\xef\xbb\xbf")) rest.remove_prefix(3);
-  const char line_end = rest.find('\n') == std::string_view::npos ? '\r' : '\n';
-  const int64_t count = std::count(rest.begin(), rest.end(), line_end) + 1;
-  detail::require_room(name, std::ssize(rest) + count * int64_t{sizeof(std::string)});
-  std::vector<std::string> lines;
-  lines.reserve(count);
-  while (!rest.empty()) {
-    std::string_view line = rest.substr(0, rest.find(line_end));
-    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-    if (line.ends_with('\r')) line.remove_suffix(1);
-    lines.emplace_back(line);
-    require(line.size() <= 64 << 20, name, "line ", first_line + std::ssize(lines) - 1,
-            " has over 64 MiB, which is the limit. Put each sentence on a line of its own.");
-    decode(line);
-    require(line.empty(), name, "line ", first_line + std::ssize(lines) - 1,
-            " is not UTF-8, which is needed. Convert it, as with `iconv -f CP949 -t UTF-8` or `-f LATIN1`.");
+bool is_utf8(std::string_view text) {
+  decode(text);
+  return text.empty();
+}
+
+std::string_view trimmed(std::string_view text) {
+  for (size_t before = SIZE_MAX; text.size() < before;) {
+    before = text.size();
+    for (const std::string_view blank : {" ", "\t", "\r", "\u00a0", "\ufeff"}) {
+      if (text.starts_with(blank)) text.remove_prefix(blank.size());
+      if (text.ends_with(blank)) text.remove_suffix(blank.size());
+    }
   }
-  return lines;
+  return text;
+}
+
+std::string lowercase(std::string text) {
+  for (char& letter : text) letter = 'A' <= letter && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  return text;
+}
+
+bool is_among(std::string_view word, std::string_view words) {
+  return word.size() < words.size() && word.find(' ') == std::string_view::npos &&
+         words.find(" " + std::string(word) + " ") != std::string_view::npos;
+}
+
+bool is_count(std::string_view text) {
+  return !text.empty() && text.size() <= 9 && text.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+std::vector<std::string> split_characters(std::string_view normalized) {
+  std::string spaced;
+  for (const utf8proc_int32_t letter : letters_of(normalized)) {
+    const bool alone = share_of_unspaced_word(letter) > 0 || (letter >= 0x80 && is_mark(letter));
+    if (alone) spaced += ' ';
+    append(spaced, letter);
+    if (alone) spaced += ' ';
+  }
+  return split_words(spaced, true);
+}
+
+double unspaced_words(std::string_view normalized) {
+  double words = 0;
+  for (const utf8proc_int32_t letter : letters_of(normalized)) words += share_of_unspaced_word(letter);
+  return words;
 }
 
 std::string normalize_text(std::string_view text) {

@@ -100,15 +100,20 @@ std::vector<std::string> score_names(const std::vector<Json>& records) {
 }  // namespace
 
 std::string draw_curves(const std::vector<Json>& records) {
-  constexpr const char *blue = "#1f66b0", *orange = "#d4600a";
+  constexpr const char *blue = "#1f66b0", *orange = "#d4600a", *green = "#2a7f3f";
   std::string panels;
   int width = 0;
   std::vector<std::string> drawn{
       draw_panel(records, "Loss", {{"loss", "training", blue}, {"val_loss", "validation", orange}})};
   for (const std::string& name : score_names(records)) {
     const std::string title = name == "accuracy" ? "Accuracy, %" : name == "bleu" ? "BLEU" : name;
-    drawn.push_back(
-        draw_panel(records, title, {{"val_" + name, "validation", orange, name == "accuracy" ? 100.0 : 1.0}}));
+    if (name == "accuracy") {
+      drawn.push_back(
+          draw_panel(records, title,
+                     {{"val_accuracy", "validation", orange, 100}, {"val_balanced_accuracy", "balanced", green, 100}}));
+    } else if (name != "balanced_accuracy") {
+      drawn.push_back(draw_panel(records, title, {{"val_" + name, "validation", orange}}));
+    }
   }
   for (const std::string& panel : drawn) {
     if (!panel.empty())

@@ -1,0 +1,21 @@
+// Where a task starts: its model, and the weights that it was given.
+#pragma once
+
+#include <spool/apps/job.hpp>
+#include <spool/inference/model_file.hpp>
+
+namespace spool::app {
+
+/// The file of --weights, if any, and the model that it or --model names. The file's tensors have the model's names.
+struct Start {
+  std::string model;
+  std::optional<ModelFile> file;
+  bool described = false;  // spool wrote the file
+
+  explicit Start(const Job& job);
+};
+
+/// For a file that does not fit its model: the way out, which is another of `models` if one fits.
+std::string advice_on_model(const ModelFile& file, const nn::ImageModels& models);
+
+}  // namespace spool::app

@@ -1,0 +1,21 @@
+// Private: the formats that weights come in.
+#pragma once
+
+#include <spool/core/io/file.hpp>
+#include <spool/core/io/safetensors.hpp>
+
+namespace spool::detail {
+
+/// By the file's first bytes. A safetensors file can begin with these too, but has a '{' as its ninth.
+bool is_torch_file(const InputFile& file);
+
+TensorFile read_safetensors(const InputFile& file);
+/// What `torch.save` wrote, zipped or in the legacy format. If the tensors lie below a key of a checkpoint, such as
+/// "state_dict", the metadata's `torch_key` has that.
+TensorFile read_torch_file(const InputFile& file);
+constexpr const char* torch_key = "torch.key";
+
+/// `read` of one version of the file, even if a run that is under way replaces it.
+TensorFile read_one_version(const std::string& path, TensorFile (*read)(const InputFile&));
+
+}  // namespace spool::detail

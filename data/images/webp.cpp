@@ -1,0 +1,38 @@
+#include <spool/data/images/decode.hpp>
+
+#ifdef SPOOL_HAS_WEBP
+#include <webp/decode.h>
+
+namespace spool::data {
+
+const bool Webp::available = true;
+
+Extent Webp::size(std::string_view bytes) {
+  int width = 0;
+  int height = 0;
+  if (WebPGetInfo(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size(), &width, &height) == 0)
+    throw Error("its WebP header is damaged");
+  return {height, width};
+}
+
+Tensor Webp::decode(std::string_view bytes) {
+  const auto [height, width] = size(bytes);
+  Tensor pixels = Tensor::empty({height, width, 4}, DType::uint8, Device::cpu());
+  if (WebPDecodeRGBAInto(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size(), pixels.mutable_data<uint8_t>(),
+                         pixels.bytes(), static_cast<int>(4 * width)) == nullptr)
+    throw Error("its WebP data is damaged");
+  return pixels;
+}
+
+#else
+
+namespace spool::data {
+
+const bool Webp::available = false;  // so `inspect` refuses the file, and nothing calls these
+
+Extent Webp::size(std::string_view /*bytes*/) { return 0; }
+Tensor Webp::decode(std::string_view /*bytes*/) { return {}; }
+
+#endif
+
+}  // namespace spool::data
