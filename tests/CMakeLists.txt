@@ -1,6 +1,8 @@
 find_package(doctest REQUIRED)
 add_compile_options($<$<CONFIG:Release>:-O0>) # they build sooner, and the library does their arithmetic
 
+add_compile_definitions(${SPOOL_C_DEFINITIONS}) # the optional libraries that were found
+
 add_library(spool_test_support OBJECT support.cpp)
 target_include_directories(spool_test_support SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 target_link_libraries(spool_test_support PUBLIC spool doctest::doctest ZLIB::ZLIB)
@@ -13,7 +15,7 @@ function(spool_add_tests folder)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
 endfunction()
 
-spool_add_tests(core files.cpp tensor.cpp safetensors.cpp)
+spool_add_tests(core files.cpp tensor.cpp safetensors.cpp torch_files.cpp)
 # The checks that the tests of a GPU share.
 add_library(spool_shared_checks OBJECT autograd/budget_checks.cpp)
 target_link_libraries(spool_shared_checks PRIVATE spool_test_support)
@@ -23,7 +25,7 @@ spool_add_tests(nn modules.cpp sequences.cpp)
 spool_add_tests(inference shipping.cpp)
 spool_add_tests(optim checkpoints.cpp optimizers.cpp)
 spool_add_tests(training trainer.cpp)
-spool_add_tests(data images.cpp loader.cpp records.cpp text.cpp ../fuzz/parsers.cpp)
+spool_add_tests(data images.cpp layouts.cpp loader.cpp records.cpp tables.cpp text.cpp ../fuzz/parsers.cpp)
 
 # The op table, and that results do not depend on the batch, again on each instruction set. The tiles for bfloat16 run
 # on their models too, so that every machine tests them.
@@ -54,8 +56,8 @@ if(SPOOL_HAS_CUDA AND NOT BUILD_SHARED_LIBS AND NOT SPOOL_SANITIZE)
 endif()
 
 if(TARGET spool_program)
-  spool_add_tests(apps program.cpp compat.cpp config.cpp examples.cpp folders.cpp images.cpp memory.cpp own_program.cpp runs.cpp
-                  text.cpp)
+  spool_add_tests(apps program.cpp compat.cpp config.cpp downloads.cpp examples.cpp folders.cpp images.cpp memory.cpp
+                  own_program.cpp runs.cpp text.cpp)
   target_compile_definitions(apps_tests PRIVATE SPOOL_PROGRAM="$<TARGET_FILE:spool_program>"
                              SPOOL_EXAMPLES="$<TARGET_FILE_DIR:line_fit>")
   target_link_libraries(apps_tests PRIVATE nlohmann_json::nlohmann_json)

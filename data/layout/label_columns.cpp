@@ -102,7 +102,7 @@ void choose_labels(const Table& table, LabelColumns& found) {
   found.labels = others;
   found.named = std::any_of(others.begin(), others.end(), is_named);
   if (others.size() < 2 ||
-      (!table.header.empty() && !found.named && std::all_of(others.begin(), others.end(), is_flag)))
+      (others.back() < table.header.size() && !found.named && std::all_of(others.begin(), others.end(), is_flag)))
     return;
   Columns& left = found.labels;
   prefer(left, is_named);

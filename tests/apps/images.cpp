@@ -90,7 +90,7 @@ TEST_CASE("damaged, mismatched or newer weights are refused") {
     return complaint("eval " + flags, {"--weights", other}, status);
   };
   CHECK_CONTAINS(error_for([](TensorFile&) {}, "--model resnet56"), "holds a resnet20, not a resnet56");
-  CHECK_CONTAINS(error_for([](TensorFile& file) { file.metadata.clear(); }), "such as --model resnet50");
+  CHECK_CONTAINS(error_for([](TensorFile& file) { file.metadata.clear(); }), "Its tensors fit --model resnet20");
   CHECK_CONTAINS(error_for([](TensorFile& file) { file.metadata.clear(); }, "--model resnet56"),
                  "missing: layer1.3.conv1.weight");
   CHECK_CONTAINS(error_for([](TensorFile& file) { file.metadata["spool.format"] = "2"; }), "Use a newer spool");

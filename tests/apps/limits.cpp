@@ -69,7 +69,7 @@ TEST_CASE("weights and images that are too large are refused by name") {
   folder.write("idx/train-images-idx3-ubyte", idx_file(Tensor::zeros({1, 8, 8}, DType::uint8, Device::cpu())));
   CHECK_CONTAINS(refusal(folder, "spool train --model resnet20 --data idx"),
                  "labels-idx1-ubyte.gz: axis 0 has the size 4294967295; there must be 1 to 100,000,000");
-  write_sparse(folder, "film/a/1.jpg", "", int64_t{3} << 30);
+  for (const char* name : {"film/a/1.jpg", "film/b/1.jpg"}) write_sparse(folder, name, "", int64_t{3} << 30);
   CHECK_CONTAINS(refusal(folder, "spool train --model resnet20 --data film"),
                  "1.jpg: an image file must have less than 2 GiB");
 }

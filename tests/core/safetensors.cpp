@@ -52,7 +52,7 @@ TEST_CASE("a damaged file is an error that names it and the cause") {
   CHECK(error_for(entry("F32", "[2]", "[0,8]")) == "no error");
   CHECK_CONTAINS(error_for(""), folder / "bad: the file is empty");
   CHECK_CONTAINS(error_for("<html>not found</html>"), "not a safetensors file");
-  CHECK_CONTAINS(error_for("PK\x03\x04 and so on"), "PyTorch pickle");
+  CHECK_CONTAINS(error_for("PK\x03\x04 and so on"), "a PyTorch file");
   CHECK_CONTAINS(error_for("\xff\xff\xff\xff\xff\xff\xff\xff{}"), "its header claims");
   CHECK_CONTAINS(error_for(with_header("{oops", "")), "the header is damaged");
   CHECK_CONTAINS(error_for(with_header("{\"x\":" + std::string(100000, '['), "")), "nests");

@@ -1,6 +1,8 @@
 // Writes the formats that the tests read, with no help from the library's readers.
 #pragma once
 
+#include <zlib.h>
+
 #include <cstdint>
 #include <string>
 
@@ -10,6 +12,17 @@ inline std::string little_endian(uint64_t value, int bytes) {
   std::string text;
   for (int i = 0; i < bytes; ++i) text += static_cast<char>(value >> (8 * i));
   return text;
+}
+
+/// With its length before it and its CRC-32 after it.
+inline std::string png_chunk(const std::string& type, const std::string& data) {
+  const auto big_endian = [](uint64_t value) {
+    const std::string bytes = little_endian(value, 4);
+    return std::string(bytes.rbegin(), bytes.rend());
+  };
+  const std::string body = type + data;
+  return big_endian(data.size()) + body +
+         big_endian(crc32(0, reinterpret_cast<const Bytef*>(body.data()), static_cast<uInt>(body.size())));
 }
 
 /// With its masked CRC-32C after it, computed bit by bit.

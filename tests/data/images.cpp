@@ -3,6 +3,7 @@
 #include <spool/core/math.hpp>
 #include <spool/data/images.hpp>
 #include <spool/data/loader.hpp>
+#include <spool/tests/data/formats.hpp>
 #include <spool/tests/support.hpp>
 
 using namespace spool;
@@ -68,12 +69,13 @@ TEST_CASE("an undecodable image is an error with its path and the cause") {
   };
   CHECK_CONTAINS(error_for(""), folder / "x.jpg: cannot decode the image: the file is empty");
   CHECK_CONTAINS(error_for("<html>"), "not a JPEG");
-  CHECK_CONTAINS(error_for("RIFF1234WEBPVP8 "), "WebP");
+  CHECK_CONTAINS(error_for("RIFF1234WEBPVP8 "), "cannot decode");
   for (const char* format : {"jpeg", "png", "bmp"}) {
     const std::string whole = encode(ramp(), format);
     CHECK_CONTAINS(error_for(whole.substr(0, whole.size() - 20)), "cut off");
   }
-  CHECK_CONTAINS(error_for(encode(ramp(), "png").replace(16, 8, {0, 0, 0x44, 0, 0, 0, 0x44, 0})), "268435456");
+  const std::string huge{0, 0, 0x44, 0, 0, 0, 0x44, 0, 8, 2, 0, 0, 0};
+  CHECK_CONTAINS(error_for(encode(ramp(), "png").replace(8, 25, png_chunk("IHDR", huge))), "268435456");
   CHECK_THROWS_AS(data::read_image(folder / "absent.png"), data::BadSample);
 }
 
@@ -170,7 +172,7 @@ TEST_CASE("parts are told from classes by their names and by what they hold") {
   for (const auto& [files, classes] : std::map<std::vector<std::string>, std::vector<std::string>>{
            {{"valid/1.png", "invalid/1.png"}, {"invalid", "valid"}},
            {{"test/cat/1.png"}, {"cat"}},
-           {{"seg_train/cat/1.png", "seg_test/dog/1.png"}, {"dog"}},
+           {{"seg_train/cat/1.png", "seg_train/dog/1.png", "seg_test/dog/1.png"}, {"dog"}},
            {{"Train/cat/1.png", "test_set/1.png"}, {"cat"}},
            {{"\u1100\u1162/1.png"}, {"개"}}}) {
     const Folder folder;
@@ -189,7 +191,7 @@ TEST_CASE("a missing or empty folder says what is expected") {
   fs::create_directory(folder / "dogs");
   CHECK_ERROR(data::open_images(folder.path()), "dogs: this class folder has no images");
   write_pictures(folder, {"train/1.png", "test/1.png"});
-  CHECK_ERROR(data::open_images(folder.path()), "train: the folder has no class folders");
+  CHECK_ERROR(data::open_images(folder.path()), "train: the images here are in no class folder");
 }
 
 TEST_CASE("IDX files, plain or gzipped, keep their size and channel") {

@@ -67,9 +67,7 @@ TEST_CASE("bad text names the file, the line or both counts") {
   CHECK_ERROR(table("a\tb\nc\td\ncaf\xe9\tx\n"), "pairs.txt: line 3 is not UTF-8");                           // Latin-1
   CHECK_ERROR(table(utf16(u"\ufeffa\tb\nc\t\xd800", false)), "line 2");
   CHECK_ERROR(table("a\tb\nc,d\n"), "line 2 has no tab");
-  CHECK_ERROR(table("id\ten\tde\n1\ta\tb\n2\tc\td\n"), "first column holds only numbers");
   CHECK_ERROR(table("\n"), "no pair of sentences");
-  CHECK_ERROR(table(gzip("a\tb\n")), "Unpack it");
   CHECK_ERROR(data::read_pairs("/no/such/file"), "/no/such/file: cannot be read");
   CHECK_ERROR(data::read_pairs(Folder().path()), "Is a directory");
 }

@@ -8,7 +8,8 @@
 #include <spool/data/images/decode.hpp>
 #include <spool/data/text.hpp>
 #include <spool/data/vocabulary.hpp>
-#include <spool/tests/data/formats.hpp>
+#include <spool/inference/model_file.hpp>
+#include <spool/tests/data/pickles.hpp>
 #include <spool/tests/support.hpp>
 
 namespace spool::test {
@@ -73,9 +74,34 @@ void parse_records(const std::string& bytes) {
 
 /// What we read before the decoders do.
 void parse_image_header(const std::string& bytes) {
-  const data::Layout layout = data::inspect(bytes);
-  if (layout.orientation < 1 || layout.orientation > 8) std::abort();
-  detail::require(layout.whole, "image", "it is cut off.");
+  const data::Header header = data::inspect(bytes);
+  if (header.orientation < 1 || header.orientation > 8) std::abort();
+  detail::require(header.problem.empty(), "image", header.problem);
+}
+
+/// A PyTorch file or a batch of CIFAR's. What has no file's beginning is the pickle within a sound file.
+void parse_pickle(const std::string& bytes) {
+  if (bytes.starts_with("\x80\x02}")) {
+    data::open_images(only_file("data_batch_1", bytes));
+    return;
+  }
+  const bool whole = bytes.starts_with("PK") || bytes.starts_with('\x80');
+  ModelFile(only_file("w.pth", whole ? bytes : pickle::legacy_file(bytes, {0, 1, 2, 3, 4, 5})));
+}
+
+/// The first byte chooses what the table is read as: sentence pairs, names of classes, or labels.
+void parse_table(const std::string& bytes) {
+  const std::string path = only_file("d/train.csv", bytes.substr(bytes.empty() ? 0 : 1));
+  if (bytes.starts_with('p')) {
+    data::read_pair_table(path);
+  } else if (bytes.starts_with('n')) {
+    data::read_class_names(path);
+  } else {
+    for (const char* name : {"train/a.png", "train/b.png", "train/x/1.jpg", "val/c.png"})
+      fuzz_files().content[std::string("fuzz://d/") + name] = "picture";
+    const data::ImageLayout layout("fuzz://d", {.label_files = {path}});
+    layout.open(data::Split::training);
+  }
 }
 
 void parse_s3(const std::string& bytes) {
@@ -102,11 +128,7 @@ std::vector<Parser> parsers() {
                                "Exif\0\0",
                                12) +
                            tiff + std::string("\xff\xda\0\2..\xff\xd9", 8);
-  const std::string png = encode(pixels, "png")
-                              .insert(33, std::string("\0\0\0\x1a"
-                                                      "eXIf",
-                                                      8) +
-                                              tiff + "sums");
+  const std::string png = encode(pixels, "png").insert(33, png_chunk("eXIf", tiff));
   const std::string listing =
       "<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>t</"
       "NextContinuationToken><Contents><Key>a/x &amp;&#x2b;&#39;</Key>"
@@ -114,9 +136,27 @@ std::vector<Parser> parsers() {
       "https://u:p@h/a?b\n";
   save_safetensors(only_file("w", ""), {{{"a", pixels}, {"b", Tensor::full({2}, 1)}}, {{"key", "value"}}});
   const std::string weights = fuzz_files().content.at("fuzz://w");
+  const std::string state = pickle::dictionary(
+      {pickle::text("model"), pickle::dictionary({pickle::text("w"), pickle::tensor(6, 1, {2, 2}, {1, 2})})});
+  std::vector<std::string> pickles{state, pickle::legacy_file(state, {0, 1, 2, 3, 4, 5}), pickle::cifar_batch({3})};
+  std::vector<std::string> tables{"pTitle;\nid;en;de\n1;Hello.;Hallo.\n2;Yes!;Ja!\n",
+                                  "p" + gzip("Hello.\tHallo.\n"),
+                                  R"(p{"id": 1, "translation": {"en": "Hi.", "de": "Tag."}})",
+                                  "nlabel\n0:background\n1:cat\n2:'dog'\n",
+                                  "lid,label,split\na,cat,train\nb,dog,train\nc,cat,val\n",
+                                  "lfile,cat,dog\na.png,1,0\nx\\1.jpg,0,1\n",
+                                  "la.png n01 1 2\nb.png n02 3 4\n"};
+#ifdef SPOOL_HAS_ZIP
+  pickles.push_back(pickle::zipped_file(state, {0, 1, 2, 3, 4, 5}));
+#endif
+#ifdef SPOOL_HAS_CSV
+  tables.emplace_back("p\"Hi,\n\"\"you\"\".\",Hallo.\nYes.,\"Ja.\"\n");
+#endif
   return {{"records", {example, records, gzip(records)}, parse_records},
           {"arrays", {idx_file(pixels), gzip(idx_file(pixels)), std::string(3073, '\1')}, parse_arrays},
           {"image_headers", {jpeg, png}, parse_image_header},
+          {"pickles", pickles, parse_pickle},
+          {"tables", tables, parse_table},
           {"s3", {listing}, parse_s3},
           {"safetensors", {weights}, [](const std::string& bytes) { load_safetensors(only_file("w", bytes)); }},
           {"text",

@@ -2,6 +2,7 @@
 """Doubles each kind of input up to ten times what users bring, and times the refusals of inputs that are too large.
 
 The exit status is 1 if a time grows faster than n log n, or if a refusal takes two seconds under ulimit -v of 1 GiB.
+Arguments, such as "rows of labels", choose among the kinds.
 """
 
 import io
@@ -51,15 +52,35 @@ def long_line(part: str, size: int, flags: str = "") -> str:
 def records(count: int) -> str:
     import tensorflow as tf
 
-    features = {"image": tf.train.Feature(bytes_list=tf.train.BytesList(value=[picture()])),
-                "label": tf.train.Feature(int64_list=tf.train.Int64List(value=[0]))}
-    with tf.io.TFRecordWriter("one") as writer:
-        writer.write(tf.train.Example(features=tf.train.Features(feature=features)).SerializeToString())
-    return f"{IMAGES} --data " + saved("a.tfrecord", Path("one").read_bytes() * count)
+    with tf.io.TFRecordWriter("two") as writer:
+        for label in range(2):
+            features = {"image": tf.train.Feature(bytes_list=tf.train.BytesList(value=[picture()])),
+                        "label": tf.train.Feature(int64_list=tf.train.Int64List(value=[label]))}
+            writer.write(tf.train.Example(features=tf.train.Features(feature=features)).SerializeToString())
+    return f"{IMAGES} --data " + saved("a.tfrecord", Path("two").read_bytes() * (count // 2))
+
+
+def table(row: str, count: int) -> str:
+    return "info --data " + saved("table", "".join(row.replace("#", str(i)) for i in range(count)))
+
+
+def labelled(count: int) -> str:
+    Path(f"kaggle{count}/train").mkdir(parents=True)
+    for i in range(count):
+        Path(f"kaggle{count}/train/{i}.jpg").touch()
+    saved(f"kaggle{count}/train.csv", "id,label\n" + "".join(f"{i},class {i % 1000}\n" for i in range(count)))
+    return f"info --data kaggle{count}"
+
+
+def pickled(count: int) -> str:
+    import torch
+
+    torch.save(dict(enumerate(range(count))) | {f"layer{i}": torch.zeros(1) for i in range(count)}, "weights.pth")
+    return "eval --model resnet20 --weights weights.pth"
 
 
 def listing(server: FakeS3, count: int) -> str:
-    server.files = dict.fromkeys((f"data/a/{i}.png" for i in range(count)), picture())
+    server.files = dict.fromkeys((f"data/{i % 2}/{i}.png" for i in range(count)), picture())
     return f"{IMAGES} --data s3://b/data"
 
 
@@ -112,11 +133,15 @@ def main() -> int:
              lambda size: long_line("{", size, "--subwords"), 0),
             ("sentence pairs", 4_000_000,
              lambda count: f"{TEXT} " + saved("pairs.tsv", "".join(f"a {i}\tb {i}\n" for i in range(count))), 0),
+            ("rows of quoted CSV", 400_000, lambda count: table('"A, #.","B\n#."\n', count), 0),
+            ("lines of JSON", 400_000, lambda count: table('{"en": "A #.", "de": "B #."}\n', count), 0),
+            ("rows of labels", 400_000, labelled, 0),
+            ("tensors in a PyTorch file", 100_000, pickled, 2),
             ("TFRecords", 12_800_000, records, 0),
             ("keys in a listing", 1_000_000, lambda count: listing(server, count), 0),
             ("values in a config", 10_000, lambda count: config(f"milestones: {list(range(count))}"), 0),
         ]
-        good = [grows_gently(*kind, server.account) for kind in kinds]
+        good = [grows_gently(*kind, server.account) for kind in kinds if not sys.argv[1:] or kind[0] in sys.argv]
         print("\n| refused input | seconds |\n|---|---|")
         aliases = f"a: &a {[1] * 1000}\n" + "".join(f"k{i}: *a\n" for i in range(50_000))
         good += [is_refused_soon("5 GiB of text", f"{TEXT} " + saved("pairs.tsv", "", 5 << 30)),

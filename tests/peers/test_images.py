@@ -84,16 +84,16 @@ def test_a_200_megapixel_photo_is_read_in_little_memory(tmp_path):
         assert run["peak_rss_mib"] < 150
 
 
-def test_heic_and_webp_are_named_before_training_and_their_conversions_replace_them(tmp_path):
+def test_heic_and_tiff_are_named_before_training_and_their_conversions_replace_them(tmp_path):
     folder = tmp_path / "it's here" / "a"
     folder.mkdir(parents=True)
     photograph(40, 40).save(folder / "1.jpg")
-    photograph(40, 40).save(folder / "2.webp")
-    photograph(40, 40).save(folder / "really-jpeg.webp", "jpeg")
+    photograph(40, 40).save(folder / "2.tiff")
+    photograph(40, 40).save(folder / "really-jpeg.tif", "jpeg")
     (folder / "3.HEIC").write_bytes(b"\0\0\0\x18ftypheic" + bytes(100))
     train = ["train", "--model", "resnet20", "--data", folder.parent]
     message = spool(*train, status=2)
-    assert all(part in message for part in ("2 files are", "2.webp", "3.HEIC", "mogrify", "it'\\''s here'"))
+    assert all(part in message for part in ("2 files are", "2.tiff", "3.HEIC", "mogrify", "it'\\''s here'"))
     assert spool(*train, "--bad-files", "skip")["skipped_files"] == 2
     for name in ("2.jpg", "3.jpg"):
         photograph(40, 40).save(folder / name)

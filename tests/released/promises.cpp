@@ -79,7 +79,7 @@ TEST_CASE("a release's run resumes from its checkpoint and its config, and ends 
       CHECK_CONTAINS(outcome.err, "resuming after");
       check_same(outcome.json(), result);
       CHECK(step_error(name + "/model.safetensors", weights, folder + ".safetensors") < 1e-2);
-      CHECK(load_safetensors(weights).metadata == load_safetensors(folder + ".safetensors").metadata);
+      check_same(Json(load_safetensors(weights).metadata), Json(load_safetensors(folder + ".safetensors").metadata));
       CHECK(read_file(folder + "/metrics.jsonl").starts_with(read_file(name + "/metrics.jsonl")));
     }
   });
