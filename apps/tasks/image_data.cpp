@@ -107,6 +107,10 @@ Words doubts_about_classes(const Words& classes, const std::vector<int64_t>& tra
   };
   warn(untrained, "classes with no training image");
   warn(unjudged, "classes with no validation image, on which the scores say nothing");
+  Words words = classes;
+  std::erase_if(words, is_number);
+  if (2 * words.size() < classes.size())
+    warn(words, "classes that are no numbers as the others are, and may be faulty labels");
   warn(twins, "classes that differ only in capitals or spaces");
   return doubts;
 }

@@ -83,11 +83,23 @@ class RowReader : public Json::json_sax_t {
   Cells cells_;
 };
 
+int64_t count_keys(const std::string& line) {
+  int64_t count = 0;
+  for (size_t at = 0; (at = line.find("\":", at)) != std::string::npos; ++at) ++count;
+  return count;
+}
+
 }  // namespace
 
 void read_json_lines(std::span<std::string> lines, Table& table) {
   table.format = "JSON Lines";
   RowReader reader(table);
+  // The first line may lack a key, so the fullest of the leading ones decides the order of the columns.
+  const auto fullest =
+      std::max_element(lines.begin(), lines.begin() + std::min<int64_t>(std::ssize(lines), Table::most_titles),
+                       [](const auto& a, const auto& b) { return count_keys(a) < count_keys(b); });
+  if (count_keys(*fullest) > 0 && Json::accept(*fullest)) reader.read(*fullest, fullest - lines.begin() + 1);
+  table.rows.clear();
   for (size_t i = 0; i < lines.size(); ++i) {
     if (!trimmed(lines[i]).empty()) reader.read(std::exchange(lines[i], {}), static_cast<int64_t>(i) + 1);
   }

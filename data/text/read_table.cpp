@@ -175,9 +175,10 @@ void drop_titles(Table& table) {
 
 /// Whether the file, which begins with this line, is JSON Lines. Formats that are no tables are refused.
 bool is_json_lines(const std::string& path, std::string_view first, Lines lines) {
+  const auto top = lines.begin() + std::min<int64_t>(std::ssize(lines), Table::most_titles);
   if (first.starts_with("<?xml") || first.starts_with("<tmx") || first.starts_with("<!DOCTYPE")) {
-    const bool tmx = std::any_of(lines.begin(), lines.begin() + std::min<int64_t>(std::ssize(lines), 20),
-                                 [](const std::string& line) { return line.find("<tmx") != std::string::npos; });
+    const bool tmx =
+        std::any_of(lines.begin(), top, [](const std::string& line) { return line.find("<tmx") != std::string::npos; });
     detail::fail(path, tmx ? "this is TMX, a translation memory in XML" : "this is XML or HTML",
                  ", which spool does not read. Export it as TSV, CSV or JSON Lines",
                  tmx ? ", or as two aligned files, which OPUS calls the Moses format." : ".");
@@ -185,8 +186,11 @@ bool is_json_lines(const std::string& path, std::string_view first, Lines lines)
   const bool list_of_rows = first.starts_with("[{\"") || first.starts_with("[[\"");
   require(first != "[" && first != "{" && !list_of_rows, path,
           "this is one JSON document. spool reads JSON Lines, which has one whole object on each line.");
-  return (first.starts_with('{') || first.starts_with('[')) &&
-         (nlohmann::json::accept(first) || (first.starts_with("{\"") && first.find('\t') == std::string_view::npos));
+  const auto is_object = [](std::string_view line) {
+    return line.starts_with("{\"") && line.find('\t') == std::string_view::npos;
+  };
+  return ((first.starts_with('{') || first.starts_with('[')) && nlohmann::json::accept(first)) || is_object(first) ||
+         std::any_of(lines.begin(), top, is_object);  // below a comment, which the reader then names
 }
 
 }  // namespace

@@ -48,6 +48,8 @@ TEST_CASE("info reports how data is read, without training") {
   const std::string text = run("info --data " + folder / "d").out;
   for (const char* part : {"train.csv, column 2 (label)", "line 5 (lost)", "test part is passed over"})
     CHECK_CONTAINS(text, part);
+  folder.write("d/train.csv", "id,label\na,0\nb,1\nc,NaN\n");
+  CHECK_CONTAINS(run("info --data " + folder / "d").out, "faulty labels (1): NaN");
 
   const std::string table = folder.write("t.csv", "score;en;de\n0.5;It is late.;Es ist spät.\n0.7;Hello!;Hallo!\n");
   const auto pairs = run("info --json --data " + table).json();

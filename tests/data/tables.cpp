@@ -48,6 +48,7 @@ TEST_CASE("every format of table gives the pairs of the plain file") {
   check_clean(table_of("My sentences;\n;\nEnglish;German\n", "E;G\n"));
   check_clean(table_of("Exported in May\n\nsource\ttarget\n", "E\tG\n"));
   check_clean(table_of("target\tsource\n", "G\tE\n"));
+  check_clean(table_of("{\"de\": \"Allein.\"}\n", "{\"en\": \"E\", \"de\": \"G\"}\n"));
 }
 
 TEST_CASE("a column that cannot be sentences is never trained on") {
@@ -85,6 +86,7 @@ TEST_CASE("a quoted cell may hold a separator, a quote or a line break") {
 TEST_CASE("what is no table, or an uneven one, is named") {
   CHECK_ERROR(pairs_in("<?xml version=\"1.0\"?>\n<tmx version=\"1.4\">\n"), "TMX");
   CHECK_ERROR(pairs_in("[\n{\"en\": \"a\", \"de\": \"b\"}\n]\n"), "JSON Lines");
+  CHECK_ERROR(pairs_in(table_of("# May\n", "{\"en\": \"E\", \"de\": \"G\"}\n")), "line 1 is not JSON");
   CHECK_ERROR(pairs_in(table_of("", "E,G\n") + "Well, yes.,Nun ja.\n"), "line 5");
   CHECK_ERROR(pairs_in(std::string(10'001, '\t') + "a\n"), "columns");
   CHECK_ERROR(pairs_in(gzip(table_of("", "E\tG\n")).substr(0, 40)), "cut off");
