@@ -1,10 +1,12 @@
 // All of spool's public interface.
 #pragma once
 
+#include <spool/autograd/composed_ops.hpp>
 #include <spool/autograd/gradient_check.hpp>
 #include <spool/autograd/inspect.hpp>
 #include <spool/autograd/layer_ops.hpp>
 #include <spool/autograd/ops.hpp>
+#include <spool/autograd/selection_ops.hpp>
 #include <spool/core/cuda_graph.hpp>
 #include <spool/core/io/checkpoint.hpp>
 #include <spool/core/io/file_system.hpp>
@@ -18,19 +20,23 @@
 #include <spool/data/vocabulary.hpp>
 #include <spool/inference/classifier.hpp>
 #include <spool/inference/translator.hpp>
+#include <spool/nn/attention.hpp>
 #include <spool/nn/batch_norm.hpp>
 #include <spool/nn/conv.hpp>
 #include <spool/nn/dense.hpp>
 #include <spool/nn/layer_norm.hpp>
 #include <spool/nn/loss.hpp>
 #include <spool/nn/models/image_models.hpp>
+#include <spool/nn/models/mobilenet.hpp>
 #include <spool/nn/models/resnet.hpp>
 #include <spool/nn/models/seq2seq.hpp>
 #include <spool/nn/models/vgg.hpp>
+#include <spool/nn/models/vit.hpp>
 #include <spool/optim/adam.hpp>
 #include <spool/optim/averager.hpp>
 #include <spool/optim/clip.hpp>
 #include <spool/optim/loss_scaler.hpp>
+#include <spool/optim/rmsprop.hpp>
 #include <spool/optim/schedule.hpp>
 #include <spool/optim/sgd.hpp>
 #include <spool/training/memory_plan.hpp>

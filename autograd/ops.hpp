@@ -16,6 +16,11 @@ inline Variable unary(const char* name, const Variable& x, Function value, Keep 
       });
 }
 
+/// Takes the gradient of an op that may end in a ReLU, and carries it through that.
+inline Tensor gradient_before(bool relu, Backward& op) {
+  return relu ? map(Function::relu_gradient, op.take_gradient(), op.output()) : op.take_gradient();
+}
+
 /// The shape of a reduction's result, with the reduced axis left in.
 inline Shape with_one_at(Shape shape, int axis) {
   shape[axis] = 1;
@@ -31,6 +36,15 @@ inline Shape with_one_at(Shape shape, int axis) {
   }
 SPOOL_UNARY_FUNCTIONS(SPOOL_ENTRY)
 #undef SPOOL_ENTRY
+
+/// The function that `activation` names.
+inline Variable activate(const Variable& x, Activation activation) {
+#define SPOOL_ENTRY(name, ...) \
+  if (activation == Activation::name) return name(x);
+  SPOOL_ACTIVATIONS(SPOOL_ENTRY)
+#undef SPOOL_ENTRY
+  return x;
+}
 
 /// x where it is positive, else slope * x.
 inline Variable leaky_relu(const Variable& x, float slope = 0.01F) {
@@ -95,6 +109,21 @@ SPOOL_OPERATOR(*)
 SPOOL_OPERATOR(/)
 #undef SPOOL_OPERATOR
 
+/// x to the power of y, which may be a number.
+inline Variable pow(const Variable& x, const detail::OrNumber<Variable>& y) {
+  if (!y.value.defined() && y.number == 2) return square(x);
+  return record(
+      "pow", {x, y.beside(x.value())}, Keep::inputs, [](const Tensors& in) { return pow(in[0], in[1]); },
+      [](Backward& op) {
+        const Tensor base = op.input(0), power = op.input(1), g = op.gradient();
+        if (op.wanted(0)) op.add(0, sum_to(g * where(power, power * pow(base, power - 1), 0), op.shape(0)));
+        if (op.wanted(1)) op.add(1, sum_to(g * where(base, pow(base, power) * log(base), 0), op.shape(1)));
+      });
+}
+inline Variable pow(float base, const Variable& y) {
+  return pow(Variable(Tensor::full({}, base, y.value().device())), y);
+}
+
 /// Matrix product: (..., M, K) x (..., K, N) -> (..., M, N).
 inline Variable matmul(const Variable& a, const Variable& b, MatmulOptions options = {}) {
   return record(
@@ -154,9 +183,28 @@ inline Variable max(const Variable& x, int axis, ReduceOptions options = {}) {
       });
 }
 
+template <std::floating_point Number>
+[[deprecated("this reduces an axis. To compare each element with a number, use maximum(x, number)")]] Variable max(
+    const Variable& x, Number axis, ReduceOptions options = {}) {
+  return max(x, static_cast<int>(axis), options);
+}
+
 inline Variable sum(const Variable& x) { return sum(reshape(x, {x.shape().elements()}), 0); }
 inline Variable mean(const Variable& x) { return mean(reshape(x, {x.shape().elements()}), 0); }
 inline Variable max(const Variable& x) { return max(reshape(x, {x.shape().elements()}), 0); }
+
+inline Variable broadcast_to(const Variable& x, const Shape& shape) {
+  return record(
+      {"broadcast_to", {{"shape", shape}}}, {x}, Keep::nothing,
+      [=](const Tensors& in) { return broadcast_to(in[0], shape); },
+      [](Backward& op) { op.add(0, sum_to(op.take_gradient(), op.shape(0))); });
+}
+
+inline Variable flip(const Variable& x, int axis) {
+  return record(
+      {"flip", {{"axis", axis}}}, {x}, Keep::nothing, [=](const Tensors& in) { return flip(in[0], axis); },
+      [=](Backward& op) { op.add(0, flip(op.gradient(), axis)); });
+}
 
 inline Variable permute(const Variable& x, const std::vector<int>& axes) {
   return record(
@@ -197,6 +245,23 @@ inline Variable concatenate(const std::vector<Variable>& parts, int axis) {
         for (size_t i = 0; i < count; start += op.shape(i++)[axis]) {
           if (op.wanted(i)) op.add(i, slice(op.gradient(), axis, start, start + op.shape(i)[axis]));
         }
+      });
+}
+
+inline std::vector<Variable> split(const Variable& x, int axis, const std::vector<int64_t>& sizes) {
+  Attribute listed("sizes", 0);
+  listed.values.assign(sizes.begin(), sizes.end());
+  return record_outputs(
+      {"split", {{"axis", axis}, listed}}, {x}, Keep::nothing,
+      [=](const Tensors& in) { return split(in[0], axis, sizes); },
+      [=, device = x.value().device()](Backward& op) {
+        Tensors parts(sizes.size());
+        Shape shape = op.shape(0);
+        for (size_t i = 0; i < parts.size(); ++i) {
+          shape[axis] = sizes[i];
+          parts[i] = op.gradient(i).defined() ? op.gradient(i) : Tensor::zeros(shape, op.dtype(0), device);
+        }
+        op.add(0, concatenate(parts, axis));
       });
 }
 

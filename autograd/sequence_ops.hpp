@@ -1,9 +1,9 @@
-// The differentiable ops on sequences: embedding, recurrence and attention. Batches are (N, T, ...), padded at the end.
+// The differentiable ops on sequences: embedding, recurrence and, in its own header, attention. Batches are (N, T,
+// ...), padded at the end.
 #pragma once
 
 #include <cmath>
-#include <spool/autograd/ops.hpp>
-#include <spool/core/layer_math.hpp>
+#include <spool/autograd/attention.hpp>
 #include <spool/core/sequence_math.hpp>
 
 namespace spool {
@@ -18,21 +18,6 @@ inline Variable embedding(const Variable& table, const Variable& indices) {
         detail::add_rows(total, op.input(1), op.gradient());
         op.add(0, std::move(total));
       });
-}
-
-struct AttentionOptions {
-  Tensor mask = {};  // 1 where a query may look and 0 elsewhere; it is broadcast to (..., Q, K). Each query needs a 1
-  std::optional<float> scale = {};  // of the scores; by default 1 / sqrt(C)
-};
-
-/// softmax(scale queries keys^T) values: (..., Q, C), (..., K, C), (..., K, V) -> (..., Q, V).
-inline Variable attention(const Variable& queries, const Variable& keys, const Variable& values,
-                          const AttentionOptions& options = {}) {
-  Variable scores = matmul(queries, keys, {.transpose_b = true});
-  const float scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(queries.shape()[-1])));
-  if (scale != 1) scores = scores * scale;
-  if (options.mask.defined()) scores = scores + log(options.mask);
-  return matmul(softmax(scores), values);
 }
 
 /// The state of one recurrent layer in one direction, each part (N, H). A GRU has no cell. Undefined means zeros.

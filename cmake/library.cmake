@@ -12,7 +12,8 @@ spool_add_objects(spool_objects
   core/device.cpp core/error.cpp core/printing.cpp core/profile.cpp core/random.cpp core/tensor.cpp
   core/backend/backend.cpp core/backend/system.cpp core/distributed/workers.cpp
   core/memory/allocator.cpp core/memory/cpu_cache.cpp core/memory/kept_panels.cpp core/memory/spill.cpp
-  core/ops/convolution.cpp core/ops/elementwise.cpp core/ops/loss.cpp core/ops/normalization.cpp core/ops/optimizer.cpp
+  core/ops/convolution.cpp core/ops/elementwise.cpp core/ops/indexing.cpp core/ops/loss.cpp
+  core/ops/normalization.cpp core/ops/optimizer.cpp
   core/ops/pooling.cpp core/ops/products.cpp core/ops/rearranging.cpp core/ops/reduction.cpp core/ops/sequence.cpp
   core/cpu/convert.cpp core/cpu/dispatch.cpp core/cpu/threads.cpp
   core/io/checkpoint.cpp core/io/file.cpp core/io/file_system.cpp core/io/limits.cpp core/io/local_files.cpp

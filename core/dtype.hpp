@@ -7,8 +7,8 @@
 
 namespace spool {
 
-/// Arithmetic is in float32, and on a GPU it also takes numbers that are stored as float16 or bfloat16. Labels and
-/// tokens are int64, pixels uint8. The others are for storage.
+/// Arithmetic is in float32, also on numbers that are stored as bfloat16 or, on a GPU, float16; between integers it is
+/// in int64. Labels and tokens are int64, pixels uint8. float64 is for storage.
 enum class DType : uint8_t { float32, float16, bfloat16, float64, int32, int64, uint8 };
 
 std::string to_string(DType dtype);
@@ -16,6 +16,8 @@ int64_t size_of(DType dtype);
 
 /// Whether arithmetic takes this dtype, on some device.
 constexpr bool is_float(DType dtype) { return dtype <= DType::bfloat16; }
+
+constexpr bool is_integer(DType dtype) { return dtype >= DType::int32; }
 
 template <class T>
 constexpr DType dtype_of() {

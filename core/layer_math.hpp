@@ -2,18 +2,22 @@
 // An undefined tensor stands for an operand that is left out.
 #pragma once
 
+#include <spool/core/elementwise.hpp>
 #include <spool/core/tensor.hpp>
 
 namespace spool::detail {
 
 struct Sliding {
-  Extent stride, padding;
+  Extent stride, padding, dilation = 1;
+  int64_t groups = 1;
+  bool round_up = false;      // a last window may reach beyond the padding
+  bool count_padding = true;  // in an average
 };
 
 /// (..., in) x (out, in) + (out) -> (..., out), then ReLU if asked.
 Tensor dense(const Tensor& x, const Tensor& weight, const Tensor& bias, bool relu, DType dtype);
 
-/// (N, H, W, in) * (KH, KW, in, out) + (out) -> (N, H', W', out), then ReLU if asked.
+/// (N, H, W, in) * (KH, KW, in / groups, out) + (out) -> (N, H', W', out), then ReLU if asked.
 /// `moments`, if given, receives `channel_moments` of the result.
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, Sliding sliding, bool relu, Tensor* moments);
 /// The input's gradient, added to `sum` if that is defined.
@@ -35,7 +39,7 @@ void follow_moments(const Tensor& moments, int64_t count, float momentum, const 
 struct Normalization {
   const Tensor &x, &moments, &weight, &bias;
   float epsilon;
-  bool relu;
+  Activation activation;
 };
 /// `mask`, if given, receives a bit for each output: whether the ReLU has let it through.
 Tensor batch_norm(const Normalization& norm, const Tensor& residual, Tensor* mask = nullptr);
@@ -54,6 +58,11 @@ struct NormalizationNeeds {
 NormalizationGradients batch_norm_gradients(const Normalization& norm, NormalizationNeeds needs, const Tensor& mask,
                                             Tensor dy);
 
+/// `statistics` receives what the gradients need.
+Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, float epsilon, Tensor& statistics);
+NormalizationGradients layer_norm_gradients(const Tensor& x, const Tensor& weight, const Tensor& statistics,
+                                            const Tensor& dy);
+
 /// `winners`, if given, receives what the gradient needs.
 Tensor max_pool(const Tensor& x, Extent kernel, Sliding sliding, Tensor* winners);
 Tensor max_pool_gradient(const Tensor& dy, const Tensor& winners, const Shape& x_shape, Extent kernel, Sliding sliding);
@@ -61,6 +70,13 @@ Tensor average_pool(const Tensor& x, Extent kernel, Sliding sliding);
 Tensor average_pool_gradient(const Tensor& dy, const Shape& x_shape, Extent kernel, Sliding sliding);
 Tensor adaptive_average_pool(const Tensor& x, Extent size);
 Tensor adaptive_average_pool_gradient(const Tensor& dy, const Shape& x_shape);
+
+struct Interpolation {
+  bool linear, align_corners;
+};
+/// Gives the height and the width of (N, H, W, C) other sizes.
+Tensor resize(const Tensor& x, Extent size, Interpolation how);
+Tensor resize_gradient(const Tensor& dy, const Shape& x_shape, Interpolation how);
 
 struct Classification {
   const Tensor &logits, &labels;

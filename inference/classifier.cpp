@@ -42,19 +42,26 @@ std::vector<Prediction> likeliest(const float* probabilities, const std::vector<
   return top;
 }
 
+nn::ImageModel row_for(const ModelFile& file, const std::string& model, const nn::ImageModels& table) {
+  try {
+    return nn::find_image_model(table, model);
+  } catch (const Error&) {
+    detail::fail(file.path, "it holds a '", model,
+                 "', which is not a built-in model. Supply the network: Classifier(path, {.models = "
+                 "{nn::image_model_of<YourNetwork>(\"",
+                 model, "\")}}).");
+  }
+}
+
 std::shared_ptr<nn::Layer> restore(const ModelFile& file, const ClassifierOptions& options) {
   const ClassifierInfo info = file.classifier_info();
-  for (const nn::ImageModel& row : nn::image_models(options.models)) {
-    const auto make = [&] {
-      return row.make({.classes = std::ssize(info.classes), .channels = info.preprocessing.channels()});
-    };
-    if (row.name == info.model)
-      return std::static_pointer_cast<nn::Layer>(detail::restore_network(file, options.device, make));
-  }
-  detail::fail(file.path, "it holds a '", info.model,
-               "', which is not a built-in model. Supply the network: Classifier(path, {.models = "
-               "{nn::image_model_of<YourNetwork>(\"",
-               info.model, "\")}}).");
+  const nn::ImageModel row = row_for(file, info.model, nn::image_models(options.models));
+  const auto make = [&] {
+    return row.make({.classes = std::ssize(info.classes),
+                     .channels = info.preprocessing.channels(),
+                     .size = info.preprocessing.size});
+  };
+  return std::static_pointer_cast<nn::Layer>(detail::restore_network(file, options.device, make));
 }
 
 }  // namespace

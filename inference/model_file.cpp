@@ -184,9 +184,7 @@ void save_model(const std::string& path, const nn::Module& network, const Classi
   const NamedTensors state = network.state();
   require(!info.model.empty() && info.model != TranslatorInfo::model && !info.classes.empty(), "save_model",
           "give the network a name, other than ", TranslatorInfo::model, ", and its classes.");
-  for (const nn::ImageModel& row : nn::image_models()) {
-    if (row.name == info.model) require_built_in(network, state, info);
-  }
+  if (detail::is_reserved_model(info.model)) require_built_in(network, state, info);
   save_safetensors(path, {state, model_metadata(info)});
 }
 

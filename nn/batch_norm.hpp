@@ -36,7 +36,9 @@ class BatchNorm : public Layer {
   /// take, all of it is folded into the convolution.
   Variable operator()(const Conv2d& conv, const Variable& x, const Variable& residual = {}) {
     const std::initializer_list<Variable> inputs{x, residual, conv.weight, conv.bias, weight, bias};
-    if (!measuring() && std::none_of(inputs.begin(), inputs.end(), Tape::tracks)) return folded(conv, x, residual);
+    if (!measuring() && detail::is_fused(conv.options_.activation) &&
+        std::none_of(inputs.begin(), inputs.end(), Tape::tracks))
+      return folded(conv, x, residual);
     const std::vector<Variable> convolved = conv.convolve(x, measuring());
     return normalize(convolved[0], measuring() ? convolved[1].value() : Tensor(), residual);
   }
@@ -64,6 +66,41 @@ class BatchNorm : public Layer {
 
   Tensor &mean_, &variance_, &batches_;
   BatchNormOptions options_;
+};
+
+struct ConvNormOptions {
+  Extent kernel = 3, stride = 1;
+  int64_t groups = 1;
+  Activation activation = Activation::relu;
+  Extent dilation = 1;
+  float momentum = 0.1F;
+};
+
+/// A convolution that is padded to keep the image's size, its batch norm and an activation, all fused. They are named
+/// "0" and "1", as in torchvision's Conv2dNormActivation.
+class ConvNorm : public Layer {
+ public:
+  Conv2d conv;
+  BatchNorm norm;
+
+  ConvNorm(int64_t inputs, int64_t outputs, ConvNormOptions options = {})
+      : conv(*this, "0", inputs, outputs,
+             {.kernel = options.kernel,
+              .stride = options.stride,
+              .padding = {options.dilation.height * (options.kernel.height - 1) / 2,
+                          options.dilation.width * (options.kernel.width - 1) / 2},
+              .bias = false,
+              .dilation = options.dilation,
+              .groups = options.groups}),
+        norm(*this, "1", outputs, {.momentum = options.momentum, .activation = options.activation}) {}
+  ConvNorm(Module& parent, const std::string& name, int64_t inputs, int64_t outputs, ConvNormOptions options = {})
+      : ConvNorm(inputs, outputs, options) {
+    attach(parent, name);
+  }
+
+  Variable operator()(const Variable& x) override { return norm(conv, x); }
+  /// The residual is added before the activation.
+  Variable operator()(const Variable& x, const Variable& residual) { return norm(conv, x, residual); }
 };
 
 }  // namespace spool::nn

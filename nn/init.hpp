@@ -12,6 +12,12 @@ inline Tensor fan_uniform(const Shape& shape, int64_t fan) {
   return uniform(shape, -bound, bound);
 }
 
+/// Uniform with variance 2 / (rows + columns) (Glorot and Bengio, 2010).
+inline Tensor xavier_uniform(int64_t rows, int64_t columns) {
+  const float bound = std::sqrt(6 / static_cast<float>(rows + columns));
+  return uniform({rows, columns}, -bound, bound);
+}
+
 /// Normal with variance 2 / fan (He et al., 2015), for layers that a ReLU follows.
 inline Tensor kaiming_normal(const Shape& shape, int64_t fan) {
   return normal(shape, 0, std::sqrt(2 / static_cast<float>(fan)));

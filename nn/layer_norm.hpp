@@ -1,4 +1,4 @@
-// Layer normalisation (Ba et al., 2016).
+// Layer normalisation (Ba et al., 2016) and group normalisation (Wu and He, 2018).
 #pragma once
 
 #include <spool/autograd/layer_ops.hpp>
@@ -26,6 +26,31 @@ class LayerNorm : public Layer {
   }
 
  private:
+  LayerNormOptions options_;
+};
+
+/// Normalises each group of neighbouring channels of each sample of (N, ..., channels).
+class GroupNorm : public Layer {
+ public:
+  const Parameter weight, bias;
+
+  GroupNorm(int64_t groups, int64_t channels, LayerNormOptions options = {})
+      : weight(parameter("weight", Tensor::full({channels}, 1))),
+        bias(parameter("bias", Tensor::zeros({channels}))),
+        groups_(groups),
+        options_(options) {}
+  GroupNorm(Module& parent, const std::string& name, int64_t groups, int64_t channels, LayerNormOptions options = {})
+      : GroupNorm(groups, channels, options) {
+    attach(parent, name);
+  }
+
+  Variable operator()(const Variable& x) override {
+    const InLayer here(path());
+    return group_norm(x, groups_, weight, bias, options_);
+  }
+
+ private:
+  int64_t groups_;
   LayerNormOptions options_;
 };
 

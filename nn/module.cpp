@@ -78,14 +78,33 @@ NamedTensors Module::state() const {
   return tensors;
 }
 
-void Module::load_state(const NamedTensors& tensors) {
+Mismatches Module::load_state(const NamedTensors& tensors, LoadOptions options) {
   const std::vector<Entry> all = entries();
-  require_match(all, tensors);
+  Mismatches mismatches = compare(all, tensors, !options.partial);
   for (const Entry& entry : all) {
-    if (!tensors.contains(entry.name)) continue;
+    if (!tensors.contains(entry.name) || tensors.at(entry.name).shape() != entry.stored_shape()) continue;
     const Tensor value = tensors.at(entry.name).to(entry.get().dtype()).to(entry.get().device());
     entry.set(entry.stored_axes.empty() ? value.clone()
                                         : permute(value, detail::inverse_permutation(entry.stored_axes)));
+  }
+  return mismatches;
+}
+
+void Module::blend(const Module& other, float share) {
+  const std::vector<Entry> own = entries(), theirs = other.entries();
+  const auto alike = [](const Entry& a, const Entry& b) {
+    return a.name == b.name && a.get().shape() == b.get().shape();
+  };
+  detail::require(std::equal(own.begin(), own.end(), theirs.begin(), theirs.end(), alike), "blend",
+                  "the two modules need the same parameters and buffers. load_state can copy some of them.");
+  for (size_t i = 0; i < own.size(); ++i) {
+    Tensor value = own[i].get();
+    const Tensor goal = theirs[i].get().to(value.device());
+    if (share == 1 || !is_float(value.dtype())) {
+      own[i].set(goal.clone());
+    } else {
+      value += (goal - value) * share;
+    }
   }
 }
 
@@ -155,25 +174,31 @@ void Module::collect(const std::string& prefix, std::vector<Entry>& all) const {
   for (const Child& child : children_) child.module->collect(prefix + child.name + ".", all);
 }
 
-void Module::require_match(const std::vector<Entry>& all, NamedTensors rest) {
-  std::map<std::string, std::vector<std::string>> problems;
+Mismatches Module::compare(const std::vector<Entry>& all, NamedTensors rest, bool must_match) {
+  Mismatches found;
+  std::vector<std::string> shapes;  // of the misshapen
   for (const Entry& entry : all) {
     const auto given = rest.extract(entry.name);
     if (given.empty()) {
-      if (entry.get().dtype() == DType::float32) problems["missing"].push_back(entry.name);
+      if (entry.get().dtype() == DType::float32) found.missing.push_back(entry.name);
     } else if (given.mapped().shape() != entry.stored_shape()) {
-      problems["of another shape"].push_back(
-          detail::text(entry.name, " is ", given.mapped().shape(), " for ", entry.stored_shape()));
+      found.misshapen.push_back(entry.name);
+      shapes.push_back(detail::text(entry.name, " is ", given.mapped().shape(), " for ", entry.stored_shape()));
     }
   }
-  for (const auto& [name, tensor] : rest) problems["extra"].push_back(name);
+  for (const auto& [name, tensor] : rest) found.extra.push_back(name);
   std::string report;
-  for (const auto& [kind, names] : problems) {
+  const auto add = [&](const char* kind, const std::vector<std::string>& names) {
+    if (names.empty()) return;
     report += detail::text("\n  ", names.size(), " ", kind, ": ", names[0]);
     for (size_t i = 1; i < std::min<size_t>(names.size(), 5); ++i) report += ", " + names[i];
     if (names.size() > 5) report += ", ...";
-  }
-  if (!report.empty()) throw Error("the weights do not fit the model:" + report);
+  };
+  add("extra", found.extra);
+  add("missing", found.missing);
+  add("of another shape", shapes);
+  if (must_match && !report.empty()) throw Error("the weights do not fit the model:" + report);
+  return found;
 }
 
 }  // namespace spool::nn

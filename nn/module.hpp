@@ -5,6 +5,15 @@
 
 namespace spool::nn {
 
+struct LoadOptions {
+  bool partial = false;  // what does not match is passed over
+};
+
+/// The names that a `load_state` could not match.
+struct Mismatches {
+  std::vector<std::string> missing, extra, misshapen;
+};
+
 /// A module is a member of its parent (`Dense head{*this, "head", 32, 10};`), is owned by it (`add<Dense>(...)`), or
 /// stands alone. Parents point to their children, so modules cannot be copied or moved.
 class Module {
@@ -59,13 +68,18 @@ class Module {
   /// Moves the parameters and the float buffers, and releases the gradients. Counters stay on the CPU.
   void to(Device device);
 
-  /// Parameters and buffers under PyTorch's names and in its layouts. Like PyTorch's `state_dict`, it may share
-  /// memory with the module: clone a tensor to keep it through training.
+  /// Parameters and buffers under PyTorch's names and in its layouts. They are for reading: some share memory
+  /// with the module and some are copies, so clone one to keep it through training, and change weights only by
+  /// `load_state`, `blend` or a parameter's `set_value`.
   NamedTensors state() const;
 
-  /// Copies a `state`, in any float dtype. If names or shapes differ, the error lists them, and nothing has changed.
-  /// Counters such as `num_batches_tracked` may be missing.
-  void load_state(const NamedTensors& tensors);
+  /// Copies a `state`, in any float dtype. If names or shapes differ, the error lists them, and nothing has changed,
+  /// unless the load is partial. Counters such as `num_batches_tracked` may be missing.
+  Mismatches load_state(const NamedTensors& tensors, LoadOptions options = {});
+
+  /// Moves each parameter and buffer by `share` of the way to that of a module of the same kind. 1 copies them, and a
+  /// small share keeps a moving average. Counters are copied.
+  void blend(const Module& other, float share = 1);
 
  protected:
   /// Registers a parameter; keep it in a const member, since assigning another would not replace it here.
@@ -105,7 +119,7 @@ class Module {
 
   void collect(const std::string& prefix, std::vector<Entry>& all) const;
 
-  static void require_match(const std::vector<Entry>& all, NamedTensors rest);
+  static Mismatches compare(const std::vector<Entry>& all, NamedTensors rest, bool must_match);
 
   Module* parent_ = nullptr;
   std::string path_;

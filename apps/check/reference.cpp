@@ -26,18 +26,30 @@ Array fold(const Array& x, int axis, double start, const std::function<double(do
   });
 }
 
-Shape slid(const Shape& x, Extent kernel, Extent stride, Extent padding, int64_t channels) {
-  return {x[0], (x[1] + 2 * padding.height - kernel.height) / stride.height + 1,
-          (x[2] + 2 * padding.width - kernel.width) / stride.width + 1, channels};
+/// Counts the windows that fit, one by one. With `ceil_mode` one more may begin in the image and end beyond the
+/// padding.
+Shape slid(const Shape& x, Extent kernel, const Sliding& s, int64_t channels, bool ceil_mode = false) {
+  const auto count = [=](int64_t size, int64_t reach, int64_t stride, int64_t before, int64_t after) {
+    int64_t windows = 0;
+    while (windows * stride - before + reach <= size + after) ++windows;
+    const bool leftover = (windows - 1) * stride - before + reach < size + after;
+    return windows + (ceil_mode && leftover && windows * stride - before < size ? 1 : 0);
+  };
+  return {
+      x[0],
+      count(x[1], (kernel.height - 1) * s.dilation.height + 1, s.stride.height, s.padding.height,
+            s.padding_after.height),
+      count(x[2], (kernel.width - 1) * s.dilation.width + 1, s.stride.width, s.padding.width, s.padding_after.width),
+      channels};
 }
 
 /// Calls visit(ky, kx, pixel) for each pixel inside the image of the window at `index`.
 template <class Visit>
-void for_window(const Array& x, const Shape& index, Extent kernel, Extent stride, Extent padding, const Visit& visit) {
+void for_window(const Array& x, const Shape& index, Extent kernel, const Sliding& s, const Visit& visit) {
   for (int64_t ky = 0; ky < kernel.height; ++ky) {
     for (int64_t kx = 0; kx < kernel.width; ++kx) {
-      const int64_t y = index[1] * stride.height + ky - padding.height,
-                    u = index[2] * stride.width + kx - padding.width;
+      const int64_t y = index[1] * s.stride.height + ky * s.dilation.height - s.padding.height,
+                    u = index[2] * s.stride.width + kx * s.dilation.width - s.padding.width;
       if (y >= 0 && y < x.shape[1] && u >= 0 && u < x.shape[2])
         visit(ky, kx, &x.values[((index[0] * x.shape[1] + y) * x.shape[2] + u) * x.shape[3]]);
     }
@@ -127,14 +139,15 @@ Array log_softmax(const Array& x) {
              [](double value, double total) { return value - std::log(total); });
 }
 
-Array conv2d(const Array& x, const Array& weight, Extent stride, Extent padding) {
+Array conv2d(const Array& x, const Array& weight, const Sliding& sliding) {
   const Extent kernel{weight.shape[0], weight.shape[1]};
   const int64_t channels = weight.shape[2], filters = weight.shape[3];
-  return tabulate(slid(x.shape, kernel, stride, padding, filters), [&](const Shape& index) {
+  return tabulate(slid(x.shape, kernel, sliding, filters), [&](const Shape& index) {
+    const int64_t first = index[3] / (filters * channels / x.shape[3]) * channels;  // of the filter's group
     double total = 0;
-    for_window(x, index, kernel, stride, padding, [&](int64_t ky, int64_t kx, const double* pixel) {
+    for_window(x, index, kernel, sliding, [&](int64_t ky, int64_t kx, const double* pixel) {
       const double* weights = &weight.values[(ky * kernel.width + kx) * channels * filters + index[3]];
-      for (int64_t c = 0; c < channels; ++c) total += pixel[c] * weights[c * filters];
+      for (int64_t c = 0; c < channels; ++c) total += pixel[first + c] * weights[c * filters];
     });
     return total;
   });
@@ -159,13 +172,33 @@ Array conv_transpose2d(const Array& x, const Array& weight, Extent stride, Exten
   });
 }
 
-Array pool(const Array& x, Extent kernel, Extent stride, Extent padding, bool maximum) {
-  return tabulate(slid(x.shape, kernel, stride, padding, x.shape[3]), [&](const Shape& index) {
-    double total = maximum ? -HUGE_VAL : 0;
-    for_window(x, index, kernel, stride, padding, [&](int64_t, int64_t, const double* pixel) {
-      total = maximum ? std::max(total, pixel[index[3]])
-                      : total + pixel[index[3]] / static_cast<double>(kernel.height * kernel.width);
+Array pool(const Array& x, Extent kernel, const Sliding& sliding, Pooling how) {
+  const Extent stride = sliding.stride, padding = sliding.padding;
+  return tabulate(slid(x.shape, kernel, sliding, x.shape[3], how.ceil_mode), [&](const Shape& index) {
+    double total = how.maximum ? -HUGE_VAL : 0;
+    int64_t count = 0;
+    for_window(x, index, kernel, sliding, [&](int64_t, int64_t, const double* pixel) {
+      total = how.maximum ? std::max(total, pixel[index[3]]) : total + pixel[index[3]];
+      ++count;
     });
+    const int64_t padded = std::min(kernel.height, x.shape[1] + 2 * padding.height - index[1] * stride.height) *
+                           std::min(kernel.width, x.shape[2] + 2 * padding.width - index[2] * stride.width);
+    return how.maximum ? total : total / static_cast<double>(how.count_padding ? padded : count);
+  });
+}
+
+Array resize(const Array& x, int axis, int64_t size, bool linear, bool align_corners) {
+  const auto from = static_cast<double>(x.shape[axis]), to = static_cast<double>(size);
+  return tabulate(with(x.shape, axis, size), [&](const Shape& index) {
+    const auto i = static_cast<double>(index[axis]);
+    // PyTorch finds the nearest pixel in float32, which decides where a position is whole.
+    if (!linear)
+      return x.at(with(index, axis, static_cast<int64_t>(static_cast<float>(i) * static_cast<float>(from / to))));
+    const double position =
+        align_corners ? i * (from - 1) / std::max(to - 1, 1.0) : std::clamp((i + 0.5) * from / to - 0.5, 0.0, from - 1);
+    double total = 0;
+    for (int64_t j = 0; j < x.shape[axis]; ++j)
+      total += x.at(with(index, axis, j)) * std::max(1 - std::abs(position - static_cast<double>(j)), 0.0);
     return total;
   });
 }

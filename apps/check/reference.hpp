@@ -34,9 +34,18 @@ Array max(const Array& x, int axis);
 Array flat(const Array& x);
 Array log_softmax(const Array& x);
 
-Array conv2d(const Array& x, const Array& weight, Extent stride, Extent padding);
+struct Sliding {
+  Extent stride = 1, padding = 0, padding_after = padding, dilation = 1;
+};
+struct Pooling {
+  bool maximum, ceil_mode, count_padding;
+};
+
+/// The groups follow from the weights' channels.
+Array conv2d(const Array& x, const Array& weight, const Sliding& sliding);
 Array conv_transpose2d(const Array& x, const Array& weight, Extent stride, Extent padding, Extent extra);
-Array pool(const Array& x, Extent kernel, Extent stride, Extent padding, bool maximum);
+Array pool(const Array& x, Extent kernel, const Sliding& sliding, Pooling how);
+Array resize(const Array& x, int axis, int64_t size, bool linear, bool align_corners);
 Array adaptive_average_pool(const Array& x, Extent size);
 /// (x - mean) / sqrt(variance + 1e-5), by each channel's own statistics.
 Array standardize(const Array& x);

@@ -125,12 +125,15 @@ Tensors three_steps(nn::Module& network, const std::function<Variable()>& loss_o
 StepCase classifier(const nn::ImageModel& row) {
   const std::string& name = row.name;
   const auto run = [row, size = row.traits.smallest_size > 1 ? 2 * row.traits.smallest_size : row.traits.size] {
-    const std::unique_ptr<nn::Layer> network = row.make({.classes = 10});
+    const std::unique_ptr<nn::Layer> network = row.make({.classes = 10, .size = size});
+    for (const Parameter& parameter : network->parameters()) {  // a head of zeros would hide all other gradients
+      if (parameter.name() == "heads.head.weight") parameter.set_value(draw(parameter.shape()) * 0.03125F);
+    }
     const Tensor images = draw({4, size, size, 3}), classes = labels({4}, 0, 10);
     return three_steps(*network, [&] { return cross_entropy((*network)(images), classes); });
   };
   // VGG has no norm to hold its ReLUs open, so rounding flips some.
-  return {name, run, name == "vgg16" ? std::array{1e-2, 1e-1, 1e-1, 3e-1} : std::array{3e-3, 2e-2, 2e-2, 6e-2}};
+  return {name, run, name.starts_with("vgg") ? std::array{1e-2, 1e-1, 1e-1, 3e-1} : std::array{3e-3, 2e-2, 2e-2, 6e-2}};
 }
 
 Tensors translator() {
@@ -145,7 +148,16 @@ std::vector<StepCase> step_cases(const nn::ImageModels& models, const std::strin
   const StepCase seq2seq{"seq2seq", translator, rounded};
   if (!model.empty()) return {model == seq2seq.name ? seq2seq : classifier(nn::find_image_model(models, model))};
   std::vector<StepCase> all = parts_of_a_step();
-  for (const nn::ImageModel& row : models) all.push_back(classifier(row));
+  // The other built-in rows are these with more layers or channels.
+  constexpr std::array samples{"resnet50", "resnet50-v1",     "resnet18",     "vgg16",   "resnet20",
+                               "resnet56", "resnext50_32x4d", "mobilenet_v2", "vit_b_32"};
+  const nn::ImageModels built_in = nn::image_models();
+  for (const nn::ImageModel& row : models) {
+    const auto same = [&](const nn::ImageModel& other) { return other.name == row.name; };
+    if (std::count(samples.begin(), samples.end(), row.name) > 0 ||
+        std::none_of(built_in.begin(), built_in.end(), same))
+      all.push_back(classifier(row));
+  }
   all.push_back(seq2seq);
   return all;
 }

@@ -52,8 +52,9 @@ bool is_outdated(const std::string& key, const Given& given) {
          (key == "synthetic-batches" && given.contains("data")) || (key == "stratify" && given.contains("val-data")) ||
          (key == "epsilon" && is("optimizer", {"sgd"})) ||
          (among(key, {"momentum", "nesterov"}) && is("optimizer", {"adam", "adamw"})) ||
-         (key == "workers" && given.contains("hosts")) || (key == "hosts" && given.contains("workers")) ||
-         (key == "steps" && given.contains("epochs")) || (key == "epochs" && given.contains("steps"));
+         (key == "nesterov" && is("optimizer", {"rmsprop"})) || (key == "workers" && given.contains("hosts")) ||
+         (key == "hosts" && given.contains("workers")) || (key == "steps" && given.contains("epochs")) ||
+         (key == "epochs" && given.contains("steps"));
 }
 
 /// The settings of --config. `--resume --out DIR` with no model takes the run's own file.

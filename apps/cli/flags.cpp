@@ -30,7 +30,7 @@ void add_model_flags(Group& group, Settings& s) {
                    "A run's folder, or a safetensors or PyTorch file; one that spool wrote needs no --model");
   group
       .add_option("--batch-size", s.data.batch_size,
-                  "Samples per step [32; 128 for resnet20 and resnet56; 64 for seq2seq]")
+                  "Samples per step [32; 128 for the CIFAR networks; 64 for seq2seq]")
       ->transform(whole(1, billion));
 }
 
@@ -226,7 +226,7 @@ void add_optimizer_flags(Group& group, Settings& s) {
           "What gradients travel as between workers")
       ->transform(one_of({"fp32", "bf16"}))
       ->default_str("fp32");
-  group.add_option("--momentum", s.optimizer.momentum, "For sgd [0]")->check(within(0, 1));
+  group.add_option("--momentum", s.optimizer.momentum, "For sgd and rmsprop [0]")->check(within(0, 1));
   group.add_flag("--nesterov", s.optimizer.nesterov, "For sgd");
   group.add_option("--weight-decay", s.optimizer.weight_decay, "[0; 0.01 for adamw]")->check(within(0, 1e30));
   const auto spare = [&](const Words& kinds) {
@@ -235,7 +235,7 @@ void add_optimizer_flags(Group& group, Settings& s) {
   group.add_option_function<Words>("--no-decay", spare, "Parameters without weight decay")
       ->delimiter(',')
       ->transform(one_of({"norm", "bias"}));
-  group.add_option("--epsilon", s.optimizer.epsilon, "For adam and adamw [1e-8]")->check(within(0, 1e30));
+  group.add_option("--epsilon", s.optimizer.epsilon, "For adam, adamw and rmsprop [1e-8]")->check(within(0, 1e30));
   group.add_option("--clip-norm", s.optimizer.clip_norm, "Limit on the gradients' joint L2 norm")
       ->check(within(1e-30, 1e30));
   group.add_option("--label-smoothing", s.optimizer.label_smoothing, "")->check(within(0, 1))->capture_default_str();

@@ -73,8 +73,8 @@ struct TextSettings {
 };
 
 struct OptimizerSettings {
-  enum class Kind { adam, adamw, sgd };
-  static constexpr std::array names{"adam", "adamw", "sgd"};
+  enum class Kind { adam, adamw, sgd, rmsprop };
+  static constexpr std::array names{"adam", "adamw", "sgd", "rmsprop"};
 
   Kind kind = Kind::adam;
   double learning_rate = 1e-3;

@@ -11,6 +11,22 @@
 namespace spool::app::compat {
 namespace {
 
+/// TensorFlow's ResNets have the stride on the first 1x1, unless their names say otherwise.
+std::string native_model(const std::string& name) {
+  const std::map<std::string, std::string> names{{"resnet50", "resnet50-v1"},
+                                                 {"resnet101", "resnet101-v1"},
+                                                 {"resnet152", "resnet152-v1"},
+                                                 {"resnet_v1_50", "resnet50-v1"},
+                                                 {"resnet_v1_101", "resnet101-v1"},
+                                                 {"resnet_v1_152", "resnet152-v1"},
+                                                 {"resnet50_v1.5", "resnet50"},
+                                                 {"mobilenet", "mobilenet_v2"},
+                                                 {"vgg_a", "vgg11"},
+                                                 {"vgg_16", "vgg16"},
+                                                 {"vgg_19", "vgg19"}};
+  return names.contains(name) ? names.at(name) : name;
+}
+
 /// The scripts expect GPUs. Returns whether there is one.
 bool use_gpus(Call& call, int64_t count, bool in_bf16 = false) {
   if (count > 1) call.set("workers", std::to_string(count), "--num_gpus");
@@ -64,7 +80,7 @@ void vgg16_monitor(Call& call) {
 void tf_cnn_benchmarks(Call& call) {
   const std::string model = call.text("model"), device = call.text("device");
   if (model.empty()) throw Error("say which network to time, such as --model resnet50.");
-  call.set("model", model == "resnet50" ? "resnet50-v1" : model == "resnet50_v1.5" ? "resnet50" : model, "--model");
+  call.set("model", native_model(model), "--model");
   if (device != "gpu" && device != "GPU") call.set("device", device == "CPU" ? "cpu" : device, "--device");
   const bool halves = (call.on_gpu() || cpu_gains_from_bf16()) && call.on("use_fp16");
   const bool gpu = use_gpus(call, call.number("num_gpus", 1), halves);
@@ -72,11 +88,12 @@ void tf_cnn_benchmarks(Call& call) {
 
   const int64_t warmup = call.number("num_warmup_batches", 0), batches = call.number("num_batches", 1);
   call.reporter = throughput_reporter(warmup, call.number("display_every", 1));
-  const bool cifar = model == "resnet56" || model == "resnet20";
+  const bool cifar = std::set<std::string>{"resnet20", "resnet32", "resnet44", "resnet56", "resnet110"}.contains(model);
   if (call.given("data_name") && (call.text("data_name") == "cifar10") != cifar)
-    throw Error(fmt::format(
-        "--data_name {} does not go with --model {}. Use resnet56 for cifar10, and the others for imagenet.",
-        call.text("data_name"), model));
+    throw Error(
+        fmt::format("--data_name {} does not go with --model {}. Use resnet20, 32, 44, 56 or 110 for cifar10, and the "
+                    "others for imagenet.",
+                    call.text("data_name"), model));
   use_data(call, "data_dir") ? call.set("first-label", cifar ? "" : "1") : use_noise(call);
 
   if (call.on("forward_only")) {
@@ -138,8 +155,7 @@ void cifar_benchmark(Call& call) {
 }
 
 void use_slim_model(Call& call) {
-  const std::string model = call.text("model_name");
-  call.set("model", model == "resnet_v1_50" ? "resnet50-v1" : model == "vgg_16" ? "vgg16" : model, "--model_name");
+  call.set("model", native_model(call.text("model_name")), "--model_name");
   use_data(call, "dataset_dir");
 }
 
@@ -159,7 +175,10 @@ void input_throughput(Call& call) {
 /// The two scripts share their flags, but only one trains.
 std::vector<Flag> slim_flags(bool trains) {
   const auto training = [&](const char* native) { return trains ? native : ""; };
-  return {{"model_name", "", "resnet_v1_50", {"resnet_v1_50", "vgg_16"}},
+  return {{"model_name",
+           "",
+           "resnet_v1_50",
+           {"resnet_v1_50", "resnet_v1_101", "resnet_v1_152", "vgg_a", "vgg_16", "vgg_19", "mobilenet_v2"}},
           {"dataset_name"},
           {"dataset_dir"},
           {"batch_size", "batch-size", "32"},

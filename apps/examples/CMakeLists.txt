@@ -5,7 +5,7 @@ if(NOT TARGET spool::spool)
   find_package(spool REQUIRED)
 endif()
 
-foreach(name line_fit custom_op custom_layer custom_dataset regression resnet50 vgg16 seq2seq transformer gan)
+foreach(name line_fit custom_op custom_layer custom_dataset regression resnet50 vgg16 seq2seq transformer gan unet)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE spool::spool)
 endforeach()

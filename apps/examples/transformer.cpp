@@ -1,4 +1,5 @@
-// A small transformer that learns a text byte by byte, and then continues it. Usage: transformer TEXT_FILE [STEPS]
+// A small transformer that learns a text byte by byte, and then continues it. It runs on a GPU if there is one.
+// Usage: transformer TEXT_FILE [STEPS]
 #include <iostream>
 #include <spool/spool.hpp>
 using namespace spool;
@@ -7,19 +8,11 @@ constexpr int64_t context = 64, width = 96, heads = 4, batch = 16;
 
 struct Block : nn::Layer {
   nn::LayerNorm first{*this, "first", width}, second{*this, "second", width};
-  nn::Dense ask{*this, "ask", width, 3 * width}, mix{*this, "mix", width, width};
+  nn::MultiheadAttention attend{*this, "attend", width, heads, {.causal = true}};
   nn::Dense widen{*this, "widen", width, 4 * width}, narrow{*this, "narrow", 4 * width, width};
-  Tensor past = Tensor::zeros({context, context});  // where each position may look
-
-  Block() {
-    for (int64_t i = 0; i < context; ++i) std::fill_n(past.mutable_data() + i * context, i + 1, 1);
-  }
 
   Variable operator()(const Variable& x) override {  // (N, context, width)
-    const Variable all = permute(reshape(ask(first(x)), {-1, context, 3 * heads, width / heads}), {0, 2, 1, 3});
-    const auto part = [&](int64_t i) { return slice(all, 1, i * heads, (i + 1) * heads); };
-    const Variable found = attention(part(0), part(1), part(2), {.mask = past});
-    const Variable y = x + mix(reshape(permute(found, {0, 2, 1, 3}), x.shape()));
+    const Variable y = x + attend(first(x));
     return y + narrow(gelu(widen(second(y))));
   }
 };
@@ -32,6 +25,7 @@ int main(int argc, char** argv) try {
   }
   if (std::ssize(text) <= context) throw Error("the text needs more than 64 bytes.");
 
+  const DeviceScope scope(Device::best());
   nn::Sequential net;
   const Variable places = net.add<nn::Embedding>("places", context, width).weight;
   net.append<nn::Embedding>(256, width);
@@ -45,7 +39,7 @@ int main(int argc, char** argv) try {
     Tokens some;
     for (int i = 0; i < batch; ++i)
       std::copy_n(&text[generator().below(std::ssize(text) - context)], context + 1, std::back_inserter(some));
-    const Tensor windows = Tensor::from({batch, context + 1}, some);
+    const Tensor windows = Tensor::from({batch, context + 1}, some).to(Device::current());
     Tape tape;
     const Variable loss = cross_entropy(net(slice(windows, 1, 0, context)), slice(windows, 1, 1, context + 1));
     tape.backward(loss);
@@ -54,7 +48,8 @@ int main(int argc, char** argv) try {
   }
 
   for (text.resize(context); text.size() < 400;) {
-    const Tensor logits = net(Tensor::from({1, context}, Tokens(text.end() - context, text.end()))).value();
+    const Tensor latest = Tensor::from({1, context}, Tokens(text.end() - context, text.end()));
+    const Tensor logits = net(latest.to(Device::current())).value();
     const Tensor noise = -log(-log(uniform({256}, 1e-9F, 1)));  // the largest noisy logit is a draw from the softmax
     text.push_back(argmax(slice(logits, 1, -1, context) / 0.6F + noise).item<int64_t>());
   }

@@ -2,19 +2,24 @@
 
 #include <cmath>
 #include <spool/optim/adam.hpp>
+#include <spool/optim/rmsprop.hpp>
 #include <spool/optim/sgd.hpp>
 
 namespace spool::app {
 namespace {
 
-/// The parameters that --no-decay names. A norm is a module with running statistics.
+/// The parameters that --no-decay names. A norm is a module whose weight has one axis.
 optim::Group undecayed(const OptimizerSettings& settings, const nn::Module& network) {
-  const NamedTensors buffers = settings.decay_norms ? NamedTensors() : network.buffers();
+  const Parameters parameters = network.parameters();
+  std::set<std::string> vectors;
+  for (const Parameter& parameter : parameters) {
+    if (parameter.shape().rank() == 1) vectors.insert(parameter.name());
+  }
   optim::Group group{.parameters = {}, .weight_decay = 0};
-  for (const Parameter& parameter : network.parameters()) {
+  for (const Parameter& parameter : parameters) {
     const std::string owner = parameter.name().substr(0, parameter.name().rfind('.') + 1);
-    const bool bias = parameter.name().substr(owner.size()).starts_with("bias");
-    if (buffers.contains(owner + "running_mean") || (bias && !settings.decay_biases))
+    const bool bias = parameter.name().find("bias", owner.size()) != std::string::npos;
+    if ((vectors.contains(owner + "weight") && !settings.decay_norms) || (bias && !settings.decay_biases))
       group.parameters.push_back(parameter);
   }
   return group;
@@ -22,10 +27,17 @@ optim::Group undecayed(const OptimizerSettings& settings, const nn::Module& netw
 
 std::unique_ptr<optim::Optimizer> optimizer_of_kind(const OptimizerSettings& s, const Parameters& parameters) {
   if (s.kind == OptimizerSettings::Kind::sgd) {
-    if (s.epsilon) throw Error("--epsilon is for adam and adamw, not for sgd.");
+    if (s.epsilon) throw Error("--epsilon is for adam, adamw and rmsprop, not for sgd.");
     if (s.nesterov && s.momentum.value_or(0) == 0) throw Error("--nesterov needs a --momentum, such as 0.9.");
     return std::make_unique<optim::Sgd>(
         parameters, optim::SgdOptions{s.learning_rate, s.momentum.value_or(0), s.weight_decay.value_or(0), s.nesterov});
+  }
+  if (s.kind == OptimizerSettings::Kind::rmsprop && !s.nesterov) {
+    return std::make_unique<optim::Rmsprop>(parameters,
+                                            optim::RmspropOptions{.learning_rate = s.learning_rate,
+                                                                  .epsilon = s.epsilon.value_or(1e-8),
+                                                                  .weight_decay = s.weight_decay.value_or(0),
+                                                                  .momentum = s.momentum.value_or(0)});
   }
   if (s.momentum || s.nesterov) throw Error("--momentum and --nesterov need --optimizer sgd.");
   optim::AdamOptions options{.learning_rate = s.learning_rate, .weight_decay = s.weight_decay};

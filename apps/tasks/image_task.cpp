@@ -79,7 +79,7 @@ void announce(const data::Images& images, const char* purpose) {
 // Classes and preprocessing come from the model's row, then the data, then the weights, then the flags.
 ImageTask::ImageTask(const Job& job, Purpose purpose, Start start)
     : Task(job, std::move(start)),
-      row_(nn::find_image_model(job.models, model())),
+      row_(*this->start().row),
       classes_(data::numbered_classes(0, row_.traits.classes - 1)),
       preprocessing_{row_.traits.size, row_.traits.crop_fraction, row_.traits.mean, row_.traits.deviation} {
   const Settings& settings = job.settings;
@@ -209,8 +209,9 @@ void ImageTask::follow_weights() {
     const NamedTensors& tensors = start().file->tensors;
     const DeviceScope shapes_only(Device::meta());
     const Parameters parameters = make_network()->parameters();
-    const bool grey = !parameters.empty() && parameters[0].shape().rank() == 4 &&
-                      stored_size(tensors, parameters[0].name(), 1, 3) == 1;
+    const auto stem =
+        std::find_if(parameters.begin(), parameters.end(), [](const auto& one) { return one.shape().rank() == 4; });
+    const bool grey = stem != parameters.end() && stored_size(tensors, stem->name(), 1, 3) == 1;
     const int64_t classes = stored_size(tensors, head() + ".weight", 0, row_.traits.classes);
     if (classes > most_classes) {
       throw Error(fmt::format("{}: '{}.weight' has {} rows, but a classifier may have up to {} classes. Check --model.",
@@ -306,8 +307,8 @@ void ImageTask::use_data(const data::Images& images, const std::shared_ptr<data:
 }
 
 std::unique_ptr<nn::Module> ImageTask::make_network() const {
-  return row_.make(
-      {std::ssize(classes_), preprocessing_.channels(), settings().model.dropout, settings().images.norm_momentum});
+  return row_.make({std::ssize(classes_), preprocessing_.channels(), settings().model.dropout,
+                    settings().images.norm_momentum, preprocessing_.size});
 }
 
 data::Batch ImageTask::example(int64_t size) const {

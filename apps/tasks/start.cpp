@@ -19,7 +19,8 @@ bool holds_fractions(const Tensor& tensor) { return is_float(tensor.dtype()) || 
 
 NamedTensors state_of(const nn::ImageModel& row) {
   const DeviceScope shapes_only(Device::meta());
-  return row.make({.classes = row.traits.classes, .channels = std::ssize(row.traits.mean)})->state();
+  return row.make({.classes = row.traits.classes, .channels = std::ssize(row.traits.mean), .size = row.traits.size})
+      ->state();
 }
 
 /// torchvision's name for a tensor of a ResNet in Hugging Face's transformers, such as
@@ -36,6 +37,14 @@ std::string from_transformers(const std::string& name) {
   const std::string layer = parts[5] == "shortcut" ? (convolution ? "downsample.0" : "downsample.1")
                                                    : (convolution ? "conv" : "bn") + next(parts[6]);
   return fmt::format("layer{}.{}.{}.{}", next(parts[2]), parts[4], layer, parts.back());
+}
+
+/// The files that torchvision publishes for its transformers still have these older names.
+std::string from_older_vit(const std::string& name) {
+  const size_t at = name.find(".mlp.linear_");
+  if (at == std::string::npos) return name;
+  return name.substr(0, at) + (name.find("linear_1", at) != std::string::npos ? ".mlp.0" : ".mlp.3") +
+         name.substr(name.rfind('.'));
 }
 
 /// DataParallel and torch.compile put these into the names, wherever they wrap a part.
@@ -81,6 +90,7 @@ Words adapt_names(NamedTensors& tensors, const NamedTensors& expected) {
   if (tensors.contains("resnet.embedder.embedder.convolution.weight") ||
       tensors.contains("embedder.embedder.convolution.weight"))
     rename(from_transformers, "its names are those of Hugging Face's transformers, and are changed to torchvision's");
+  rename(from_older_vit, "'linear_1' and 'linear_2' are changed to torchvision's present names");
   const std::string prefix = common_prefix(tensors, expected);
   if (!prefix.empty()) notes.push_back(fmt::format("'{}' is left out of its names", printable(prefix)));
   // A further tensor of fractions may be a layer that the model lacks, so that one stays, to be refused.
@@ -108,7 +118,8 @@ bool fits(NamedTensors tensors, const nn::ImageModel& row) {
     const auto found = tensors.extract(name);
     if (!holds_fractions(wanted) || name.starts_with(row.traits.head + ".")) continue;
     if (found.empty() || found.mapped().rank() != wanted.rank() ||
-        (wanted.rank() > 0 && found.mapped().shape()[0] != wanted.shape()[0]))
+        (wanted.rank() > 0 && found.mapped().shape()[0] != wanted.shape()[0]) ||
+        (wanted.rank() > 2 && found.mapped().shape()[-1] != wanted.shape()[-1]))
       return false;
   }
   return tensors.empty();
@@ -166,9 +177,20 @@ Start::Start(const Job& job) : model(job.settings.model.name) {
                                    without_secrets(file->path), advice_on_model(*file, job.models))
                      : "say which network to use, such as --model resnet50.");
   }
-  for (const nn::ImageModel& row : job.models) {
-    if (file && row.name == model) adapt(*file, row, job.models);
+  if (model == TranslatorInfo::model) return;
+  try {
+    row = nn::find_image_model(job.models, model);
+  } catch (const Error&) {
+    if (!described)
+      throw Error(
+          fmt::format("there is no model '{}'. The choices are {}.", model, fmt::join(model_names(job.models), ", ")));
+    throw Error(
+        fmt::format("{0} holds a '{1}', which this program does not have. Use the program that trained it, or supply "
+                    "the network in one of your own:\n"
+                    "  return program::run(argc, argv, {{nn::image_model_of<YourNetwork>(\"{1}\")}});",
+                    settings.model.weights, model));
   }
+  if (file) adapt(*file, *row, job.models);
 }
 
 }  // namespace spool::app

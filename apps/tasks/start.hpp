@@ -9,6 +9,7 @@ namespace spool::app {
 /// The file of --weights, if any, and the model that it or --model names. The file's tensors have the model's names.
 struct Start {
   std::string model;
+  std::optional<nn::ImageModel> row;  // none for the translator
   std::optional<ModelFile> file;
   bool described = false;  // spool wrote the file
 

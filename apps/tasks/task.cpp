@@ -182,17 +182,7 @@ int64_t Task::skipped() const {
 std::unique_ptr<Task> make_task(const Job& job, Purpose purpose) {
   const Settings& settings = job.settings;
   Start start(job);
-  const bool text = start.model == TranslatorInfo::model;
-  const Words names = model_names(job.models);
-  if (std::find(names.begin(), names.end(), start.model) == names.end()) {
-    if (!start.described)
-      throw Error(fmt::format("there is no model '{}'. The choices are {}.", start.model, fmt::join(names, ", ")));
-    throw Error(
-        fmt::format("{0} holds a '{1}', which this program does not have. Use the program that trained it, or supply "
-                    "the network in one of your own:\n"
-                    "  return program::run(argc, argv, {{nn::image_model_of<YourNetwork>(\"{1}\")}});",
-                    settings.model.weights, start.model));
-  }
+  const bool text = !start.row;
   if (const std::string& flag = text ? settings.model.image_flag : settings.model.text_flag; !flag.empty()) {
     throw Error(
         fmt::format("{} is for {}, not for {}.", flag, text ? "the image models" : TranslatorInfo::model, start.model));

@@ -1,4 +1,4 @@
-// Private: which pixels a pooling window covers, for the kernels of every device.
+// Private: which pixels a pooling window covers and a resampled pixel reads, for the kernels of every device.
 #pragma once
 
 #include <spool/core/backend/seam.hpp>
@@ -31,9 +31,9 @@ struct Pooled {
     if (kernel == 0) return {in * out_size / size, divide_up((in + 1) * out_size, size)};
     return {divide_up(max(in + padding - kernel + 1, 0), stride), min((in + padding) / stride + 1, out_size)};
   }
-  /// What an average divides by; padding counts.
-  SPOOL_INLINE constexpr int64_t length(int64_t out) const {
-    return kernel != 0 ? kernel : inputs(out).last - inputs(out).first;
+  /// What an average divides by. The last window may reach beyond the padding.
+  SPOOL_INLINE constexpr int64_t length(int64_t out, bool count_padding) const {
+    return count_padding ? min(kernel, size + padding - origin(out)) : inputs(out).last - inputs(out).first;
   }
 };
 
@@ -43,8 +43,39 @@ SPOOL_INLINE constexpr float window_position(const Window& w, int64_t y, int64_t
                             Pooled::columns(w).origin(out_x));
 }
 
-SPOOL_INLINE constexpr float window_area(const Window& w, int64_t out_y, int64_t out_x) {
-  return static_cast<float>(Pooled::rows(w).length(out_y) * Pooled::columns(w).length(out_x));
+SPOOL_INLINE constexpr float window_area(const Pooling& w, int64_t out_y, int64_t out_x) {
+  return static_cast<float>(Pooled::rows(w).length(out_y, w.count_padding) *
+                            Pooled::columns(w).length(out_x, w.count_padding));
+}
+
+/// The two pixels that a resampled one reads, and the second one's share.
+struct Between {
+  int64_t below = 0, above = 0;
+  float share = 0;
+
+  SPOOL_INLINE constexpr Between(const Resampling& r, int64_t out) {
+    const float exact = static_cast<float>(out) * r.scale + r.shift, position = exact < 0 ? 0 : exact;
+    below = min(static_cast<int64_t>(position), r.length - 1);
+    above = r.linear ? min(below + 1, r.length - 1) : below;
+    share = above > below ? position - static_cast<float>(below) : 0;
+  }
+  SPOOL_INLINE constexpr float weight_of(int64_t in) const { return in == below ? 1 - share : in == above ? share : 0; }
+};
+
+/// Calls visit(position, weight) for the inputs of the output `at` or, for the `gradient`, the outputs of that input.
+template <class Visit>
+SPOOL_INLINE constexpr void for_resampled(const Resampling& r, bool gradient, int64_t at, const Visit& visit) {
+  Range range{0, r.out_length};
+  if (!gradient) {
+    range = {Between(r, at).below, Between(r, at).above + 1};
+  } else if (r.scale > 0) {  // with a margin for rounding
+    range = {max(static_cast<int64_t>((static_cast<float>(at - 1) - r.shift) / r.scale) - 1, 0),
+             min(static_cast<int64_t>((static_cast<float>(at + 1) - r.shift) / r.scale) + 2, r.out_length)};
+  }
+  for (int64_t other = range.first; other < range.last; ++other) {
+    const float weight = gradient ? Between(r, other).weight_of(at) : Between(r, at).weight_of(other);
+    if (weight != 0) visit(other, weight);
+  }
 }
 
 }  // namespace spool::seam

@@ -59,10 +59,23 @@ struct Matmul {
 };
 
 /// A window that slides over (batch, height, width, channels) and yields (batch, out_height, out_width, filters).
-/// Weights are (kernel_height, kernel_width, channels, filters).
+/// Weights are (kernel_height, kernel_width, channels / groups, filters).
 struct Window {
   int64_t batch, height, width, channels, out_height, out_width, filters;
   int64_t kernel_height, kernel_width, stride_height, stride_width, padding_height, padding_width;
+  int64_t dilation_height = 1, dilation_width = 1, groups = 1;
+};
+
+struct Pooling : Window {
+  bool count_padding;  // in an average
+};
+
+/// An axis of an array (outer, length, inner) gets `out_length` positions. Position i reads at i * scale + shift: the
+/// nearest pixel below that or, if `linear`, the two around it.
+struct Resampling : Axis {
+  int64_t out_length;
+  float scale, shift;
+  bool linear;
 };
 
 struct Convolution : Window {
@@ -70,13 +83,22 @@ struct Convolution : Window {
   cpu::KeptPanels* kept = nullptr;
 };
 
-/// y = (x - mean) / sqrt(variance + epsilon) * weight + bias, then + residual, then ReLU, over (rows, channels).
+/// y = (x - mean) / sqrt(variance + epsilon) * weight + bias, then + residual, then the activation, over
+/// (rows, channels).
 struct BatchNorm {
   int64_t rows, channels;
   In x;
   const float *moments, *weight, *bias;
   float epsilon;
-  bool relu;
+  Activation activation;
+};
+
+/// Each row of x is normalised by its own mean and variance.
+struct LayerNorm {
+  int64_t rows, columns;
+  In x;
+  const float* weight;
+  float epsilon;
 };
 
 /// The bytes of a row of a ReLU's mask, which has a bit for each channel: whether its output was above 0.
@@ -165,6 +187,7 @@ struct Kernels {
   void (*convert)(int64_t size, DType, const void* from, DType, void* to);
   /// `out` is contiguous and may be an operand. A null `second` stands for `constant`.
   void (*map)(detail::Function, const Walk&, In first, In second, float constant, Out out);
+  void (*map_integers)(detail::Function, const Walk&, const int64_t* first, const int64_t* second, int64_t* out);
   void (*reduce)(Reduction, const Axis&, In x, float* out);
   /// out = pixels * scale + shift; `line` has each channel's scale, then each channel's shift.
   void (*scale_pixels)(int64_t size, int64_t channels, const uint8_t* pixels, const float* line, float* out);
@@ -182,13 +205,19 @@ struct Kernels {
   /// gradient. `dx` may be null, or dy itself.
   void (*batch_norm_gradient)(const BatchNorm&, bool batch_moments, const uint8_t* mask, Out dy, float* dweight,
                               float* dbias, Out dx);
+  /// `statistics` receives each row's mean and inverse deviation. `dparameters` is the weight's gradient, then the
+  /// bias's.
+  void (*layer_norm)(const LayerNorm&, const float* bias, Out y, float* statistics);
+  void (*layer_norm_gradient)(const LayerNorm&, const float* statistics, In dy, float* dparameters, Out dx);
 
   /// `winners`, if given, receives each maximum's position in its window.
   void (*max_pool)(const Window&, In x, Out y, Out winners);
   void (*max_pool_gradient)(const Window&, In dy, In winners, Out dx);
   /// A kernel of size 0 is adaptive: the windows divide the image evenly.
-  void (*average_pool)(const Window&, In x, Out y);
-  void (*average_pool_gradient)(const Window&, In dy, Out dx);
+  void (*average_pool)(const Pooling&, In x, Out y);
+  void (*average_pool_gradient)(const Pooling&, In dy, Out dx);
+  /// With `gradient`, it goes from dy to dx.
+  void (*resample)(const Resampling&, bool gradient, In from, Out to);
 
   void (*softmax)(int64_t rows, int64_t columns, bool logarithm, In x, float* y);
   /// `totals` receives each row's log of the sum of exponentials, then the number of rows that count.

@@ -9,16 +9,6 @@
 
 namespace spool::cpu::SPOOL_ISA {
 
-/// Sums the results of `chunks` independent computations of `size` floats each, in order: compute(result) must write
-/// chunk i to result + i * size.
-template <class Compute>
-void sum_of_chunks(int64_t chunks, int64_t size, float* out, const Compute& compute) {
-  if (chunks == 1) return compute(out);
-  const Scratch<> partial(chunks * size);
-  compute(partial);
-  reduce_with<Sum>({1, chunks, size}, {partial}, out);
-}
-
 /// Writes the transpose of `rows` x `columns` floats.
 inline void transpose(const float* from, int64_t from_step, int64_t rows, int64_t columns, float* to, int64_t to_step) {
   for_packets(columns, [&](int64_t c, int64_t width) SPOOL_INLINE {

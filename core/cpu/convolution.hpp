@@ -1,7 +1,10 @@
-// Matrix products, and convolutions of any kernel size, stride and padding, as uses of the two loop nests. 3x3 kernels
-// of stride 1 go to winograd.hpp, unless AMX makes multiplications cheaper than its transforms.
+// Matrix products, and convolutions of any kernel size, stride, padding and dilation, as uses of the two loop nests.
+// 3x3 kernels of stride 1 go to winograd.hpp, unless AMX makes multiplications cheaper than its transforms. Of
+// convolutions with groups, only depthwise ones come here.
 #pragma once
 
+#include <spool/core/backend/pooling_windows.hpp>
+#include <spool/core/cpu/depthwise.hpp>
 #include <spool/core/cpu/winograd.hpp>
 
 namespace spool::cpu::SPOOL_ISA {
@@ -41,7 +44,9 @@ inline Form gradient_form(const Convolution& w, In first, In second) {
 
 inline void convolve(const Convolution& w, In x, In weights, const Epilogue& epilogue, Out y) {
   const Matrix matrix{weights, w.filters};
-  const int64_t tap = w.channels * w.filters;
+  const int64_t tap = w.channels / w.groups * w.filters;
+  if (depthwise::suits(w))
+    return depthwise::convolve(w, x, {matrix, 1, w.filters, 1, 0, tap}, epilogue, {y, w.filters});
   // Small images fill Winograd's tiles badly, so a direct product of pairs beats its float32 there.
   const bool small = Form::of(w.precision).pairs() && w.out_height * w.out_width < 64;
   if (takes_winograd(w) && !small)
@@ -53,29 +58,35 @@ inline void convolve(const Convolution& w, In x, In weights, const Epilogue& epi
 }
 
 inline void convolve_weight_gradient(const Convolution& w, In x, In dy, float* dweights) {
+  if (depthwise::suits(w)) return depthwise::weight_gradient(w, x, dy, dweights);
   if (takes_winograd(w)) return winograd::weight_gradient(gradient_form(w, x, dy), w, x, dy, dweights);
   const Patches patches(w, x);
   ColumnProduct(Form::of(w.precision), patches, {Patches::matrix(patches.rows(), w.filters), dy}).run(dweights);
 }
 
-/// Along one axis, the input pixels `phase`, `phase` + stride, ... all meet the same `taps` of the kernel. Their
-/// gradient is a convolution of dy, of stride 1 and with this `padding`, by those taps from the last one backwards.
+/// Along one axis, the input pixels `phase`, `phase` + stride, ... all meet the same `taps` of the kernel, `tap_step`
+/// apart. Their gradient is a convolution of dy, of stride 1 and with this `padding` and `dilation`, by those taps from
+/// the last one backwards.
 struct Phase {
-  int64_t pixels, taps, last_tap, padding;
+  int64_t pixels, taps = 0, last_tap = 0, tap_step = 0, padding = 0, dilation = 1;
 
-  Phase(int64_t phase, int64_t size, int64_t kernel, int64_t stride, int64_t forward_padding)
-      : pixels(divide_up(size - phase, stride)),
-        taps(divide_up(max(kernel - (phase + forward_padding) % stride, 0), stride)),
-        last_tap((phase + forward_padding) % stride + max(taps - 1, 0) * stride),
-        padding(taps - 1 - (phase + forward_padding) / stride) {}
+  Phase(int64_t phase, const Pooled& forward, int64_t forward_dilation)
+      : pixels(divide_up(forward.size - phase, forward.stride)) {
+    for (int64_t tap = 0; tap < forward.kernel; ++tap) {
+      const int64_t distance = tap * forward_dilation - phase - forward.padding;
+      if (distance % forward.stride != 0) continue;
+      if (++taps > 1) tap_step = tap - last_tap, dilation = distance / forward.stride - padding;
+      last_tap = tap;
+      padding = distance / forward.stride;
+    }
+  }
 };
 
 inline void convolve_input_gradient(const Convolution& w, In dy, In weights, bool add, Out dx) {
-  const int64_t tap = w.channels * w.filters, line = w.width * w.channels;
+  const int64_t tap = w.channels / w.groups * w.filters, line = w.width * w.channels;
   for (int64_t top = 0; top < min(w.stride_height, w.height); ++top) {
     for (int64_t start = 0; start < min(w.stride_width, w.width); ++start) {
-      const Phase down(top, w.height, w.kernel_height, w.stride_height, w.padding_height);
-      const Phase across(start, w.width, w.kernel_width, w.stride_width, w.padding_width);
+      const Phase down(top, Pooled::rows(w), w.dilation_height), across(start, Pooled::columns(w), w.dilation_width);
       const bool empty = down.taps * across.taps == 0;
       if (empty && add) continue;
       const Window back{.batch = w.batch,
@@ -90,14 +101,16 @@ inline void convolve_input_gradient(const Convolution& w, In dy, In weights, boo
                         .stride_height = 1,
                         .stride_width = 1,
                         .padding_height = down.padding,
-                        .padding_width = across.padding};
+                        .padding_width = across.padding,
+                        .dilation_height = down.dilation,
+                        .dilation_width = across.dilation};
       const int64_t last = empty ? 0 : down.last_tap * w.kernel_width + across.last_tap;
       const Weights flipped{.first = {weights + last * tap, w.filters, true},
                             .tap_depth = w.filters,
                             .columns = w.channels,
                             .across = back.kernel_width,
-                            .across_step = -w.stride_width * tap,
-                            .down_step = -w.stride_height * w.kernel_width * tap};
+                            .across_step = -across.tap_step * tap,
+                            .down_step = -down.tap_step * w.kernel_width * tap};
       if (takes_winograd(w)) return winograd::convolve(gradient_form(w, dy, dx), back, dy, flipped, {.add = add}, dx);
       const Scatter to{.out = dx + (top * line + start * w.channels),
                        .pixel_step = w.stride_width * w.channels,
@@ -105,7 +118,8 @@ inline void convolve_input_gradient(const Convolution& w, In dy, In weights, boo
                        .width = across.pixels,
                        .line_step = w.stride_height * line,
                        .image_step = w.height * line};
-      RowProduct(Form::of(w.precision), back, dy.dtype, flipped).run(back, dy, {.add = add}, to);
+      depthwise::suits(w) ? depthwise::convolve(back, dy, flipped, {.add = add}, to)
+                          : RowProduct(Form::of(w.precision), back, dy.dtype, flipped).run(back, dy, {.add = add}, to);
     }
   }
 }

@@ -1,6 +1,7 @@
 // Kernels that treat each element alone: fills, copies, the function table and random numbers.
 #pragma once
 
+#include <spool/core/backend/integer_math.hpp>
 #include <spool/core/backend/random_bits.hpp>
 #include <spool/core/cpu/convert.hpp>
 #include <spool/core/cpu/reduction.hpp>
@@ -28,7 +29,7 @@ inline void random(Distribution distribution, uint64_t key, float offset, float 
     }
     Packet x = load(high);
     if (distribution == Distribution::normal) {  // Box and Muller's method
-      x = sqrt(-2.0F * log(1.0F - x)) * Eigen::internal::pcos<Packet>(6.2831853F * load(low));
+      x = sqrt(-2.0F * log(1.0F - x)) * cos(6.2831853F * load(low));
     }
     store(out + i, madd(scale, x, repeat(offset)), count);
   });
@@ -128,6 +129,15 @@ inline void map(detail::Function function, const Walk& walk, In xs, In ys, float
 #undef SPOOL_CASE
 #undef SPOOL_UNARY
 #undef SPOOL_BINARY
+}
+
+inline void map_integers(detail::Function function, const Walk& walk, const int64_t* x, const int64_t* y,
+                         int64_t* out) {
+  const int64_t x_step = walk.first[walk.rank - 1], y_step = walk.second[walk.rank - 1];
+  walk_runs(walk, [=](int64_t first, int64_t second, int64_t position, int64_t size) {
+    for (int64_t i = 0; i < size; ++i)
+      out[position + i] = apply(function, x[first + i * x_step], y[second + i * y_step]).value;
+  });
 }
 
 /// Of a fixed length, so that the compiler turns it into packets.

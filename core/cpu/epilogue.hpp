@@ -5,7 +5,7 @@
 // in order in double precision. E[x^2] - E[x]^2 in float32 would fail where the mean is large.
 #pragma once
 
-#include <spool/core/cpu/numbers.hpp>
+#include <spool/core/cpu/functions.hpp>
 
 namespace spool::cpu::SPOOL_ISA {
 
@@ -84,7 +84,7 @@ class Finisher {
     const float* bias = epilogue_.bias;
     const auto* residual = static_cast<const T*>(epilogue_.residual.address);
     const bool add = epilogue_.add, rectify = epilogue_.relu, norm = epilogue_.norm != nullptr;
-    const bool rectify_norm = norm && epilogue_.norm->relu;
+    const Activation activation = norm ? epilogue_.norm->activation : Activation::none;
     for (int64_t row = 0; row < block.rows; ++row) {
       for (int64_t i = first; i < last; i += N * lanes) {
         const int64_t c = block.column + i, at = block.offsets[row] + c;
@@ -101,7 +101,8 @@ class Finisher {
         if (rectify) each([](Packet y, int64_t) { return relu(y); });
         if (norm) each([&](Packet y, int64_t j) { return affine.at(c + j, n)(y); });
         if (residual != nullptr) each([&](Packet y, int64_t j) { return y + load(residual + at + j, n); });
-        if (rectify_norm) each([](Packet y, int64_t) { return relu(y); });
+        if (activation != Activation::none)
+          each([=](Packet y, int64_t) SPOOL_INLINE { return activate(activation, y); });
         SPOOL_UNROLL for (int v = 0; v < N; ++v) store(out + at + v * lanes, x[v], n);
       }
     }
@@ -160,5 +161,20 @@ class Finisher {
   Scratch<> partial_, counts_, scales_;
   Affine affine_;
 };
+
+/// The epilogue of a whole output that is in memory already.
+inline void finish_rows(const Epilogue& epilogue, Out out, int64_t rows, int64_t columns) {
+  constexpr int64_t block_rows = 128;
+  const Finisher finisher(epilogue, out, divide_up(rows, block_rows), columns);
+  parallel_rows(divide_up(rows, block_rows), block_rows * columns, [&](int64_t block, int64_t end) {
+    for (; block < end; ++block) {
+      const int64_t count = min(block_rows, rows - block * block_rows);
+      int64_t offsets[block_rows];
+      for (int64_t row = 0; row < count; ++row) offsets[row] = (block * block_rows + row) * columns;
+      finisher.finish({block, offsets, count, 0, columns});
+    }
+  });
+  finisher.merge();
+}
 
 }  // namespace spool::cpu::SPOOL_ISA

@@ -1,6 +1,7 @@
 // The CPU's table of kernels. This file is compiled once per instruction set, which SPOOL_ISA names.
-#include <spool/core/cpu/convolution.hpp>
 #include <spool/core/cpu/elementwise.hpp>
+#include <spool/core/cpu/groups.hpp>
+#include <spool/core/cpu/layer_norm.hpp>
 #include <spool/core/cpu/normalization.hpp>
 #include <spool/core/cpu/optimizer.hpp>
 #include <spool/core/cpu/pooling.hpp>
@@ -21,20 +22,24 @@ const Kernels& kernels() {
       .copy = copy,
       .convert = convert,
       .map = map,
+      .map_integers = map_integers,
       .reduce = reduce,
       .scale_pixels = scale_pixels,
       .matmul = matmul,
-      .convolve = convolve,
-      .convolve_input_gradient = convolve_input_gradient,
-      .convolve_weight_gradient = convolve_weight_gradient,
+      .convolve = grouped::forward,
+      .convolve_input_gradient = grouped::input_gradient,
+      .convolve_weight_gradient = grouped::weight_gradient,
       .moments = moments,
       .follow_moments = follow_moments,
       .batch_norm = batch_norm,
       .batch_norm_gradient = batch_norm_gradient,
+      .layer_norm = layer_norm,
+      .layer_norm_gradient = layer_norm_gradient,
       .max_pool = max_pool,
       .max_pool_gradient = max_pool_gradient,
       .average_pool = average_pool,
       .average_pool_gradient = average_pool_gradient,
+      .resample = resample,
       .softmax = softmax,
       .cross_entropy = cross_entropy,
       .cross_entropy_gradient = cross_entropy_gradient,

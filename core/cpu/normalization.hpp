@@ -1,5 +1,5 @@
-// Batch normalisation, fused with a residual and a ReLU. Memory bounds it, so the forward pass reads its input once
-// and the backward pass twice. Without a residual, the ReLU's mask is recomputed from the input.
+// Batch normalisation, fused with a residual and an activation. Memory bounds it, so the forward pass reads its input
+// once and the backward pass twice. Without a residual, the activation's input is recomputed.
 #pragma once
 
 #include <spool/core/cpu/epilogue.hpp>
@@ -8,18 +8,7 @@
 namespace spool::cpu::SPOOL_ISA {
 
 inline void moments(int64_t rows, int64_t channels, In x, float* out) {
-  constexpr int64_t block_rows = 128;
-  const Finisher finisher({.moments = out}, {const_cast<void*>(x.address), x.dtype}, divide_up(rows, block_rows),
-                          channels);
-  parallel_rows(divide_up(rows, block_rows), block_rows * channels, [&](int64_t block, int64_t end) {
-    for (; block < end; ++block) {
-      const int64_t count = min(block_rows, rows - block * block_rows);
-      int64_t offsets[block_rows];
-      for (int64_t row = 0; row < count; ++row) offsets[row] = (block * block_rows + row) * channels;
-      finisher.finish({block, offsets, count, 0, channels});
-    }
-  });
-  finisher.merge();
+  finish_rows({.moments = out}, {const_cast<void*>(x.address), x.dtype}, rows, channels);
 }
 
 inline void follow_moments(const Following& shares, int64_t channels, const float* moments, float* mean,
@@ -60,11 +49,11 @@ void batch_norm(const BatchNorm& norm, const T* x, const T* residual, T* y, uint
   const Scratch<> scale(norm.channels);
   const Affine affine(norm, scale);
   const int64_t mask_step = mask_bytes(norm.channels) / 2;
-  const auto body = [=, rectify = norm.relu](int64_t c, int64_t n, const auto& each) SPOOL_INLINE {
+  const auto body = [=, activation = norm.activation](int64_t c, int64_t n, const auto& each) SPOOL_INLINE {
     each([=, line = affine.at(c, n)](int64_t row, int64_t i) SPOOL_INLINE {
       Packet value = line(load(x + i, n));
       if (residual != nullptr) value += load(residual + i, n);
-      store(y + i, rectify ? relu(value) : value, n);
+      store(y + i, activate(activation, value), n);
       if (mask == nullptr) return;
       uint16_t& word = mask[row * mask_step + (c >> 4)];
       word = lanes == 16 || c % 16 == 0 ? positive_bits(value) : word | positive_bits(value) << c % 16;
@@ -89,11 +78,9 @@ void batch_norm_gradient(const BatchNorm& norm, bool batch_moments, const uint16
   const auto* x = static_cast<const T*>(norm.x.address);
   const Scratch<> scale(channels);
   const Affine affine(norm, scale);
-  const bool recompute_mask = norm.relu && mask == nullptr;
-  const auto masked = [=](const Affine::Line& line, Packet input, int64_t i, int64_t n) SPOOL_INLINE {
-    const Packet g = load(dy + i, n);
-    return !recompute_mask ? g : line(input) > 0.0F ? g : zero;
-  };
+  const Activation recomputed = mask == nullptr ? norm.activation : Activation::none;
+  const auto masked = [=](const Affine::Line& line, Packet input, int64_t i, int64_t n)
+                          SPOOL_INLINE { return activation_gradient(recomputed, load(dy + i, n), line(input)); };
 
   // First pass: the sums of g and of g * (x - mean).
   const int64_t half = round_up(channels, lanes);  // in whole packets: a load stalls behind a store of part of one

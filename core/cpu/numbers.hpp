@@ -18,7 +18,7 @@ inline Packet packet_of(Bits bits) { return reinterpret_cast<Packet>(bits); }
 /// Each lane's nearest bfloat16, in its lower half. Ties go to the even one, and a NaN stays one.
 inline Bits nearest_bfloat16(Packet x) {
   const Bits bits = bits_of(x);
-  return (is_nan(x) ? bits | 0x400000U : bits + 0x7fffU + (bits >> 16 & 1U)) >> 16;
+  return (isnan(x) ? bits | 0x400000U : bits + 0x7fffU + (bits >> 16 & 1U)) >> 16;
 }
 
 inline HalfBits narrow(Packet x) {

@@ -35,24 +35,11 @@ inline Packet repeat(float value) { return Eigen::internal::pset1<Packet>(value)
 /// a * b + c, fused where the processor can.
 inline Packet madd(Packet a, Packet b, Packet c) { return Eigen::internal::pmadd(a, b, c); }
 inline Packet madd(float a, Packet b, Packet c) { return madd(repeat(a), b, c); }
-inline auto is_nan(Packet x) { return x != x; }  // NOLINT(misc-redundant-expression)
+inline auto isnan(Packet x) { return x != x; }  // NOLINT(misc-redundant-expression)
 inline Packet sqrt(Packet x) { return Eigen::internal::psqrt(x); }
-inline Packet exp(Packet x) { return x < -87.3F ? zero : is_nan(x) ? x : Eigen::internal::pexp(x); }
-inline Packet log(Packet x) { return Eigen::internal::plog(x); }
-inline Packet log1p(Packet x) { return Eigen::internal::generic_plog1p(x); }
-inline Packet tanh(Packet x) { return is_nan(x) ? x : Eigen::internal::ptanh(x); }
-inline Packet sigmoid(Packet x) { return 1.0F / (1.0F + exp(-x)); }
-/// Within 5e-7 (Abramowitz and Stegun, formula 7.1.26).
-inline Packet erfc(Packet x) {
-  const Packet t = 1.0F / (1.0F + 0.3275911F * (x < 0.0F ? -x : x));
-  const Packet series =
-      0.254829592F + t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F)));
-  const Packet tail = t * series * exp(-x * x);
-  return x < 0.0F ? 2.0F - tail : tail;
-}
 /// These two pass a NaN on.
 inline Packet relu(Packet x) { return x < 0.0F ? zero : x; }
-inline Packet larger(Packet best, Packet x) { return x > best || is_nan(x) ? x : best; }
+inline Packet larger(Packet best, Packet x) { return x > best || isnan(x) ? x : best; }
 
 inline Packet lane_numbers() { return Eigen::internal::plset<Packet>(0); }
 /// x in the first `count` lanes, `other` in the rest.

@@ -22,12 +22,13 @@ SPOOL_INLINE inline void for_runs(int64_t height, int64_t width, int64_t first, 
 /// A row is cut into segments, each of which lies together in the input: the kernel's positions, or its whole lines.
 class Patches {
  public:
-  /// With `by_lines`, a line of the kernel is a segment. Each segment is padded to whole cells of `per_cell` numbers.
+  /// With `by_lines`, a line of the kernel is a segment, unless dilation spreads it. Each segment is padded to whole
+  /// cells of `per_cell` numbers.
   Patches(const Window& w, In x, bool by_lines = true, int64_t per_cell = 1)
       : w_(w),
         x_(x),
-        across_(by_lines ? 1 : w.kernel_width),
-        segment_(w.channels * (by_lines ? w.kernel_width : 1)),
+        across_(by_lines && w.dilation_width == 1 ? 1 : w.kernel_width),
+        segment_(w.channels * w.kernel_width / across_),
         padded_(round_up(segment_, per_cell)),
         plain_(w.kernel_height * w.kernel_width * w.stride_height * w.stride_width == 1 && w.padding_height == 0 &&
                w.padding_width == 0 && w.out_height == w.height && w.out_width == w.width) {
@@ -46,15 +47,17 @@ class Patches {
   int64_t columns() const { return segments() * padded_; }
 
   /// Where a segment of each of `count` rows begins, or `zeros` for one in the padding.
-  void locate(int64_t segment, int64_t first, int64_t count, const float* zeros, const float** to) const {
+  template <class Cell>
+  void locate(int64_t segment, int64_t first, int64_t count, const Cell* zeros, const Cell** to) const {
     const Window w = w_;
-    const int64_t cells = w.channels * number_bytes(x_) / 4;  // of a pixel
-    const int64_t down = segment / across_ - w.padding_height, across = segment % across_ - w.padding_width;
+    const auto* input = static_cast<const Cell*>(x_.address);
+    const int64_t cells = w.channels * number_bytes(x_) / static_cast<int64_t>(sizeof(Cell));  // of a pixel
+    const int64_t down = rows_down(segment), across = columns_across(segment);
     for_runs(w.out_height, w.out_width, first, count, [&](int64_t i, int64_t image, int64_t y, int64_t x, int64_t n) {
       y = y * w.stride_height + down, x = x * w.stride_width + across;
       const int64_t line = (image * w.height + y) * w.width;
       for (const int64_t end = i + n; i < end; ++i, x += w.stride_width)
-        to[i] = y >= 0 && y < w.height && x >= 0 && x < w.width ? x_.floats() + (line + x) * cells : zeros;
+        to[i] = y >= 0 && y < w.height && x >= 0 && x < w.width ? input + (line + x) * cells : zeros;
     });
   }
 
@@ -89,7 +92,7 @@ class Patches {
     if (plain_ || count <= 0) return Matrix{x_, w_.channels}.from(first, column).ahead(count, size);
     const auto last_read = [&](int64_t pixel) {
       const int64_t line = pixel / w_.out_width, y = line % w_.out_height * w_.stride_height - w_.padding_height;
-      return (line / w_.out_height * w_.height + y + w_.kernel_height - 1) * w_.width +
+      return (line / w_.out_height * w_.height + y + (w_.kernel_height - 1) * w_.dilation_height) * w_.width +
              pixel % w_.out_width * w_.stride_width;
     };
     const int64_t begin = last_read(first), pixels = last_read(first + count) - begin;
@@ -98,6 +101,10 @@ class Patches {
   }
 
  private:
+  /// Where a segment lies from its output pixel's place.
+  int64_t rows_down(int64_t segment) const { return segment / across_ * w_.dilation_height - w_.padding_height; }
+  int64_t columns_across(int64_t segment) const { return segment % across_ * w_.dilation_width - w_.padding_width; }
+
   template <class From, class To>
   __attribute__((noinline)) void copy(const From* input, int64_t first, int64_t count, int64_t column, int64_t size,
                                       To* rows, int64_t step) const {
@@ -116,8 +123,8 @@ class Patches {
     for (int64_t done = 0, piece = 0; done < filled; done += piece) {
       const int64_t segment = (column + done) / padded_, offset = (column + done) % padded_;
       piece = min(padded_ - offset, filled - done);
-      const int64_t real = min(piece, segment_ - offset), down = segment / across_ - w.padding_height;
-      const int64_t start = (segment % across_ - w.padding_width) * w.channels + offset;
+      const int64_t real = min(piece, segment_ - offset), down = rows_down(segment);
+      const int64_t start = columns_across(segment) * w.channels + offset;
       for_runs(w.out_height, w.out_width, first, count,
                [&](int64_t i, int64_t image, int64_t y, int64_t x, int64_t n) SPOOL_INLINE {
                  y = y * w.stride_height + down;

@@ -1,5 +1,5 @@
-// Maximum and average pooling, with packets along the channels. The gradients gather: each input pixel visits the
-// windows that cover it, so that no two threads write one place.
+// Maximum and average pooling, and resampling, with packets along the channels. The gradients gather: each input pixel
+// visits the windows that cover it, so that no two threads write one place.
 #pragma once
 
 #include <spool/core/backend/pooling_windows.hpp>
@@ -39,7 +39,7 @@ inline void max_pool(const Window& w, In input, Out output, Out winners) {
     Packet winner = repeat(-1);
     each([&](int64_t offset, int64_t y, int64_t x) SPOOL_INLINE {
       const Packet value = load(input + offset, n);
-      winner = value > best ? repeat(window_position(w, y, x, out_y, out_x)) : winner;
+      winner = value > best || isnan(value) || winner < 0.0F ? repeat(window_position(w, y, x, out_y, out_x)) : winner;
       best = larger(best, value);
     });
     store(output + i, best, n);
@@ -57,7 +57,7 @@ inline void max_pool_gradient(const Window& w, In dy, In winners, Out dx) {
   });
 }
 
-inline void average_pool(const Window& w, In input, Out output) {
+inline void average_pool(const Pooling& w, In input, Out output) {
   for_pixels<false>(w, [=](int64_t i, int64_t n, int64_t out_y, int64_t out_x, const auto& each) {
     Packet sum = zero;
     each([&](int64_t offset, int64_t, int64_t) { sum += load(input + offset, n); });
@@ -65,13 +65,32 @@ inline void average_pool(const Window& w, In input, Out output) {
   });
 }
 
-inline void average_pool_gradient(const Window& w, In dy, Out dx) {
+inline void average_pool_gradient(const Pooling& w, In dy, Out dx) {
   for_pixels<true>(w, [=](int64_t i, int64_t n, int64_t, int64_t, const auto& each) {
     Packet sum = zero;
     each([&](int64_t offset, int64_t out_y, int64_t out_x) {
       sum += load(dy + offset, n) / window_area(w, out_y, out_x);
     });
     store(dx + i, sum, n);
+  });
+}
+
+inline void resample(const Resampling& r, bool gradient, In from, Out to) {
+  const int64_t length = gradient ? r.length : r.out_length, other_length = gradient ? r.out_length : r.length;
+  const int64_t inner = r.inner;
+  const Scratch<> sums(usable_threads() * odd_stride(inner));
+  const int64_t step = rows_per_task(inner), lines = r.outer * length;
+  parallel_for(divide_up(lines, step), usable_threads(), [&](int64_t task, int thread) {
+    float* sum = sums + thread * odd_stride(inner);
+    for (int64_t line = task * step; line < min(lines, (task + 1) * step); ++line) {
+      clear_numbers({sum}, round_up(inner, lanes));
+      for_resampled(r, gradient, line % length, [&](int64_t other, float weight) SPOOL_INLINE {
+        const In source = from + (line / length * other_length + other) * inner;
+        for_packets(inner, [=](int64_t i, int64_t n)
+                               SPOOL_INLINE { store(sum + i, madd(weight, load(source + i, n), load(sum + i))); });
+      });
+      copy_numbers({sum}, to + line * inner, inner);
+    }
   });
 }
 

@@ -93,7 +93,8 @@ class RowProduct {
 
       // The tile reaches the rows of the left and of the output through these two tables.
       const float** table = tables + thread * plan.table_size;
-      for (int64_t s = 0; in_place_ && s < left.segments(); ++s) left.locate(s, first, rows, zeros, table + s * rows);
+      for (int64_t s = 0; in_place_ && s < left.segments(); ++s)
+        left.locate<float>(s, first, rows, zeros, table + s * rows);
       for (int64_t r = 0; !in_place_ && r < plan.copied_rows; ++r) table[r] = space + r * plan.left_step;
       int64_t offsets[most_rows];
       float* out[most_rows];

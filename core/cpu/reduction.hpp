@@ -2,7 +2,7 @@
 // results are then summed in order, so any number of threads gives the same bits.
 #pragma once
 
-#include <spool/core/cpu/numbers.hpp>
+#include <spool/core/cpu/functions.hpp>
 
 namespace spool::cpu::SPOOL_ISA {
 
@@ -66,6 +66,16 @@ void reduce_with(const Axis& axis, In x, float* out) {
 
 inline void reduce(Reduction reduction, const Axis& axis, In x, float* out) {
   reduction == Reduction::sum ? reduce_with<Sum>(axis, x, out) : reduce_with<Max>(axis, x, out);
+}
+
+/// Sums the results of `chunks` independent computations of `size` floats each, in order: compute(result) must write
+/// chunk i to result + i * size.
+template <class Compute>
+void sum_of_chunks(int64_t chunks, int64_t size, float* out, const Compute& compute) {
+  if (chunks == 1) return compute(out);
+  const Scratch<> partial(chunks * size);
+  compute(partial);
+  reduce_with<Sum>({1, chunks, size}, {partial}, out);
 }
 
 /// The sum of exp(x - peak) over a row.

@@ -102,8 +102,8 @@ SPOOL_INLINE inline void transform(const Read& read, const Write& write) {
 /// The choice must not depend on the batch size, or a sample's result would.
 inline bool suits(const Window& w) {
   return w.kernel_height == 3 && w.kernel_width == 3 && w.stride_height == 1 && w.stride_width == 1 &&
-         max(w.padding_height, w.padding_width) <= 2 && min(w.channels, w.filters) >= 8 &&
-         min(w.out_height, w.out_width) >= 3;
+         w.dilation_height * w.dilation_width * w.groups == 1 && max(w.padding_height, w.padding_width) <= 2 &&
+         min(w.channels, w.filters) >= 8 && min(w.out_height, w.out_width) >= 3;
 }
 
 /// 36 matrices of `rows` x `columns`. Each is stored row by row or, for a product that runs down the columns, in strips

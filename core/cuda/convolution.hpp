@@ -8,7 +8,7 @@
 namespace spool::cuda {
 
 template <int N>
-void activate(int64_t rows, int64_t columns, const Epilogue& epilogue, Out y) {
+void add_bias(int64_t rows, int64_t columns, const Epilogue& epilogue, Out y) {
   for_each(rows * columns / N, [=] __device__(int64_t i) {
     Vector<N> values = load<N>(y, i * N);
     const Vector<N> bias = epilogue.bias != nullptr ? load<N>({epilogue.bias}, i * N % columns) : Vector<N>{};
@@ -19,7 +19,7 @@ void activate(int64_t rows, int64_t columns, const Epilogue& epilogue, Out y) {
 
 inline void finish(int64_t rows, int64_t columns, const Epilogue& epilogue, Out y) {
   if (epilogue.bias != nullptr || epilogue.relu)
-    (columns % 8 == 0 ? activate<8> : activate<1>)(rows, columns, epilogue, y);
+    (columns % 8 == 0 ? add_bias<8> : add_bias<1>)(rows, columns, epilogue, y);
   if (epilogue.moments != nullptr) moments(rows, columns, y, epilogue.moments);
   if (epilogue.norm != nullptr) batch_norm(*epilogue.norm, epilogue.residual, y, nullptr);
 }
@@ -83,11 +83,25 @@ class ConvolutionPiece {
   Planned planned_;
 };
 
+/// to = or += the transpose of `from`. Weights with groups are small and not padded, so that is all they need.
+inline void transpose(int64_t rows, int64_t columns, In from, Out to, bool add) {
+  for_each(rows * columns, [=] __device__(int64_t i) {
+    write(to, i, read(from, i % rows * columns + i / rows) + (add ? read(to, i) : 0));
+  });
+}
+
+inline int64_t depth_of(const Window& w) { return w.kernel_height * w.kernel_width * w.channels / w.groups; }
+
 /// The forward pass or the input's gradient.
 inline void apply_weights(Pass pass, const Convolution& w, In x, In weights, In y, bool add) {
+  const DType dtype = stored_as(w.precision);
+  const Scratch turned(w.groups > 1 ? depth_of(w) * w.filters * size_of(dtype) : 0);
+  if (w.groups > 1) transpose(depth_of(w), w.filters, weights, {turned.address(), dtype}, false);
   for (int64_t first = 0; first < w.batch;) {
     const ConvolutionPiece piece(pass, w, first);
-    piece.run(x, use_copy(per_gpu<KeptWeights>().find_or_add(weights, piece.layout())), y, add);
+    piece.run(x,
+              w.groups > 1 ? turned.address() : use_copy(per_gpu<KeptWeights>().find_or_add(weights, piece.layout())),
+              y, add);
     first = piece.end();
   }
 }
@@ -108,10 +122,15 @@ inline void convolve_weight_gradient(const Convolution& w, In x, In dy, float* d
     const ConvolutionPiece piece(Pass::weight_gradient, w, first);
     const WeightLayout layout = piece.layout();
     const Scratch theirs(layout.size() * size_of(layout.dtype));
-    overlap({x.address, dy.address}, [&] { piece.run(x, theirs.address(), dy, false); });
-    announce(device(), dweights, Use::write);  // the piece before this one may have a job waiting
-    add_job(TurnJob<true>::of(layout, {dweights}, theirs.address(), first > 0),
-            {.reads = {theirs.address()}, .writes = {dweights}});
+    if (w.groups > 1) {
+      piece.run(x, theirs.address(), dy, false);
+      transpose(w.filters, depth_of(w), {theirs.address(), layout.dtype}, {dweights}, first > 0);
+    } else {
+      overlap({x.address, dy.address}, [&] { piece.run(x, theirs.address(), dy, false); });
+      announce(device(), dweights, Use::write);  // the piece before this one may have a job waiting
+      add_job(TurnJob<true>::of(layout, {dweights}, theirs.address(), first > 0),
+              {.reads = {theirs.address()}, .writes = {dweights}});
+    }
     first = piece.end();
   }
 }

@@ -1,6 +1,7 @@
 // Kernels that treat each element alone: fills, copies, the function table and random numbers.
 #pragma once
 
+#include <spool/core/backend/integer_math.hpp>
 #include <spool/core/backend/random_bits.hpp>
 #include <spool/core/cuda/capture.hpp>
 #include <spool/core/cuda/grid.hpp>
@@ -78,7 +79,8 @@ template <int N>
 void map_with(detail::Function function, const Walk& walk, In xs, In ys, float constant, Out out) {
   const bool x_moves = walk.first[walk.rank - 1] != 0, y_moves = walk.second[walk.rank - 1] != 0;
   for_each(length_of(walk) / N, [=] __device__(int64_t i) {
-    using std::erfc, std::exp, std::log, std::log1p, std::sqrt, std::tanh;
+    using std::cos, std::erf, std::erfc, std::exp, std::floor, std::isnan, std::log, std::log1p, std::pow, std::sin,
+        std::sqrt, std::tanh;
     constexpr float zero = 0;
     const Offsets at = locate(walk, i * N);
     Vector<N> a = x_moves ? load<N>(xs, at.first) : repeat<N>(read(xs, at.first));
@@ -108,6 +110,14 @@ void map_with(detail::Function function, const Walk& walk, In xs, In ys, float c
 
 inline void map(detail::Function function, const Walk& walk, In xs, In ys, float constant, Out out) {
   (walk.sizes[walk.rank - 1] % 8 == 0 ? map_with<8> : map_with<1>)(function, walk, xs, ys, constant, out);
+}
+
+inline void map_integers(detail::Function function, const Walk& walk, const int64_t* x, const int64_t* y,
+                         int64_t* out) {
+  for_each(length_of(walk), [=] __device__(int64_t i) {
+    const Offsets at = locate(walk, i);
+    out[i] = apply(function, x[at.first], y[at.second]).value;
+  });
 }
 
 template <int N>

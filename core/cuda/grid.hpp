@@ -173,4 +173,23 @@ __device__ inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
 __device__ inline float relu(float x) { return x < 0 ? 0 : x; }
 __device__ inline float larger(float best, float x) { return x > best || std::isnan(x) ? x : best; }
 
+__device__ __forceinline__ float activate(Activation activation, float x) {
+  constexpr float zero = 0;
+#define SPOOL_CASE(name, value, reads, gradient) \
+  if (activation == Activation::name) return value;
+  SPOOL_ACTIVATIONS(SPOOL_CASE)
+#undef SPOOL_CASE
+  return x;
+}
+
+/// `g` is the gradient of the activation's output, and `v` its input.
+__device__ __forceinline__ float activation_gradient(Activation activation, float g, float v) {
+  constexpr float zero = 0;
+#define SPOOL_CASE(name, value, reads, gradient) \
+  if (activation == Activation::name) return gradient;
+  SPOOL_ACTIVATIONS(SPOOL_CASE)
+#undef SPOOL_CASE
+  return g;
+}
+
 }  // namespace spool::cuda

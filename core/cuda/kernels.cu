@@ -1,5 +1,6 @@
 // The GPU's table of kernels.
 #include <spool/core/cuda/convolution.hpp>
+#include <spool/core/cuda/layer_norm.hpp>
 #include <spool/core/cuda/lookup.hpp>
 #include <spool/core/cuda/optimizer.hpp>
 #include <spool/core/cuda/pooling.hpp>
@@ -16,6 +17,7 @@ const Kernels& kernels() {
       .copy = copy,
       .convert = convert,
       .map = map,
+      .map_integers = map_integers,
       .reduce = reduce,
       .scale_pixels = scale_pixels,
       .matmul = matmul,
@@ -26,10 +28,13 @@ const Kernels& kernels() {
       .follow_moments = follow_moments,
       .batch_norm = batch_norm,
       .batch_norm_gradient = batch_norm_gradient,
+      .layer_norm = layer_norm,
+      .layer_norm_gradient = layer_norm_gradient,
       .max_pool = max_pool,
       .max_pool_gradient = max_pool_gradient,
       .average_pool = average<false>,
       .average_pool_gradient = average<true>,
+      .resample = resample,
       .softmax = softmax,
       .cross_entropy = cross_entropy,
       .cross_entropy_gradient = cross_entropy_gradient,

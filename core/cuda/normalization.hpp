@@ -1,6 +1,6 @@
-// Batch normalisation, fused with a residual and a ReLU. Memory bounds it: each thread keeps the constants of its 8
-// channels in registers and streams rows past them, several at a time. Without a residual, the ReLU's mask is
-// recomputed from the input; with one, it is kept as bits.
+// Batch normalisation, fused with a residual and an activation. Memory bounds it: each thread keeps the constants of
+// its 8 channels in registers and streams rows past them, several at a time. Without a residual, the activation's input
+// is recomputed; with one, the ReLU's mask is kept as bits.
 //
 // Each direction has a pass that sums and a pass that writes. The first goes through the rows backwards, so that each
 // pass begins with what the one before it has left in the cache.
@@ -143,7 +143,7 @@ void batch_norm_of(const BatchNorm& norm, In residual, Out y, uint8_t* mask) {
       unsigned open = 0;
       each<8>([&](int k) {
         const float value = affine.apply(k, values[k]) + addend[k];
-        values[k] = norm.relu ? relu(value) : value;
+        values[k] = activate(norm.activation, value);
         open |= value > 0 ? 1U << k : 0;
       });
       own.template put<T>(y.address, row, values);
@@ -160,7 +160,7 @@ inline void batch_norm(const BatchNorm& norm, In residual, Out y, uint8_t* mask)
 template <class T, bool Whole>
 void sum_gradients(const BatchNorm& norm, const uint8_t* mask, Out dy, float* dweight, float* dbias) {
   const Tiles tiles = tiles_for_sums(norm.rows, norm.channels);
-  const bool recompute_mask = norm.relu && mask == nullptr;
+  const Activation recomputed = mask == nullptr ? norm.activation : Activation::none;
   launch_sum(tiles, 16, [=] __device__(const Place& at, const Meeting& meeting) {
     const Channels<Whole> own{norm.channels, 8 * at.column};
     const Affine affine(norm, own);
@@ -174,7 +174,7 @@ void sum_gradients(const BatchNorm& norm, const uint8_t* mask, Out dy, float* dw
       const Vector<8> x = fetched.x.floats();
       Vector<8> g = fetched.other.floats();
       each<8>([&](int k) {
-        if (recompute_mask ? !(affine.apply(k, x[k]) > 0) : (fetched.mask & 1U << k) == 0) g[k] = 0;
+        g[k] = (fetched.mask & 1U << k) == 0 ? 0 : activation_gradient(recomputed, g[k], affine.apply(k, x[k]));
         total[k] += g[k];
         total[8 + k] += g[k] * (x[k] - affine.mean[k]);
       });
@@ -200,7 +200,7 @@ void batch_norm_gradient_of(const BatchNorm& norm, bool batch_moments, const uin
 
   // The second pass: dx = scale * (g - level - slope * (x - mean)).
   const Tiles tiles = tiles_for_writing(norm);
-  const bool recompute_mask = norm.relu && mask == nullptr;
+  const Activation recomputed = mask == nullptr ? norm.activation : Activation::none;
   const float share = batch_moments ? 1 / static_cast<float>(norm.rows) : 0;
   launch(tiles.threads(), [=] __device__(int64_t thread) {
     const Place at = tiles.place(thread);
@@ -219,7 +219,7 @@ void batch_norm_gradient_of(const BatchNorm& norm, bool batch_moments, const uin
       const Vector<8> x = fetched.x.floats();
       Vector<8> g = fetched.other.floats();
       each<8>([&](int k) {
-        if (recompute_mask && !(affine.apply(k, x[k]) > 0)) g[k] = 0;
+        g[k] = activation_gradient(recomputed, g[k], affine.apply(k, x[k]));
         g[k] = affine.scale[k] * (g[k] - level[k] - slope[k] * (x[k] - affine.mean[k]));
       });
       own.template put<T>(dx.address, row, g);

@@ -70,7 +70,7 @@ Descriptor describe_sliding(const seam::Window& w) {
       .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &sums)
       .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, 1, &mode)
       .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, std::vector<int64_t>{2})
-      .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, {1, 1})
+      .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, {w.dilation_height, w.dilation_width})
       .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, {w.stride_height, w.stride_width})
       .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, {w.padding_height, w.padding_width})
       .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, {w.padding_height, w.padding_width})
@@ -108,8 +108,8 @@ Descriptor describe_graph(const ConvolutionPass& convolution, const Target& targ
   const float alpha = 1, beta = convolution.add ? 1 : 0;
   Descriptor operation(names.operation);
   operation.set(names.x, describe_tensor(tensor_ids[0], type, w.batch, w.height, w.width, w.channels))
-      .set(names.w, describe_tensor(tensor_ids[1], type, w.filters, w.kernel_height, w.kernel_width,
-                                    w.channels / convolution.groups))
+      .set(names.w,
+           describe_tensor(tensor_ids[1], type, w.filters, w.kernel_height, w.kernel_width, w.channels / w.groups))
       .set(names.y, describe_tensor(tensor_ids[2], type, w.batch, w.out_height, w.out_width, w.filters))
       .set(names.sliding, describe_sliding(w))
       .set(names.alpha, CUDNN_TYPE_FLOAT, 1, &alpha)
@@ -170,7 +170,8 @@ std::optional<Plan> make_plan(const Descriptor& configuration, const Convolution
 
 std::array<int64_t, 3> ConvolutionPass::sizes() const {
   const seam::Window& w = window;
-  return {w.batch * w.height * w.width * w.channels, w.filters * w.kernel_height * w.kernel_width * w.channels / groups,
+  return {w.batch * w.height * w.width * w.channels,
+          w.filters * w.kernel_height * w.kernel_width * w.channels / w.groups,
           w.batch * w.out_height * w.out_width * w.filters};
 }
 
@@ -185,12 +186,13 @@ Planned as_planned(const seam::Window& window, Pass pass) {
     padding = 0;
     return std::exchange(stride, 1);
   };
-  if (pass != Pass::input_gradient && w.channels <= 4) {
+  if (pass != Pass::input_gradient && w.channels <= 4 && w.dilation_height * w.dilation_width * w.groups == 1) {
     planned.block_height = fold(w.out_height, w.height, w.kernel_height, w.stride_height, w.padding_height);
     planned.block_width = fold(w.out_width, w.width, w.kernel_width, w.stride_width, w.padding_width);
   }
-  w.channels = seam::round_up(planned.block_height * planned.block_width * w.channels, 8);
-  w.filters = seam::round_up(w.filters, 8);
+  const int64_t unit = w.groups == 1 ? 8 : 1;
+  w.channels = seam::round_up(planned.block_height * planned.block_width * w.channels, unit);
+  w.filters = seam::round_up(w.filters, unit);
   const int64_t sample = std::max(w.height * w.width * w.channels, w.out_height * w.out_width * w.filters);
   w.batch = seam::divide_up(w.batch, seam::divide_up(w.batch, std::max<int64_t>(INT32_MAX / sample, 1)));
   return planned;
@@ -205,7 +207,7 @@ int64_t workspace_cap(const ConvolutionPass& convolution, const Target& target) 
 std::vector<Plan> make_plans(const ConvolutionPass& convolution, const Target& target, PlanChoice choice) {
   const Descriptor graph = describe_graph(convolution, target);
   // The heuristic sometimes puts an engine without tensor cores first, even in 16 bits. With groups, that may be right.
-  const bool narrow = stored_as(convolution.precision) != DType::float32 && convolution.groups == 1;
+  const bool narrow = stored_as(convolution.precision) != DType::float32 && convolution.window.groups == 1;
   std::vector<Plan> plans;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     std::vector<Plan> second_best;

@@ -49,7 +49,6 @@ struct ConvolutionPass {
   Pass pass;
   Precision precision;
   bool add;  // to the result that is there
-  int64_t groups = 1;
 
   /// The numbers in the images, the weights and the output.
   std::array<int64_t, 3> sizes() const;
@@ -60,6 +59,8 @@ struct ConvolutionPass {
 /// Its fast engines need channels and filters in multiples of 8, so those are filled up with zeros. That would waste
 /// most of the work on a photograph's 3 channels. So there, each block of neighbouring pixels becomes one pixel with
 /// the channels of all, and the kernel and the stride shrink to match: "space to depth".
+///
+/// Convolutions with groups get neither, and dilated ones are not folded.
 ///
 /// The batch is cut evenly, so that no tensor has 2^31 numbers, which most engines cannot index.
 struct Planned {

@@ -1,5 +1,5 @@
-// Maximum and average pooling. A thread has N channels of one pixel. The gradients gather: each input pixel visits the
-// windows that cover it, so that no two threads write one place.
+// Maximum and average pooling, and resampling. A thread has N channels of one pixel. The gradients gather: each input
+// pixel visits the windows that cover it, so that no two threads write one place.
 #pragma once
 
 #include <spool/core/backend/pooling_windows.hpp>
@@ -48,7 +48,7 @@ void max_pool_with(const Window& w, In input, Out output, Out winners) {
       const Vector<N> values = load<N>(input, offset);
       const float position = window_position(w, y, x, out.y, out.x);
       each<N>([&](int k) {
-        winner[k] = values[k] > best[k] ? position : winner[k];
+        winner[k] = values[k] > best[k] || std::isnan(values[k]) || winner[k] < 0 ? position : winner[k];
         best[k] = larger(best[k], values[k]);
       });
     });
@@ -73,7 +73,7 @@ void max_pool_gradient_with(const Window& w, In dy, In winners, Out dx) {
 
 /// The average and its gradient are the same sum, from opposite sides.
 template <int N, bool Backward>
-void average_with(const Window& w, In from, Out to) {
+void average_with(const Pooling& w, In from, Out to) {
   for_each((Backward ? input_size(w) : output_size(w)) / N, [=] __device__(int64_t i) {
     const Pixel<Backward> pixel(w, i * N);
     const float share = Backward ? 0 : 1 / window_area(w, pixel.y, pixel.x);
@@ -96,8 +96,26 @@ inline void max_pool_gradient(const Window& w, In dy, In winners, Out dx) {
 }
 
 template <bool Backward>
-void average(const Window& w, In from, Out to) {
+void average(const Pooling& w, In from, Out to) {
   (w.channels % 8 == 0 ? average_with<8, Backward> : average_with<1, Backward>)(w, from, to);
+}
+
+template <int N>
+void resample_with(const Resampling& r, bool gradient, In from, Out to) {
+  const int64_t length = gradient ? r.length : r.out_length, other_length = gradient ? r.out_length : r.length;
+  for_each(r.outer * length * r.inner / N, [=] __device__(int64_t i) {
+    const int64_t line = i * N / r.inner, column = i * N - line * r.inner;
+    Vector<N> sum{};
+    for_resampled(r, gradient, line % length, [&](int64_t other, float weight) {
+      const Vector<N> values = load<N>(from, (line / length * other_length + other) * r.inner + column);
+      each<N>([&](int k) { sum[k] += values[k] * weight; });
+    });
+    store(to, i * N, sum);
+  });
+}
+
+inline void resample(const Resampling& r, bool gradient, In from, Out to) {
+  (r.inner % 8 == 0 ? resample_with<8> : resample_with<1>)(r, gradient, from, to);
 }
 
 }  // namespace spool::cuda

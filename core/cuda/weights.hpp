@@ -27,7 +27,7 @@ struct WeightLayout {
   /// The numbers in theirs.
   constexpr int64_t size() const {
     return planned.window.filters * planned.window.kernel_height * planned.window.kernel_width *
-           planned.window.channels;
+           planned.window.channels / planned.window.groups;
   }
 
   /// All that decides the copy. The images' sizes do not.

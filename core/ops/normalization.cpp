@@ -1,4 +1,5 @@
-// The shape rules of batch normalisation.
+// The shape rules of batch and layer normalisation.
+#include <spool/core/math.hpp>
 #include <spool/core/ops/operands.hpp>
 
 namespace spool::detail {
@@ -16,7 +17,7 @@ seam::BatchNorm describe(Launch& call, const Normalization& norm) {
           ", but there are ", channels, " channels.");
   const auto address = [&](const Tensor& tensor) { return call.address(input<float>(tensor)); };
   return {rows_of(x),           channels,           call.address(input(x)), address(norm.moments),
-          address(norm.weight), address(norm.bias), norm.epsilon,           norm.relu};
+          address(norm.weight), address(norm.bias), norm.epsilon,           norm.activation};
 }
 
 Tensor residual_for(const Tensor& residual, const Tensor& x) {
@@ -28,8 +29,8 @@ Tensor residual_for(const Tensor& residual, const Tensor& x) {
 }
 
 Tensor channel_moments(const Tensor& x) {
-  require(x.rank() >= 2 && x.size() > 0, "batch_norm", "the input is ", x.shape(),
-          ", but must be (N, ..., C), with no size 0.");
+  require(x.rank() >= 2 && x.shape()[-1] > 0, "batch_norm", "the input is ", x.shape(), ", but must be (N, ..., C).");
+  if (x.size() == 0) return Tensor::zeros({2, x.shape()[-1]}, DType::float32, x.device());
   Tensor moments = floats_beside(x, {2, x.shape()[-1]});
   launch("moments", moments, 0, &Kernels::moments, rows_of(x), x.shape()[-1], input(x), output<float>(moments));
   return moments;
@@ -37,6 +38,7 @@ Tensor channel_moments(const Tensor& x) {
 
 void follow_moments(const Tensor& moments, int64_t count, float momentum, const RunningStatistics& running) {
   const auto& [mean, variance, batches] = running;
+  if (count == 0) momentum = 0;
   // One value per channel, as from a last batch of one small image, says nothing about the variance.
   const double unbiased = count > 1 ? static_cast<double>(count) / static_cast<double>(count - 1) : 0;
   const seam::Following shares{1 - momentum, momentum, count > 1 ? 1 - momentum : 1,
@@ -72,6 +74,31 @@ NormalizationGradients batch_norm_gradients(const Normalization& norm, Normaliza
   call.run(0, &Kernels::batch_norm_gradient, described, needs.batch_moments, optional_input<uint8_t>(mask), output(dy),
            output<float>(dweight), output<float>(dbias), output(dx));
   return {std::move(dx), std::move(dweight), std::move(dbias), needs.residual ? std::move(dy) : Tensor()};
+}
+
+Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, float epsilon, Tensor& statistics) {
+  require(x.rank() > 0 && x.shape()[-1] > 0 && weight.shape() == Shape{x.shape()[-1]} && bias.shape() == weight.shape(),
+          "layer_norm", "the input ", x.shape(), " must end in the size of the weights ", weight.shape(),
+          " and the bias ", bias.shape(), ".");
+  Tensor y = like(x, x.shape());
+  statistics = floats_beside(x, {rows_of(x), 2});
+  Launch call("layer_norm", y);
+  call.run(
+      0, &Kernels::layer_norm,
+      seam::LayerNorm{rows_of(x), weight.size(), call.address(input(x)), call.address(input<float>(weight)), epsilon},
+      input<float>(bias), output(y), output<float>(statistics));
+  return y;
+}
+
+NormalizationGradients layer_norm_gradients(const Tensor& x, const Tensor& weight, const Tensor& statistics,
+                                            const Tensor& dy) {
+  Tensor dx = like(x, x.shape());
+  Tensor both = (x.size() > 0 ? Tensor::empty : Tensor::zeros)({2 * weight.size()}, DType::float32, x.device());
+  Launch call("layer_norm_gradient", dx);
+  call.run(0, &Kernels::layer_norm_gradient,
+           seam::LayerNorm{rows_of(x), weight.size(), call.address(input(x)), call.address(input<float>(weight)), 0},
+           input<float>(statistics), input(dy), output<float>(both), output(dx));
+  return {std::move(dx), slice(both, 0, 0, weight.size()), slice(both, 0, weight.size(), both.size()), {}};
 }
 
 }  // namespace spool::detail

@@ -14,7 +14,8 @@ inline Tensor like(const Tensor& x, const Shape& shape) { return Tensor::empty(s
 inline int64_t rows_of(const Tensor& x) { return x.shape().part(0, x.rank() - 1).elements(); }
 
 inline void require_images(const char* op, const Shape& x) {
-  require(x.rank() == 4 && x.elements() > 0, op, "the input is ", x, ", but images are (N, H, W, C), with no size 0.");
+  require(x.rank() == 4 && x.part(1, 4).elements() > 0, op, "the input is ", x,
+          ", but images are (N, H, W, C), where only N may be 0.");
 }
 
 inline void require_per_channel(const char* op, const char* name, const Tensor& values, int64_t channels) {
@@ -22,31 +23,39 @@ inline void require_per_channel(const char* op, const char* name, const Tensor& 
           ", but there are ", channels, " channels.");
 }
 
-inline seam::Window slide(const char* op, const Shape& x, Extent kernel, Sliding sliding, int64_t filters) {
-  const auto [stride, padding] = sliding;
+inline seam::Window slide(const char* op, const Shape& x, Extent kernel, const Sliding& sliding, int64_t filters) {
+  const Extent stride = sliding.stride, padding = sliding.padding, dilation = sliding.dilation;
   constexpr int64_t limit = 1 << 20;
-  require(std::min({kernel.height, kernel.width, stride.height, stride.width}) > 0 &&
+  require(std::min({kernel.height, kernel.width, stride.height, stride.width, dilation.height, dilation.width}) > 0 &&
               std::min(padding.height, padding.width) >= 0 &&
-              std::max({stride.height, stride.width, padding.height, padding.width}) <= limit,
-          op, "the kernel ", kernel, " and the stride ", stride, " must be positive and the padding ", padding,
-          " not negative, with none above ", limit, ".");
-  const int64_t spare_rows = x[1] + 2 * padding.height - kernel.height;
-  const int64_t spare_columns = x[2] + 2 * padding.width - kernel.width;
-  require(spare_rows >= 0 && spare_columns >= 0, op, "the input ", x, " with padding ", padding,
-          " is smaller than the kernel ", kernel, ". Use larger images.");
-  return {x[0],
-          x[1],
-          x[2],
-          x[3],
-          spare_rows / stride.height + 1,
-          spare_columns / stride.width + 1,
-          filters,
-          kernel.height,
-          kernel.width,
-          stride.height,
-          stride.width,
-          padding.height,
-          padding.width};
+              std::max({kernel.height, kernel.width, stride.height, stride.width, padding.height, padding.width,
+                        dilation.height, dilation.width}) <= limit,
+          op, "the kernel ", kernel, ", the stride ", stride, " and the dilation ", dilation,
+          " must be positive and the padding ", padding, " not negative, with none above ", limit, ".");
+  const Extent reach{(kernel.height - 1) * dilation.height + 1, (kernel.width - 1) * dilation.width + 1};
+  const auto windows = [&](int64_t size, int64_t span, int64_t step, int64_t margin) {
+    const int64_t spare = size + 2 * margin - span + (sliding.round_up ? step - 1 : 0);
+    require(spare >= 0, op, "the input ", x, " with padding ", padding, " is smaller than the kernel ", reach,
+            ". Use larger images.");
+    const bool only_padding = sliding.round_up && spare / step * step >= size + margin;  // in the last window
+    return spare / step + (only_padding ? 0 : 1);
+  };
+  return {.batch = x[0],
+          .height = x[1],
+          .width = x[2],
+          .channels = x[3],
+          .out_height = windows(x[1], reach.height, stride.height, padding.height),
+          .out_width = windows(x[2], reach.width, stride.width, padding.width),
+          .filters = filters,
+          .kernel_height = kernel.height,
+          .kernel_width = kernel.width,
+          .stride_height = stride.height,
+          .stride_width = stride.width,
+          .padding_height = padding.height,
+          .padding_width = padding.width,
+          .dilation_height = dilation.height,
+          .dilation_width = dilation.width,
+          .groups = sliding.groups};
 }
 
 inline Shape output_of(const seam::Window& w) { return {w.batch, w.out_height, w.out_width, w.filters}; }

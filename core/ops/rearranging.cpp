@@ -12,7 +12,7 @@ using seam::Kernels;
 namespace {
 
 /// A new tensor of `shape`, read from x with these steps.
-Tensor gather(const char* op, const Tensor& x, const Shape& shape, const Shape& steps, int64_t offset = 0) {
+Tensor copy_of(const char* op, const Tensor& x, const Shape& shape, const Shape& steps, int64_t offset = 0) {
   Tensor out = Tensor::empty(shape, x.dtype(), x.device());
   launch(op, out, 0, &Kernels::copy, make_walk(shape, steps, steps_of(shape)), size_of(x.dtype()),
          input<void>(x).moving(std::min(x.bytes(), out.bytes())).from(out.size() > 0 ? offset : 0), output<void>(out));
@@ -23,7 +23,7 @@ Tensor gather(const char* op, const Tensor& x, const Shape& shape, const Shape& 
 
 Tensor broadcast_to(const Tensor& x, const Shape& shape) {
   require(broadcast(x.shape(), shape) == shape, "broadcast_to", x.shape(), " does not broadcast to ", shape, ".");
-  return x.shape() == shape ? x : gather("broadcast_to", x, shape, broadcast_steps(x.shape(), shape));
+  return x.shape() == shape ? x : copy_of("broadcast_to", x, shape, broadcast_steps(x.shape(), shape));
 }
 
 Tensor permute(const Tensor& x, const std::vector<int>& axes) {
@@ -38,7 +38,7 @@ Tensor permute(const Tensor& x, const std::vector<int>& axes) {
   }
   require(shape.rank() == x.rank() && seen + 1 == 1U << x.rank(), "permute", "name each of the ", x.rank(), " axes of ",
           x.shape(), " once.");
-  return gather("permute", x, shape, steps);
+  return copy_of("permute", x, shape, steps);
 }
 
 std::vector<int> detail::inverse_permutation(const std::vector<int>& axes) {
@@ -66,7 +66,26 @@ Tensor slice(const Tensor& x, int axis, int64_t start, int64_t stop, int64_t ste
   const int64_t offset = first * steps[axis];
   shape[axis] = (last - first + step - 1) / step;
   steps[axis] *= step;
-  return gather("slice", x, shape, steps, offset);
+  return copy_of("slice", x, shape, steps, offset);
+}
+
+Tensor flip(const Tensor& x, int axis) {
+  Shape steps = steps_of(x.shape());
+  const int64_t last = (x.shape()[axis] - 1) * steps[axis];
+  steps[axis] *= -1;
+  return copy_of("flip", x, x.shape(), steps, last);
+}
+
+Tensors split(const Tensor& x, int axis, const std::vector<int64_t>& sizes) {
+  require(std::accumulate(sizes.begin(), sizes.end(), int64_t{0}) == x.shape()[axis], "split", "the ", sizes.size(),
+          " sizes must add up to axis ", axis, " of ", x.shape(), ".");
+  Tensors parts;
+  int64_t end = 0;
+  for (const int64_t size : sizes) {
+    end += size;
+    parts.push_back(slice(x, axis, end - size, end));
+  }
+  return parts;
 }
 
 void detail::paste(const Tensor& part, Tensor& whole, int axis, int64_t start, int64_t step) {

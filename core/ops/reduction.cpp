@@ -24,7 +24,8 @@ Tensor reduce(seam::Reduction reduction, const Tensor& x, int first, int last, b
     if (keep_axes || !reduced) shape.push_back(reduced ? 1 : from[i]);
   }
   Tensor out = Tensor::empty(shape, DType::float32, x.device());
-  launch(op, out, 0, &Kernels::reduce, reduction, axis, input(x), output<float>(out));
+  launch(op, out, 0, &Kernels::reduce, reduction, axis, input(is_integer(x.dtype()) ? x.to(DType::float32) : x),
+         output<float>(out));
   return out;
 }
 
@@ -66,6 +67,14 @@ Tensor argmax(const Tensor& x) {
   for (auto row = values.begin(); row != values.end(); row += x.shape()[-1])
     positions.push_back(std::max_element(row, row + x.shape()[-1], below) - row);
   return Tensor::from(x.shape().part(0, x.rank() - 1), positions);
+}
+
+Tensor argmax(const Tensor& x, int axis, ReduceOptions options) {
+  const int64_t length = x.shape()[axis];
+  require(0 < length && length <= 1 << 24, "argmax", "axis ", axis, " of ", x.shape(), " needs from 1 to 2^24 values.");
+  const Tensor wins = map(Function::equal, x, max(x, axis, {.keep_axis = true})) + map(Function::not_equal, x, x);
+  const Tensor from_end = length - positions_along(x.shape(), axis, x.device());
+  return length - max(wins.to(DType::float32) * from_end, axis, options).to(DType::int64);
 }
 
 Tensor sum_to(Tensor x, const Shape& shape) {

@@ -1,22 +1,98 @@
 #include <spool/nn/models/image_models.hpp>
 
+#include <charconv>
+#include <spool/nn/models/mobilenet.hpp>
 #include <spool/nn/models/resnet.hpp>
 #include <spool/nn/models/vgg.hpp>
+#include <spool/nn/models/vit.hpp>
+
+bool spool::detail::is_reserved_model(const std::string& name) {
+  constexpr std::array reserved{"resnet18", "resnet20", "resnet50", "resnet50-v1", "resnet56", "vgg16", "seq2seq"};
+  return std::find(reserved.begin(), reserved.end(), name) != reserved.end();
+}
 
 namespace spool::nn {
 namespace {
 
 using Block = ResNetOptions::Block;
 
-auto resnet(Block block, const std::vector<int>& depths) {
-  return [=](const ImageModelOptions& options) {
+ImageModel resnet(std::string name, Block block, const std::vector<int>& depths, int64_t groups = 1,
+                  int64_t group_width = 64) {
+  const auto make = [=](const ImageModelOptions& options) {
     return std::make_unique<ResNet>(ResNetOptions{block, depths, *options.classes, options.channels,
-                                                  options.norm_momentum, options.dropout.value_or(0)});
+                                                  options.norm_momentum, options.dropout.value_or(0), groups,
+                                                  group_width});
   };
+  const bool cifar = block == Block::cifar;
+  return {std::move(name), make, {.size = cifar ? 32 : 224, .smallest_size = cifar ? 8 : 32}};
 }
 
-std::unique_ptr<Layer> vgg16(const ImageModelOptions& options) {
-  return std::make_unique<Vgg16>(VggOptions{*options.classes, options.channels, options.dropout.value_or(0.5F)});
+std::optional<ImageModel> cifar_resnet(const std::string& name) {
+  constexpr int deepest = 1202;
+  constexpr std::string_view family = "resnet";
+  int depth = 0;
+  if (name.starts_with(family)) std::from_chars(name.data() + family.size(), name.data() + name.size(), depth);
+  const std::string plain = detail::text(family, depth);
+  if (depth < 8 || depth > deepest || depth % 6 != 2 || (name != plain && name != plain + "-cifar"))
+    return std::nullopt;
+  return resnet(name, Block::cifar, std::vector(3, depth / 6));
+}
+
+ImageModel vgg(const std::string& name, std::array<int, 5> depths, bool batch_norm) {
+  const auto make = [=](const ImageModelOptions& options) {
+    return std::make_unique<Vgg>(VggOptions{*options.classes, options.channels, options.dropout.value_or(0.5F), depths,
+                                            batch_norm, options.norm_momentum});
+  };
+  return {name + (batch_norm ? "_bn" : ""), make, {.head = "classifier.6", .smallest_size = 32}};
+}
+
+std::unique_ptr<Layer> mobilenet_v2(const ImageModelOptions& options) {
+  return std::make_unique<MobileNetV2>(
+      MobileNetOptions{*options.classes, options.channels, options.dropout.value_or(0.2F), options.norm_momentum});
+}
+
+ImageModel vit_base(int64_t patch) {
+  const auto make = [=](const ImageModelOptions& options) {
+    return std::make_unique<VisionTransformer>(VisionTransformerOptions{.classes = *options.classes,
+                                                                        .channels = options.channels,
+                                                                        .size = options.size.value_or(224),
+                                                                        .patch = patch,
+                                                                        .dropout = options.dropout.value_or(0)});
+  };
+  return {detail::text("vit_b_", patch), make, {.head = "heads.head", .smallest_size = patch}};
+}
+
+ImageModels built_in_models() {
+  const std::vector<int> fifty{3, 4, 6, 3}, hundred{3, 4, 23, 3}, deepest{3, 8, 36, 3};
+  ImageModels table{resnet("resnet50", Block::bottleneck, fifty),
+                    resnet("resnet50-v1", Block::bottleneck_v1, fifty),
+                    resnet("resnet18", Block::basic, {2, 2, 2, 2}),
+                    vgg("vgg16", {2, 2, 3, 3, 3}, false),
+                    *cifar_resnet("resnet20"),
+                    *cifar_resnet("resnet56"),
+                    *cifar_resnet("resnet32"),
+                    *cifar_resnet("resnet44"),
+                    *cifar_resnet("resnet110"),
+                    resnet("resnet34", Block::basic, fifty),
+                    resnet("resnet101", Block::bottleneck, hundred),
+                    resnet("resnet101-v1", Block::bottleneck_v1, hundred),
+                    resnet("resnet152", Block::bottleneck, deepest),
+                    resnet("resnet152-v1", Block::bottleneck_v1, deepest),
+                    resnet("wide_resnet50_2", Block::bottleneck, fifty, 1, 128),
+                    resnet("wide_resnet101_2", Block::bottleneck, hundred, 1, 128),
+                    resnet("resnext50_32x4d", Block::bottleneck, fifty, 32, 4),
+                    resnet("resnext101_32x8d", Block::bottleneck, hundred, 32, 8),
+                    resnet("resnext101_64x4d", Block::bottleneck, hundred, 64, 4)};
+  for (const bool batch_norm : {false, true}) {
+    table.push_back(vgg("vgg11", {1, 1, 2, 2, 2}, batch_norm));
+    table.push_back(vgg("vgg13", {2, 2, 2, 2, 2}, batch_norm));
+    if (batch_norm) table.push_back(vgg("vgg16", {2, 2, 3, 3, 3}, batch_norm));
+    table.push_back(vgg("vgg19", {2, 2, 4, 4, 4}, batch_norm));
+  }
+  table.insert(
+      table.end(),
+      {{"mobilenet_v2", mobilenet_v2, {.head = "classifier.1", .smallest_size = 32}}, vit_base(16), vit_base(32)});
+  return table;
 }
 
 ImageModelKind kind_of(const ImageModel& row) {
@@ -26,17 +102,13 @@ ImageModelKind kind_of(const ImageModel& row) {
 }  // namespace
 
 ImageModels image_models(const ImageModels& more) {
-  const ImageModelTraits imagenet{.smallest_size = 32}, cifar{.size = 32, .smallest_size = 8};
-  ImageModels table{{"resnet50", resnet(Block::bottleneck, {3, 4, 6, 3}), imagenet},
-                    {"resnet50-v1", resnet(Block::bottleneck_v1, {3, 4, 6, 3}), imagenet},
-                    {"resnet18", resnet(Block::basic, {2, 2, 2, 2}), imagenet},
-                    {"vgg16", vgg16, {.head = "classifier.6", .smallest_size = 32}},
-                    {"resnet20", resnet(Block::cifar, {3, 3, 3}), cifar},
-                    {"resnet56", resnet(Block::cifar, {9, 9, 9}), cifar}};
+  ImageModels table = built_in_models();
   for (const ImageModel& row : more) {
     const auto same = [&](const ImageModel& other) { return other.name == row.name; };
-    detail::require(!row.name.empty() && row.name != "seq2seq" && std::none_of(table.begin(), table.end(), same),
-                    "the table of models", "the name '", row.name, "' is empty or taken; each model needs its own.");
+    detail::require(
+        !row.name.empty() && !detail::is_reserved_model(row.name) && std::count_if(more.begin(), more.end(), same) == 1,
+        "the table of models", "the name '", row.name, "' is empty or taken; each model needs its own.");
+    std::erase_if(table, same);
     detail::require(row.make && std::min({row.traits.size, row.traits.classes, row.traits.batch_size}) > 0,
                     "the table of models", row.name, " needs a factory, and a size, classes and a batch size above 0.");
     table.push_back(row);
@@ -50,13 +122,16 @@ ImageModel find_image_model(const ImageModels& table, const std::string& name) {
     if (row.name == name) return row;
     names += (names.empty() ? "" : ", ") + row.name;
   }
-  throw Error("there is no image model '" + name + "'. The choices are " + names + ".");
+  if (const std::optional<ImageModel> row = cifar_resnet(name)) return *row;
+  throw Error("there is no image model '" + name + "'. The choices are " + names +
+              ", and resnetN-cifar for any N = 6n + 2 up to 1202.");
 }
 
 std::unique_ptr<Layer> image_model(const std::string& name, const ImageModelOptions& options) {
   const ImageModel row = find_image_model(image_models(), name);
   ImageModelOptions complete = options;
   complete.classes = options.classes.value_or(row.traits.classes);
+  complete.size = options.size.value_or(row.traits.size);
   return row.make(complete);
 }
 

@@ -9,8 +9,9 @@ namespace spool::nn {
 struct ImageModelOptions {
   std::optional<int64_t> classes = {};  // the row's own by default; a row's factory always gets a number
   int64_t channels = 3;
-  std::optional<float> dropout = {};  // 0.5 for VGG and 0 for the ResNets by default
+  std::optional<float> dropout = {};  // by default 0.5 for VGG, 0.2 for MobileNet, and else 0
   float norm_momentum = 0.1F;
+  std::optional<Extent> size = {};  // of the images, for a network that depends on it; the row's own by default
 };
 
 /// What a network was designed for. The data and the flags may overrule it.
@@ -48,10 +49,12 @@ ImageModel image_model_of(std::string name, ImageModelTraits traits = {}) {
   return {std::move(name), make, std::move(traits)};
 }
 
-/// The built-in rows, and then these. Each needs a name of its own.
+/// The built-in rows, and then these. Each needs a name of its own, but may replace a built-in row other than resnet18,
+/// resnet20, resnet50, resnet50-v1, resnet56 and vgg16.
 ImageModels image_models(const ImageModels& more = {});
 
-/// The row of this name, or an Error that lists the others.
+/// The row of this name, or an Error that lists the others. Beside the table, "resnetN-cifar" is the CIFAR network of
+/// any depth N = 6n + 2, and so is "resnetN" if no row has that name.
 ImageModel find_image_model(const ImageModels& table, const std::string& name);
 
 /// A new built-in classifier.
@@ -68,3 +71,8 @@ std::vector<ImageModelKind> image_model_kinds();
 ImageModelKind image_model_kind(const std::string& name);
 
 }  // namespace spool::nn
+
+namespace spool::detail {
+/// Whether no row of a user's may have this name. Others were free in the first release, and so must stay free.
+bool is_reserved_model(const std::string& name);
+}  // namespace spool::detail

@@ -1,4 +1,4 @@
-// Residual networks (He et al., 2015), under torchvision's names.
+// Residual networks (He et al., 2015), with their wide and ResNeXt forms, under torchvision's names.
 #pragma once
 
 #include <spool/nn/batch_norm.hpp>
@@ -18,6 +18,8 @@ struct ResNetOptions {
   int64_t classes = 1000, channels = 3;
   float norm_momentum = 0.1F;
   float dropout = 0;  // before the last layer
+  /// Of a bottleneck's 3x3 convolution, in the first stage.
+  int64_t groups = 1, group_width = 64;
 };
 
 /// (N, H, W, channels) -> (N, classes).
@@ -56,7 +58,7 @@ class ResNet : public Layer {
   using Kind = ResNetOptions::Block;
 
   struct Filter {
-    int64_t inputs, outputs, kernel, stride;
+    int64_t inputs, outputs, kernel, stride, groups = 1;
   };
 
   /// A convolution and its batch norm.
@@ -67,10 +69,12 @@ class ResNet : public Layer {
     Unit() = default;
     Unit(Module& owner, const std::string& conv_name, const std::string& norm_name, Filter filter,
          const ResNetOptions& options, Activation activation)
-        : conv(&owner.add<Conv2d>(
-              conv_name, filter.inputs, filter.outputs,
-              Conv2dOptions{
-                  .kernel = filter.kernel, .stride = filter.stride, .padding = filter.kernel / 2, .bias = false})),
+        : conv(&owner.add<Conv2d>(conv_name, filter.inputs, filter.outputs,
+                                  Conv2dOptions{.kernel = filter.kernel,
+                                                .stride = filter.stride,
+                                                .padding = filter.kernel / 2,
+                                                .bias = false,
+                                                .groups = filter.groups})),
           norm(&owner.add<BatchNorm>(norm_name, filter.outputs,
                                      BatchNormOptions{.momentum = options.norm_momentum, .activation = activation})) {
       if (options.block != Kind::cifar) conv->init_kaiming();
@@ -86,11 +90,13 @@ class ResNet : public Layer {
 
     Block(const ResNetOptions& options, int64_t inputs, int64_t width, int64_t stride) {
       const bool early = options.block == Kind::bottleneck_v1;
-      const std::vector<Filter> filters = early || options.block == Kind::bottleneck
-                                              ? std::vector<Filter>{{inputs, width, 1, early ? stride : 1},
-                                                                    {width, width, 3, early ? 1 : stride},
-                                                                    {width, 4 * width, 1, 1}}
-                                              : std::vector<Filter>{{inputs, width, 3, stride}, {width, width, 3, 1}};
+      const int64_t middle = width * options.group_width / 64 * options.groups;
+      const std::vector<Filter> filters =
+          early || options.block == Kind::bottleneck
+              ? std::vector<Filter>{{inputs, middle, 1, early ? stride : 1},
+                                    {middle, middle, 3, early ? 1 : stride, options.groups},
+                                    {middle, 4 * width, 1, 1}}
+              : std::vector<Filter>{{inputs, width, 3, stride}, {width, width, 3, 1}};
       for (const Filter& filter : filters) {
         const std::string number = std::to_string(units_.size() + 1);
         units_.emplace_back(*this, "conv" + number, "bn" + number, filter, options, Activation::relu);

@@ -1,5 +1,6 @@
 // The programs of apps/examples.
 #include <regex>
+#include <spool/autograd/selection_ops.hpp>
 #include <spool/data/image.hpp>
 #include <spool/inference/classifier.hpp>
 #include <spool/inference/translator.hpp>
@@ -61,6 +62,13 @@ TEST_CASE("the transformer learns a text, and the GAN writes its pictures") {
   CHECK_CONTAINS(output.substr(output.size() - 150), "the quick brown fox jumps over the lazy dog");
   run_example(colours, "gan data 3");
   CHECK(data::read_image(colours / "gan.png", 1).shape() == Shape{224, 224, 1});
+}
+
+TEST_CASE("the U-Net learns its masks, and draws them") {
+  const Folder folder;
+  CHECK(figure(run_example(folder, "unet 100"), "loss") < 0.25);
+  const Tensor rows = data::read_image(folder / "masks.png", 1).reshape({3, -1}) > 127;
+  CHECK(mean(equal(slice(rows, 0, 1, 2), slice(rows, 0, 2, 3))).item() > 0.96);
 }
 
 TEST_CASE("a shipped model answers as the program does") {

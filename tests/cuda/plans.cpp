@@ -15,10 +15,10 @@ using cuda::Pass;
 namespace {
 
 using Sizes = std::array<int64_t, sizeof(seam::Window) / sizeof(int64_t)>;
-std::set<std::tuple<Sizes, Pass, bool, int64_t>> noted;  // with whether it adds, and its groups
+std::set<std::tuple<Sizes, Pass, bool>> noted;  // with whether it adds
 
 void take_note(const seam::Window& window, Pass pass, bool add) {
-  noted.emplace(std::bit_cast<Sizes>(cuda::as_planned(window, pass).window), pass, add, 1);
+  noted.emplace(std::bit_cast<Sizes>(cuda::as_planned(window, pass).window), pass, add);
 }
 
 struct Idle {
@@ -60,17 +60,6 @@ void note_step(const nn::ImageModelKind& kind, int64_t batch) {
                               Tensor::empty({batch}, DType::int64)));
 }
 
-/// 3x3 convolutions at batch 256, each given by its image's side, its channels and its stride. With `groups` of 0, each
-/// channel is a group.
-void note_grouped(int64_t groups, std::initializer_list<std::array<int64_t, 3>> layers) {
-  for (const auto& [side, channels, stride] : layers) {
-    const seam::Window window{256,    side,   side, channels, side / stride, side / stride, channels, 3, 3,
-                              stride, stride, 1,    1};
-    for (const Pass pass : {Pass::forward, Pass::input_gradient, Pass::weight_gradient})
-      noted.emplace(std::bit_cast<Sizes>(window), pass, false, groups > 0 ? groups : channels);
-  }
-}
-
 struct Gpu {
   std::string name;
   int64_t gibibytes;
@@ -88,15 +77,16 @@ int plan_noted(const Gpu& gpu) {
   const cuda::Target target{.description = &description, .bytes = gpu.gibibytes << 30};
   int64_t largest = 0;
   int fallbacks = 0;
-  for (const auto& [sizes, pass, add, groups] : noted) {
+  for (const auto& [sizes, pass, add] : noted) {
     for (const Precision precision : gpu.precisions) {
       std::string name =
           detail::text(gpu.name, " in ", precision, ", pass ", static_cast<int>(pass), add ? " adding," : ",");
       for (const int64_t size : sizes) name += detail::text(" ", size);
       INFO(name);
-      const cuda::ConvolutionPass convolution{std::bit_cast<seam::Window>(sizes), pass, precision, add, groups};
+      const cuda::ConvolutionPass convolution{std::bit_cast<seam::Window>(sizes), pass, precision, add};
       const cuda::Plan plan = cuda::make_plans(convolution, target).at(0);
-      if (precision != Precision::tf32 && groups == 1) CHECK(plan.tensor_cores == (precision != Precision::fp32));
+      if (precision != Precision::tf32 && convolution.window.groups == 1)
+        CHECK(plan.tensor_cores == (precision != Precision::fp32));
       CHECK(plan.workspace <= cuda::workspace_cap(convolution, target));
       largest = std::max(largest, plan.workspace);
       fallbacks += plan.fallback ? 1 : 0;
@@ -117,19 +107,24 @@ TEST_CASE("every convolution of every model has a plan in each pass and precisio
   for (const Gpu& gpu : gpus) plan_noted(gpu);
 }
 
-TEST_CASE("so have the grouped convolutions of ResNeXt-50 and MobileNetV2") {
+TEST_CASE("so have dilated convolutions, and groups of odd sizes") {
   noted.clear();
-  note_grouped(32, {{56, 128, 1}, {56, 256, 2}, {28, 256, 1}, {28, 512, 2}, {14, 512, 1}, {14, 1024, 2}, {7, 1024, 1}});
-  note_grouped(0, {{112, 32, 1},
-                   {112, 96, 2},
-                   {56, 144, 1},
-                   {56, 144, 2},
-                   {28, 192, 1},
-                   {28, 192, 2},
-                   {14, 384, 1},
-                   {14, 576, 1},
-                   {14, 576, 2},
-                   {7, 960, 1}});
+  const DeviceScope scope(Device::cuda());
+  for (const auto& [channels, filters, groups, kernel, dilation] :
+       std::vector<std::array<int64_t, 5>>{{58, 58, 58, 3, 1},
+                                           {96, 96, 96, 7, 1},
+                                           {3, 6, 3, 5, 1},
+                                           {60, 30, 3, 1, 1},
+                                           {3, 20, 1, 3, 2},
+                                           {64, 64, 64, 3, 4}}) {
+    for (const int64_t stride : {1, 2}) {
+      const Parameter x(Tensor::empty({32, 28, 28, channels}));
+      const Parameter weight(Tensor::empty({kernel, kernel, channels / groups, filters}));
+      Tape tape;
+      tape.backward(
+          sum(conv2d(x, weight, {}, {.stride = stride, .padding = 1, .dilation = dilation, .groups = groups})));
+    }
+  }
   for (const Gpu& gpu : gpus) plan_noted(gpu);
 }
 

@@ -200,26 +200,36 @@ TEST_CASE("the tape holds nothing of frozen layers") {
 
 TEST_CASE("the image models have their published sizes, and take their smallest and odd images") {
   const DeviceScope meta(Device::meta());
-  const std::map<std::string, int64_t> parameters{{"resnet50", 25557032}, {"resnet50-v1", 25557032},
-                                                  {"resnet18", 11689512}, {"vgg16", 138357544},
-                                                  {"resnet20", 269722},   {"resnet56", 853018}};
+  const std::map<std::string, int64_t> parameters{
+      {"resnet50", 25557032},     {"resnet50-v1", 25557032}, {"resnet18", 11689512},   {"vgg16", 138357544},
+      {"resnet20", 269722},       {"resnet56", 853018},      {"resnet1202", 19421274}, {"resnet8", 75290},
+      {"resnet50-cifar", 755802}, {"mobilenet_v2", 3504872}, {"vit_b_16", 86567656}};
+  for (const auto& [name, count] : parameters) CHECK(nn::image_model(name)->parameter_count() == count);
   for (const nn::ImageModelKind& kind : nn::image_model_kinds()) {
-    const auto model = nn::image_model(kind.name);
-    CHECK(model->parameter_count() == parameters.at(kind.name));
-    for (const int64_t size : {kind.smallest_image, int64_t{97}})
+    for (const int64_t size : {kind.smallest_image, int64_t{97}}) {
+      const auto model = nn::image_model(kind.name, {.size = Extent{size, size + 1}});
       CHECK((*model)(Tensor::empty({2, size, size + 1, 3})).shape() == Shape{2, kind.classes});
+    }
   }
   CHECK_ERROR(nn::image_model("resnet51", {.classes = 3}), "The choices are resnet50,");
 }
 
 TEST_CASE("a sample's result in evaluation does not depend on its batch") {
-  const auto model = nn::image_model("resnet18", {.classes = 7});
-  model->eval();
-  for (const Precision precision : {Precision::fp32, Precision::bf16}) {
-    const PrecisionScope scope(precision);
-    const Tensor images = normal({101, 40, 33, 3}), all = (*model)(images).value();
-    for (const int64_t i : {0, 100})
-      CHECK(same_bits((*model)(slice(images, 0, i, i + 1)).value(), slice(all, 0, i, i + 1)));
+  nn::Sequential others;
+  others.append<nn::ConvNorm>(3, 32);
+  for (const int64_t groups : {8, 32}) others.append<nn::ConvNorm>(32, 32, nn::ConvNormOptions{.groups = groups});
+  others.append([](const Variable& x) { return reshape(max_pool(x, {8}), {x.shape()[0], -1, 32}); });
+  others.append<nn::LayerNorm>(32);
+  others.append<nn::MultiheadAttention>(32, 2);
+  const auto resnet = nn::image_model("resnet18", {.classes = 7});
+  for (nn::Layer* model : std::array<nn::Layer*, 2>{resnet.get(), &others}) {
+    model->eval();
+    for (const Precision precision : {Precision::fp32, Precision::bf16}) {
+      const PrecisionScope scope(precision);
+      const Tensor images = normal({101, 40, 33, 3}), all = (*model)(images).value();
+      for (const int64_t i : {0, 100})
+        CHECK(same_bits((*model)(slice(images, 0, i, i + 1)).value(), slice(all, 0, i, i + 1)));
+    }
   }
 }
 

@@ -21,6 +21,8 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 BATCHES = {"resnet50": 32, "vgg16": 16, "resnet56": 128, "seq2seq": 64}
+# The batch, and the goal for speed in either precision. That for memory is 0.8.
+FAMILIES = {"mobilenet_v2": (32, 2), "resnext50_32x4d": (16, 1.3), "resnet101": (16, 1.3), "vit_b_32": (32, 1.1)}
 # At least this speed and at most this memory, as ratios to the peer's.
 GOALS = {"fp32": {"resnet50": (1.45, 0.8), "vgg16": (3, 0.9), "resnet56": (2, 0.6), "seq2seq": (1.35, 0.5),
                   "inference": (1.2, math.inf), "multi30k": (1.1, 1)},
@@ -63,7 +65,7 @@ def flags_for(model: str, batch: int, steps: int, warmup: int = 1) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--models", nargs="*", choices=list(BATCHES), default=list(BATCHES))
+    parser.add_argument("--models", nargs="*", choices=[*BATCHES, *FAMILIES], default=list(BATCHES))
     parser.add_argument("--precision", choices=list(GOALS), default="fp32")
     parser.add_argument("--multi30k", type=Path, help="also time an epoch on this folder's train.de and train.en")
     parser.add_argument("--inference", action="store_true", help="also time ResNet-50's inference")
@@ -85,8 +87,10 @@ def main() -> int:
     print("| workload | peer | spool, samples/s | peer | ratio | spool, peak MiB | peer | ratio |\n" + "|---" * 8 + "|")
     met = []
     for model in args.models:
-        flags = flags_for(model, BATCHES[model], STEPS[model], warmup=2)
-        met.append(compare(f"{model}, batch {BATCHES[model]}", goals[model], ["bench", *flags],
+        batch, speed = FAMILIES.get(model) or (BATCHES[model], 0)
+        goal = goals.get(model, (speed, 0.8))
+        flags = flags_for(model, batch, STEPS.get(model, 3), warmup=2)
+        met.append(compare(f"{model}, batch {batch}", goal, ["bench", *flags],
                            {"PyTorch": ["torch_step.py", *flags, *precision]}))
     for batch, steps in ((1, 100), (32, 5)) if args.inference else ():
         flags = flags_for("resnet50", batch, steps, warmup=2)

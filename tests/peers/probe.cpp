@@ -33,7 +33,7 @@ NamedTensors choices_of(const Tape& tape) {
     for (size_t i = 0; i < outputs.size(); ++i) values[node->outputs[i].slot.get()] = outputs[i];
     if (node->name == "max_pool") pooled.emplace(detail::text("pooled.", pooled.size()), inputs[0]);
     const auto is_relu = [](const Attribute& attribute) {
-      return attribute.name == "relu" && attribute.values[0] == 1;
+      return (attribute.name == "relu" || attribute.name == "activation") && attribute.values[0] == 1;
     };
     if (node->name != "relu" && std::none_of(node->attributes.begin(), node->attributes.end(), is_relu)) continue;
     std::vector<uint8_t> open;
@@ -61,6 +61,41 @@ NamedTensors image_step(TensorFile& in) {
   const auto model = nn::image_model(in.metadata.at("model"), {.dropout = 0});
   model->load_state(in.tensors);
   return gradients(*model, [&] { return cross_entropy((*model)(batch.at("inputs")), batch.at("targets")); });
+}
+
+/// The logits in evaluation, then the loss and the gradients in training, with no dropout.
+NamedTensors family_step(TensorFile& in) {
+  const NamedTensors batch = take(in.tensors, "batch.");
+  const Tensor& images = batch.at("inputs");
+  const auto model = nn::image_model(in.metadata.at("model"), {.classes = 10, .dropout = 0, .size = images.shape()[1]});
+  model->load_state(in.tensors);
+  model->eval();
+  const Tensor logits = (*model)(images).value();
+  if (!batch.contains("targets")) return {{"logits", logits}};
+  model->train();
+  NamedTensors result = gradients(*model, [&] { return cross_entropy((*model)(images), batch.at("targets")); });
+  result["logits"] = logits;
+  return result;
+}
+
+/// Layers and losses whose options have a twin in PyTorch.
+NamedTensors twins(TensorFile& in) {
+  const NamedTensors batch = take(in.tensors, "batch.");
+  nn::Module net;
+  auto& line = net.add<nn::Conv1d>("line", 6, 8, nn::Conv1dOptions{.padding = 2, .dilation = 2, .groups = 2});
+  auto& norm = net.add<nn::GroupNorm>("norm", 2, 8);
+  auto& own = net.add<nn::MultiheadAttention>("own", 8, 2, nn::MultiheadAttentionOptions{.causal = true});
+  auto& cross = net.add<nn::MultiheadAttention>("cross", 8, 4);
+  net.load_state(in.tensors);
+  return gradients(net, [&] {
+    const Variable x = norm(line(batch.at("inputs")));
+    const Variable tokens = cross(own(x, batch.at("mask")), x, batch.at("mask"));
+    const Variable images = resize(reshape(tokens, {2, 3, 4, 8}), {7, 9}, {ResizeOptions::Mode::bilinear});
+    const Variable pooled = average_pool(resize(images, {10, 8}), {3, 2, 1, true, false}) +
+                            max_pool(resize(images, {12, 10}), {3, 2, 0, true});
+    return cross_entropy(pooled, batch.at("labels"), {.label_smoothing = 0.1F, .class_weights = batch.at("weights")}) +
+           mean(variance(pooled, {1, 2})) + huber_loss(x, gelu_tanh(tokens));
+  });
 }
 
 /// Under mpirun. Worker 0 alone has the weights. Also gives each worker's dropout mask.
@@ -129,6 +164,10 @@ NamedTensors optimize(TensorFile& in) {
     optimizer = std::make_unique<optim::Adam>(Parameters{weights}, adam);
   } else if (kind == "AdamW") {
     optimizer = std::make_unique<optim::AdamW>(Parameters{weights}, adam);
+  } else if (kind == "RMSprop") {
+    optimizer = std::make_unique<optim::Rmsprop>(
+        Parameters{weights},
+        optim::RmspropOptions{.weight_decay = number("weight_decay"), .momentum = number("momentum")});
   } else {
     optimizer = std::make_unique<optim::Sgd>(
         Parameters{weights}, optim::SgdOptions{0, number("momentum"), number("weight_decay"), number("nesterov") != 0});
@@ -172,7 +211,8 @@ int main(int argc, char** argv) {
       {"image_step", image_step}, {"workers_step", workers_step},
       {"text_step", text_step},   {"bleu", bleu},
       {"optimize", optimize},     {"preprocess", preprocess},
-      {"augment", augment},       {"other_layers", other_layers}};
+      {"augment", augment},       {"family_step", family_step},
+      {"twins", twins},           {"other_layers", other_layers}};
   try {
     if (argc != 4) throw Error("usage: peer_probe JOB INPUT OUTPUT");
     TensorFile in = load_safetensors(argv[2]);

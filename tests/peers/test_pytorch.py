@@ -111,6 +111,8 @@ def test_loss_and_gradients_agree_with_float64(name, probe):
     ("Adam", {}),
     ("Adam", {"weight_decay": 0.1}),
     ("AdamW", {"weight_decay": 0.1}),
+    ("RMSprop", {}),
+    ("RMSprop", {"weight_decay": 0.1, "momentum": 0.5}),
 ])
 def test_optimizers_agree(optimizer, options, clip, probe):
     weights, gradients = torch.rand(1001) * 2 - 1, torch.randn(10, 1001) * torch.logspace(-6, 0, 1001)

@@ -112,19 +112,23 @@ void convolve(const Object& operation, const Engine& engine, const Object& pack)
                 across = sliding.value(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, 1);
   const int64_t top = sliding.value(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, 0),
                 left = sliding.value(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, 1);
-  if (x.n != y.n || x.c != w.c || w.n != y.c || y.h != (x.h + 2 * top - w.h) / down + 1 ||
-      y.w != (x.w + 2 * left - w.w) / across + 1)
+  const int64_t tall = sliding.value(CUDNN_ATTR_CONVOLUTION_DILATIONS, 0),
+                wide = sliding.value(CUDNN_ATTR_CONVOLUTION_DILATIONS, 1), groups = x.c / w.c;
+  if (x.n != y.n || x.c % w.c != 0 || w.n != y.c || w.n % groups != 0 ||
+      y.h != (x.h + 2 * top - (w.h - 1) * tall - 1) / down + 1 ||
+      y.w != (x.w + 2 * left - (w.w - 1) * wide - 1) / across + 1)
     catch_mistake("a convolution's sizes do not fit");
   for (int64_t pixel = 0; pixel < y.n * y.h * y.w; ++pixel) {
     const int64_t image = pixel / (y.h * y.w), row = pixel / y.w % y.h, column = pixel % y.w;
     for (int64_t tap = 0; tap < w.h * w.w; ++tap) {
-      const int64_t v = row * down - top + tap / w.w, u = column * across - left + tap % w.w;
+      const int64_t v = row * down - top + tap / w.w * tall, u = column * across - left + tap % w.w * wide;
       if (v < 0 || v >= x.h || u < 0 || u >= x.w) continue;
-      float *in = x.at(image, v, u), *out = y.at(image, row, column), *weights = w.at(0, tap / w.w, tap % w.w);
+      float *out = y.at(image, row, column), *weights = w.at(0, tap / w.w, tap % w.w);
       for (int64_t filter = 0; filter < w.n; ++filter, weights += w.h * w.w * w.c) {
-        if (&result == &y) out[filter] += dot(in, weights, x.c);
-        if (&result == &x) add_multiple(in, out[filter], weights, x.c);
-        if (&result == &w) add_multiple(weights, out[filter], in, x.c);
+        float* in = x.at(image, v, u) + filter / (w.n / groups) * w.c;
+        if (&result == &y) out[filter] += dot(in, weights, w.c);
+        if (&result == &x) add_multiple(in, out[filter], weights, w.c);
+        if (&result == &w) add_multiple(weights, out[filter], in, w.c);
       }
     }
   }

@@ -1,0 +1,58 @@
+// The functions that the table in core/elementwise.hpp calls, on packets.
+#pragma once
+
+#include <spool/core/cpu/numbers.hpp>
+
+namespace spool::cpu::SPOOL_ISA {
+
+/// Eigen's stops short of the largest float, so a large argument is taken in two factors.
+inline Packet exp(Packet x) {
+  const Packet value = Eigen::internal::pexp(x > 80.0F ? x - 16.0F : x);
+  return x < -87.3F ? zero : isnan(x) ? x : x > 80.0F ? value * 8886110.5F : value;
+}
+inline Packet log(Packet x) { return Eigen::internal::plog(x); }
+inline Packet log1p(Packet x) { return Eigen::internal::generic_plog1p(x); }
+inline Packet tanh(Packet x) { return isnan(x) ? x : Eigen::internal::ptanh(x); }
+inline Packet sigmoid(Packet x) { return 1.0F / (1.0F + exp(-x)); }
+inline Packet sin(Packet x) { return Eigen::internal::psin(x); }
+inline Packet cos(Packet x) { return Eigen::internal::pcos(x); }
+inline Packet floor(Packet x) { return Eigen::internal::pfloor(x); }
+
+inline Packet pow(Packet x, Packet y) {
+  for (int lane = 0; lane < lanes; ++lane) x[lane] = __builtin_powf(x[lane], y[lane]);
+  return x;
+}
+
+/// Within 5e-7 (Abramowitz and Stegun, formula 7.1.26).
+inline Packet erfc(Packet x) {
+  const Packet t = 1.0F / (1.0F + 0.3275911F * (x < 0.0F ? -x : x));
+  const Packet series =
+      0.254829592F + t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F)));
+  const Packet tail = t * series * exp(-x * x);
+  return x < 0.0F ? 2.0F - tail : tail;
+}
+
+/// Near 0, where that difference would lose its digits, Taylor's series.
+inline Packet erf(Packet x) {
+  const Packet s = x * x;
+  return s < 0.09F ? x * (1.12837917F + s * (-0.37612639F + s * (0.11283792F - s * 0.02686617F))) : 1.0F - erfc(x);
+}
+
+SPOOL_INLINE inline Packet activate(Activation activation, Packet x) {
+#define SPOOL_CASE(name, value, reads, gradient) \
+  if (activation == Activation::name) return value;
+  SPOOL_ACTIVATIONS(SPOOL_CASE)
+#undef SPOOL_CASE
+  return x;
+}
+
+/// `g` is the gradient of the activation's output, and `v` its input.
+SPOOL_INLINE inline Packet activation_gradient(Activation activation, Packet g, Packet v) {
+#define SPOOL_CASE(name, value, reads, gradient) \
+  if (activation == Activation::name) return gradient;
+  SPOOL_ACTIVATIONS(SPOOL_CASE)
+#undef SPOOL_CASE
+  return g;
+}
+
+}  // namespace spool::cpu::SPOOL_ISA
