@@ -19,6 +19,7 @@
 #include <spool/data/text.hpp>
 #include <spool/data/vocabulary.hpp>
 #include <spool/inference/classifier.hpp>
+#include <spool/inference/onnx.hpp>
 #include <spool/inference/translator.hpp>
 #include <spool/nn/attention.hpp>
 #include <spool/nn/batch_norm.hpp>

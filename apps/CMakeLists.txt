@@ -28,8 +28,8 @@ add_library(spool_commands
   check/step_cases.cpp $<TARGET_OBJECTS:spool_op_cases>
   cli/command_line.cpp cli/config.cpp cli/flags.cpp cli/values.cpp
   cluster/cluster.cpp cluster/launcher.cpp
-  commands/bench.cpp commands/check.cpp commands/eval.cpp commands/info.cpp commands/predict.cpp commands/train.cpp
-  commands/translate.cpp
+  commands/bench.cpp commands/check.cpp commands/eval.cpp commands/export.cpp commands/info.cpp commands/predict.cpp
+  commands/train.cpp commands/translate.cpp
   compat/compat.cpp compat/reporters.cpp compat/scripts.cpp compat/seq2seq.cpp
   report/data_report.cpp report/output.cpp report/profile_table.cpp report/run_report.cpp
   tasks/descent.cpp tasks/image_data.cpp tasks/image_task.cpp tasks/memory_need.cpp tasks/provenance.cpp tasks/scorecard.cpp

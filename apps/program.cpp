@@ -20,13 +20,15 @@ struct Command {
 };
 
 Command command_named(const std::string& name) {
-  const std::map<std::string, Command> commands{{"train", {.run = train}},
-                                                {"eval", {.run = eval}},
-                                                {"bench", {.run = bench}},
-                                                {"check", {.run = check}},
-                                                {"predict", {.run = predict, .shares_work = false}},
-                                                {"translate", {.run = translate, .shares_work = false}},
-                                                {"info", {.run = info, .shares_work = false, .computes = false}}};
+  const std::map<std::string, Command> commands{
+      {"train", {.run = train}},
+      {"eval", {.run = eval}},
+      {"bench", {.run = bench}},
+      {"check", {.run = check}},
+      {"predict", {.run = predict, .shares_work = false}},
+      {"translate", {.run = translate, .shares_work = false}},
+      {"export", {.run = export_model, .shares_work = false, .computes = false}},
+      {"info", {.run = info, .shares_work = false, .computes = false}}};
   return commands.at(name);
 }
 

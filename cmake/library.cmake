@@ -38,7 +38,11 @@ spool_add_objects(spool_objects
   training/run_state.cpp training/stepper.cpp training/stop_signals.cpp training/stopwatch.cpp training/together.cpp
   training/trainer.cpp training/observers/curves.cpp training/observers/machine_load.cpp
   training/observers/metrics.cpp training/observers/saver.cpp
-  inference/classifier.cpp inference/model_file.cpp inference/translator.cpp)
+  inference/classifier.cpp inference/model_file.cpp inference/translator.cpp
+  inference/onnx/exporter.cpp inference/onnx/exports.cpp inference/onnx/graph.cpp inference/onnx/layer_operators.cpp
+  inference/onnx/layers.cpp inference/onnx/math_operators.cpp inference/onnx/network.cpp inference/onnx/operators.cpp
+  inference/onnx/order.cpp inference/onnx/planner.cpp inference/onnx/preprocessing.cpp inference/onnx/read_graph.cpp
+  inference/onnx/shape_operators.cpp inference/onnx/write_graph.cpp)
 set_source_files_properties(core/device.cpp PROPERTIES COMPILE_DEFINITIONS SPOOL_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(data/images/decode.cpp data/images/resample.cpp data/images/transform.cpp data/images/synthetic.cpp core/cpu/convert.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>) # loops over pixels

@@ -1,6 +1,7 @@
 #include <spool/inference/classifier.hpp>
 
 #include <numeric>
+#include <spool/inference/onnx.hpp>
 
 namespace spool {
 namespace {
@@ -43,6 +44,7 @@ std::vector<Prediction> likeliest(const float* probabilities, const std::vector<
 }
 
 nn::ImageModel row_for(const ModelFile& file, const std::string& model, const nn::ImageModels& table) {
+  if (std::optional<nn::ImageModel> imported = onnx_model(file)) return *imported;
   try {
     return nn::find_image_model(table, model);
   } catch (const Error&) {

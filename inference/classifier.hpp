@@ -31,7 +31,8 @@ struct ClassifierOptions {
 /// It gives the bits of `spool predict`. Several threads may use one at once, and copies share the weights.
 class Classifier {
  public:
-  /// From a file that `spool train` or `save_model` wrote, or from its bytes, which need not outlive the call.
+  /// From a file that `spool train` or `save_model` wrote, or an ONNX file; or from its bytes, which need not outlive
+  /// the call.
   explicit Classifier(const std::string& path, const ClassifierOptions& options = {});
   Classifier(const void* bytes, size_t size, const ClassifierOptions& options = {});
   /// From a network as it is, on its own device. This puts it in evaluation mode.

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <spool/core/io/limits.hpp>
 #include <spool/core/io/weights.hpp>
+#include <spool/inference/onnx/network.hpp>
 #include <spool/nn/models/image_models.hpp>
 #include <spool/nn/models/resnet.hpp>
 
@@ -62,7 +63,8 @@ void require_built_in(const nn::Module& network, const NamedTensors& state, cons
 }
 
 TensorFile read_weights(const detail::InputFile& file) {
-  return detail::is_torch_file(file) ? detail::read_torch_file(file) : detail::read_safetensors(file);
+  if (detail::is_torch_file(file)) return detail::read_torch_file(file);
+  return onnx::is_onnx_file(file) ? onnx::read_classifier(file) : detail::read_safetensors(file);
 }
 
 }  // namespace
@@ -91,7 +93,9 @@ std::string ModelFile::model() const {
   return description.is_null() ? "" : description.at("name");
 }
 
-ClassifierInfo ModelFile::classifier_info() const {
+ClassifierInfo ModelFile::classifier_info() const { return detail::classifier_info(path, metadata); }
+
+ClassifierInfo detail::classifier_info(const std::string& path, const Metadata& metadata) {
   const Json stored = read_description(path, metadata);
   require(!stored.is_null(), path,
           "spool did not write it, so it has no classes or preprocessing. Load it into "

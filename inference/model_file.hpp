@@ -35,8 +35,9 @@ std::map<std::string, std::string> model_metadata(const TranslatorInfo& info);
 /// `path`, unless that is a run's folder: then its best weights, or without validation its latest.
 std::string weights_file(const std::string& path);
 
-/// Any weights file, and what it says: safetensors, PyTorch's .pth or .pt, or a run's folder. Of a PyTorch checkpoint,
-/// the tensors are those under a key such as "state_dict", which is then `metadata["torch.key"]`.
+/// Any weights file, and what it says: safetensors, PyTorch's .pth or .pt, ONNX, or a run's folder. Of a PyTorch
+/// checkpoint, the tensors are those under a key such as "state_dict", which is then `metadata["torch.key"]`. An ONNX
+/// file that spool did not write gets numbered classes and the usual preprocessing, and `metadata["onnx.guessed"]`.
 struct ModelFile : TensorFile {
   std::string path;  // for errors
 
@@ -51,6 +52,9 @@ struct ModelFile : TensorFile {
 };
 
 namespace detail {
+
+/// What a file's metadata says of a classifier.
+ClassifierInfo classifier_info(const std::string& path, const std::map<std::string, std::string>& metadata);
 
 /// The network that `make` gives, with the file's weights, in evaluation mode. The thread's generator stays as it is.
 std::shared_ptr<nn::Module> restore_network(const ModelFile& file, Device device,

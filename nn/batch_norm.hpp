@@ -30,6 +30,8 @@ class BatchNorm : public Layer {
   }
 
   Variable operator()(const Variable& x) override { return normalize(x, {}, {}); }
+  /// activation(norm(x) + residual).
+  Variable operator()(const Variable& x, const Variable& residual) { return normalize(x, {}, residual); }
 
   /// activation(norm(conv(x)) + residual). It is faster than the separate calls: the convolution takes the
   /// statistics while its output is in cache, and the rest is one pass. With fixed statistics and no gradient to

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <spool/apps/cli/flags.hpp>
+#include <spool/apps/report/output.hpp>
 #include <spool/core/io/file_system.hpp>
 #include <spool/training/run_folder.hpp>
 
@@ -115,7 +116,8 @@ std::vector<Setting> settings_to_repeat(const CLI::App& command) {
         std::none_of(rivals.begin(), rivals.end(), [](const CLI::Option* rival) { return rival->count() > 0; }))
       setting.values = {option->get_default_str()};
     const bool path = among(setting.name, {"data", "val-data", "source", "target", "val-source", "val-target",
-                                           "weights", "label-file", "spill-dir", "filesystem-plugin"});
+                                           "weights", "label-file", "spill-dir", "filesystem-plugin"}) ||
+                      (setting.name == "model" && !setting.values.empty() && names_onnx_file(setting.values[0]));
     for (std::string& value : setting.values) {
       const bool word = (setting.name.ends_with("data") || setting.name == "label-file") &&
                         among(value, {"synthetic", "fashion-mnist", "none"});
@@ -214,6 +216,10 @@ std::optional<CommandLine> parse_command_line(Words words, std::vector<Setting> 
     if (option->get_group() == image_heading) line.settings.model.image_flag = option->get_name();
     if (option->get_group() == text_heading) line.settings.model.text_flag = option->get_name();
   }
+  const ModelSettings& model = line.settings.model;
+  if (among(line.command, {"eval", "predict", "export"}) && model.weights.empty() && !names_onnx_file(model.name))
+    throw Error(
+        fmt::format("--weights is required, unless --model is an ONNX file.\nSee `spool {} --help`.", line.command));
   for (std::string& file : line.settings.images.files) {
     if (file.starts_with("./[") && std::count(line.words.begin(), line.words.end(), file) == 0) file.erase(0, 2);
   }

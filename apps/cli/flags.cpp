@@ -50,7 +50,7 @@ void add_bad_files_flag(Group& group, Settings& s) {
                                  "What an undecodable image does");
 }
 
-void add_picture_flags(Group& group, Settings& s) {
+void add_preprocessing_flags(Group& group, Settings& s) {
   group
       .add_option("--crop-fraction", s.images.crop_fraction,
                   "Evaluation resizes the short side to size / fraction [0.875; 1 for resnet20 and resnet56]")
@@ -62,6 +62,10 @@ void add_picture_flags(Group& group, Settings& s) {
   group.add_option("--std", s.images.deviation, "Per channel [0.229,0.224,0.225]")
       ->delimiter(',')
       ->allow_extra_args(false);
+}
+
+void add_picture_flags(Group& group, Settings& s) {
+  add_preprocessing_flags(group, s);
   add_background_flag(group, s);
   add_bad_files_flag(group, s);
 }
@@ -341,7 +345,9 @@ void add_commands(CLI::App& program, CommandLine& line, const Words& models) {
     add_all(text_heading, text);
     group.option_defaults()->group("Options");
     add_last_flags(group);
-    group.get_option("--model")->description(fmt::format("{}", fmt::join(models, ", ")))->transform(in_case_of(models));
+    group.get_option("--model")
+        ->description(fmt::format("{}, or a file NAME.onnx", fmt::join(models, ", ")))
+        ->transform(in_case_of(models));
     return group;
   };
 
@@ -350,15 +356,13 @@ void add_commands(CLI::App& program, CommandLine& line, const Words& models) {
           {add_size_flag, add_picture_flags, add_label_flags, add_stratify_flag, add_image_training_flags},
           {add_sentence_flags, add_text_training_flags, add_translator_flags, add_beam_flag});
 
-  Group& eval = command(
-      "eval", "Print a model's loss, and its accuracy or BLEU", {add_data_flags, add_held_out_flag, add_worker_flags},
-      {add_size_flag, add_picture_flags, add_label_flags, add_names_flag, add_stratify_flag, add_review_flags},
-      {add_sentence_flags, add_beam_flag});
-  eval.get_option("--weights")->required();
+  command("eval", "Print a model's loss, and its accuracy or BLEU",
+          {add_data_flags, add_held_out_flag, add_worker_flags},
+          {add_size_flag, add_picture_flags, add_label_flags, add_names_flag, add_stratify_flag, add_review_flags},
+          {add_sentence_flags, add_beam_flag});
 
   Group& predict = command("predict", "Print the likeliest classes of each image", {add_encoding_flag},
                            {add_size_flag, add_picture_flags, add_names_flag}, {});
-  predict.get_option("--weights")->required();
   predict.add_option("images", s.images.files, "Image files, or folders of them")->required();
   predict.add_option("--top", s.images.top, "Classes for each image")
       ->transform(whole(1, billion))
@@ -368,6 +372,12 @@ void add_commands(CLI::App& program, CommandLine& line, const Words& models) {
   Group& translate = command("translate", "Translate each line of a file", {add_encoding_flag}, {}, {add_beam_flag});
   translate.get_option("--weights")->required();
   translate.add_option("file", s.text.file, "[standard input]");
+
+  Group& out = command("export", "Write an image model as an ONNX file", {add_encoding_flag},
+                       {add_size_flag, add_preprocessing_flags, add_names_flag}, {});
+  out.add_option("--out", s.output.file, "NAME.onnx")->required();
+  out.add_flag("--with-preprocessing", s.output.with_preprocessing,
+               "The graph takes uint8 pictures of any size, and prepares them itself");
 
   Group& bench =
       command("bench", "Time training steps", {add_data_flags, add_optimizer_flags, add_memory_flags, add_worker_flags},

@@ -119,6 +119,8 @@ struct ClusterSettings {
 struct OutputSettings {
   bool json = false, csv = false;
   std::string folder;
+  std::string file;  // to export
+  bool with_preprocessing = false;
   bool overwrite = false, resume = false;
   std::optional<int64_t> checkpoint_every, report_every;
   std::optional<double> time_limit;  // seconds

@@ -10,6 +10,7 @@ int eval(const Job& job);
 int predict(const Job& job);
 int translate(const Job& job);
 int bench(const Job& job);
+int export_model(const Job& job);
 int info(const Job& job);
 int check(const Job& job);
 

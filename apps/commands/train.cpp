@@ -38,13 +38,15 @@ std::shared_ptr<RunFolder> open_folder(const Settings& settings) {
   return folder;
 }
 
-/// If the weights that a resumed run began with are gone, its own describe the model as well.
+/// If the weights or the graph that a resumed run began with are gone, its own describe the model as well.
 Job with_weights_at_hand(Job job) {
   std::string& weights = job.settings.model.weights;
   const std::string own = join_path(job.settings.output.folder, RunFolder::model);
-  if (job.settings.output.resume && !weights.empty() && file_system(own).size(own) &&
-      !file_system(weights).size(weights))
-    weights = own;
+  const auto is_gone = [](const std::string& path) { return !file_system(path).size(path); };
+  if (!job.settings.output.resume || job.settings.output.folder.empty() || is_gone(own)) return job;
+  std::string& model = job.settings.model.name;
+  if (!weights.empty() && is_gone(weights)) weights = own;
+  if (names_onnx_file(model) && is_gone(model)) weights = own, model.clear();
   return job;
 }
 

@@ -1,5 +1,5 @@
 // A U-Net that learns, by a Dice loss, to mask the discs among squares. It writes masks.png, whose rows are pictures,
-// their true masks and its own. Usage: unet [STEPS]
+// their true masks and its own, and the network as unet.onnx. Usage: unet [STEPS]
 #include <iostream>
 #include <spool/spool.hpp>
 using namespace spool;
@@ -58,6 +58,7 @@ int main(int argc, char** argv) try {
   const auto [pictures, masks] = draw_shapes();
   const Tensor rows = transpose(stack({pictures, masks, sigmoid(net(pictures).value())}), 1, 2);
   data::write_png("masks.png", (rows.reshape({3 * side, batch * side, 1}) * 255).to(DType::uint8).to(Device::cpu()));
+  export_onnx("unet.onnx", net, pictures);
 } catch (const std::exception& error) {
   std::cerr << error.what() << "\n";
   return 1;

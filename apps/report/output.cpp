@@ -80,6 +80,8 @@ std::string small_letters(std::string text) {
   return text;
 }
 
+bool names_onnx_file(const std::string& path) { return small_letters(without_secrets(path)).ends_with(".onnx"); }
+
 double median(std::vector<double> values) {
   std::sort(values.begin(), values.end());
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;

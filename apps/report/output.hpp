@@ -33,6 +33,7 @@ std::string with_commas(int64_t number);
 /// "a, b, ...", for a terminal.
 std::string first_few(const Words& names, int64_t count);
 std::string small_letters(std::string text);
+bool names_onnx_file(const std::string& path);
 double median(std::vector<double> values);
 
 }  // namespace spool::app

@@ -1,9 +1,11 @@
 #include <spool/apps/tasks/image_task.hpp>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <spool/apps/tasks/image_data.hpp>
 #include <spool/apps/tasks/scorecard.hpp>
+#include <spool/inference/onnx.hpp>
 #include <spool/nn/loss.hpp>
 #include <utility>
 
@@ -86,6 +88,7 @@ ImageTask::ImageTask(const Job& job, Purpose purpose, Start start)
   const bool scoring = purpose == Purpose::scoring;
   follow_weights();
   if (!settings.images.labels.empty()) classes_ = read_labels(settings, classes_);
+  if (model() == onnx_model_name) explain_import(purpose);
   if (settings.data.synthetic()) {
     follow_flags();
     if (this->start().file && (scoring || purpose == Purpose::training))
@@ -114,6 +117,25 @@ ImageTask::ImageTask(const Job& job, Purpose purpose, Start start)
   if (purpose == Purpose::training) require_two_classes(*images);
   const bool validated = purpose == Purpose::training && !settings.data.validation_share && validates(layout, settings);
   use_data(*images, validated ? open_part(layout, data::Split::validation, settings) : nullptr, purpose);
+}
+
+void ImageTask::explain_import(Purpose purpose) const {
+  const ImageSettings& flags = settings().images;
+  const ModelFile& file = *start().file;
+  const std::string path = without_secrets(printable(file.path));
+  if (!start().named && flags.mean.empty() && purpose != Purpose::timing) {
+    note(fmt::format("{} does not say how pictures are prepared, so they get --mean {} --std {} --crop-fraction {}",
+                     path, fmt::join(preprocessing_.mean, ","),
+                     fmt::join(flags.deviation.empty() ? preprocessing_.deviation : flags.deviation, ","),
+                     flags.crop_fraction.value_or(preprocessing_.crop_fraction)));
+  }
+  const auto is_norm = [](const auto& entry) { return entry.first.ends_with(".weight") && entry.second.rank() == 1; };
+  if (purpose == Purpose::training && std::none_of(file.tensors.begin(), file.tensors.end(), is_norm)) {
+    note(path +
+         " has no batch norm. PyTorch's exporters fold it away by default, which suits fine-tuning but not training "
+         "from "
+         "scratch. This keeps it:\n  torch.onnx.export(model.eval(), (x,), \"net.onnx\", optimize=False)");
+  }
 }
 
 // An epoch is short, and eval has the same samples at any batch size.
@@ -151,14 +173,14 @@ void ImageTask::take_classes(const data::Images& images) {
   } else if (new_head) {
     note(fmt::format("{} has {} classes and the data {}, so the last layer ({}) is replaced by a new one", path,
                      with_commas(std::ssize(before)), with_commas(std::ssize(classes_)), head()));
-  } else if (start().described && before != classes_) {
+  } else if (start().named && before != classes_) {
     note(fmt::format("{} has as many classes as the data, under other names; its last layer is kept", path));
   }
 }
 
 // Weights from elsewhere have no names for their classes, unless --labels gives them.
 void ImageTask::match_classes(const data::Images& images) {
-  if (start().described || !settings().images.labels.empty() || images.stored_labels()) return;
+  if (start().named || !settings().images.labels.empty() || images.stored_labels()) return;
   const Words& own = images.classes();
   const auto is_number = [](const std::string& name) {
     return name.find_first_not_of("0123456789") == std::string::npos;

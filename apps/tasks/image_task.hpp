@@ -30,6 +30,7 @@ class ImageTask : public Task {
 
   std::shared_ptr<data::Images> synthetic_images(Purpose purpose) const;
   void choose_first_label(data::Images& images, bool scoring);
+  void explain_import(Purpose purpose) const;
   void follow_weights();
   void follow_format(const data::Images& images);
   void follow_flags();

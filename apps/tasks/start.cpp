@@ -5,6 +5,7 @@
 
 #include <spool/apps/report/output.hpp>
 #include <spool/data/images.hpp>
+#include <spool/inference/onnx.hpp>
 
 namespace spool::app {
 namespace {
@@ -157,18 +158,33 @@ std::string advice_on_model(const ModelFile& file, const nn::ImageModels& models
          "those.";
 }
 
+void Start::read_weights(const std::string& path) {
+  const std::string stored = file.emplace(path).model(), shown = without_secrets(file->path);
+  const auto& metadata = file->metadata;
+  if (file->path != path) note("the weights are " + shown);
+  if (metadata.contains("torch.key"))
+    note(fmt::format("{}: the weights are those under '{}'", shown, printable(metadata.at("torch.key"))));
+  if (metadata.contains("onnx.dropped"))
+    note(shown + ": its last softmax is left out, since the loss and `predict` apply their own");
+  described = !stored.empty();
+  named = described && !metadata.contains("onnx.guessed");
+  if (described && !model.empty() && model != stored)
+    throw Error(fmt::format("{} holds a {}, not a {}. Leave out --model.", shown, stored, model));
+  if (described) model = stored;
+  if (std::optional<nn::ImageModel> imported = onnx_model(*file)) row = std::move(imported);
+}
+
+/// Other weights may follow, under the graph's names.
+void Start::read_graph(const std::string& path) {
+  model.clear();
+  read_weights(path);
+  if (!row) throw Error(fmt::format("--model {} is no ONNX file. Give weights with --weights.", without_secrets(path)));
+}
+
 Start::Start(const Job& job) : model(job.settings.model.name) {
   const Settings& settings = job.settings;
-  if (!settings.model.weights.empty()) {
-    const std::string stored = file.emplace(settings.model.weights).model(), path = without_secrets(file->path);
-    if (file->path != settings.model.weights) note("the weights are " + path);
-    if (file->metadata.contains("torch.key"))
-      note(fmt::format("{}: the weights are those under '{}'", path, printable(file->metadata.at("torch.key"))));
-    described = !stored.empty();
-    if (described && !model.empty() && model != stored)
-      throw Error(fmt::format("{} holds a {}, not a {}. Leave out --model.", path, stored, model));
-    if (described) model = stored;
-  }
+  if (names_onnx_file(model)) read_graph(settings.model.name);
+  if (!settings.model.weights.empty()) read_weights(settings.model.weights);
   if (model.empty() && settings.bench.input_only)
     model = settings.model.text_flag.empty() && data::may_hold_images(settings.data.path) ? "resnet50"
                                                                                           : TranslatorInfo::model;
@@ -179,18 +195,18 @@ Start::Start(const Job& job) : model(job.settings.model.name) {
   }
   if (model == TranslatorInfo::model) return;
   try {
-    row = nn::find_image_model(job.models, model);
+    if (!row) row = nn::find_image_model(job.models, model);
   } catch (const Error&) {
     if (!described)
-      throw Error(
-          fmt::format("there is no model '{}'. The choices are {}.", model, fmt::join(model_names(job.models), ", ")));
+      throw Error(fmt::format("there is no model '{}'. The choices are {}, or a file NAME.onnx.", model,
+                              fmt::join(model_names(job.models), ", ")));
     throw Error(
         fmt::format("{0} holds a '{1}', which this program does not have. Use the program that trained it, or supply "
                     "the network in one of your own:\n"
                     "  return program::run(argc, argv, {{nn::image_model_of<YourNetwork>(\"{1}\")}});",
                     settings.model.weights, model));
   }
-  if (file) adapt(*file, *row, job.models);
+  if (file && !(described && model == onnx_model_name)) adapt(*file, *row, job.models);
 }
 
 }  // namespace spool::app

@@ -11,9 +11,14 @@ struct Start {
   std::string model;
   std::optional<nn::ImageModel> row;  // none for the translator
   std::optional<ModelFile> file;
-  bool described = false;  // spool wrote the file
+  bool described = false;  // spool wrote the file, or it is ONNX
+  bool named = false;      // and it has names for its classes
 
   explicit Start(const Job& job);
+
+ private:
+  void read_weights(const std::string& path);
+  void read_graph(const std::string& path);
 };
 
 /// For a file that does not fit its model: the way out, which is another of `models` if one fits.

@@ -77,7 +77,7 @@ void Task::load_start() {
   }
   if (Device::current() == Device::meta()) return;
   if (const auto name = find_non_finite(start_.file->tensors))
-    throw Error(fmt::format("{}: '{}' holds NaN or infinity.", settings().model.weights, *name));
+    throw Error(fmt::format("{}: '{}' holds NaN or infinity.", without_secrets(start_.file->path), *name));
   start_.file.reset();
 }
 

@@ -6,28 +6,16 @@
 #include <fmt/format.h>
 
 #include <chrono>
+#include <spool/core/io/protobuf.hpp>
 #include <spool/data/formats/tfrecord.hpp>
 
 namespace spool::data {
 namespace {
 
-template <class T>
-std::string raw(T number) {
-  return {reinterpret_cast<const char*>(&number), sizeof number};
-}
-
-std::string varint_of(uint64_t number) {
-  std::string bytes;
-  for (; number >= 0x80; number >>= 7) bytes += static_cast<char>(number | 0x80);
-  return bytes + static_cast<char>(number);
-}
-
-std::string field_of(int number, const std::string& bytes) {
-  return varint_of(8 * number + 2) + varint_of(bytes.size()) + bytes;
-}
+using namespace protobuf;  // NOLINT(google-build-using-namespace)
 
 std::string event_record(double time, const std::string& fields) {
-  const std::string event = varint_of(8 * 1 + 1) + raw(time) + fields, length = raw<uint64_t>(event.size());
+  const std::string event = double_field(1, time) + fields, length = raw<uint64_t>(event.size());
   return length + raw(masked_checksum(length)) + event + raw(masked_checksum(event));
 }
 
@@ -40,11 +28,11 @@ double EventFile::now() {
 // TensorBoard reads a folder's files in the order of their names.
 EventFile::EventFile(const std::string& folder)
     : path_(join_path(folder, fmt::format("events.out.tfevents.{:.6f}.spool", now()))),
-      unwritten_(event_record(now(), field_of(3, "brain.Event:2"))) {}
+      unwritten_(event_record(now(), bytes_field(3, "brain.Event:2"))) {}
 
 void EventFile::add(const std::string& tag, int64_t step, double value, double time) {
-  const std::string point = field_of(1, tag) + varint_of(8 * 2 + 5) + raw(static_cast<float>(value));
-  unwritten_ += event_record(time, varint_of(uint64_t{8} * 2) + varint_of(step) + field_of(5, field_of(1, point)));
+  const std::string point = bytes_field(1, tag) + float_field(2, static_cast<float>(value));
+  unwritten_ += event_record(time, integer_field(2, step) + bytes_field(5, bytes_field(1, point)));
 }
 
 void EventFile::flush() {

@@ -1,21 +1,16 @@
 #include <spool/data/formats/tfrecord.hpp>
 
 #include <array>
-#include <cstring>
 #include <spool/core/io/limits.hpp>
+#include <spool/core/io/protobuf.hpp>
 
 namespace spool::data {
 
 using detail::require;
+using protobuf::Fields;
+using protobuf::number_from;
 
 namespace {
-
-template <class T>
-T number_from(std::string_view bytes) {
-  T value;
-  std::memcpy(&value, bytes.data(), sizeof value);
-  return value;
-}
 
 /// Table k holds the remainder of each byte with k zero bytes after it, so that eight bytes are taken at once.
 constexpr auto crc_tables = [] {
@@ -41,50 +36,6 @@ bool is_packed(const detail::InputFile& file) {
   return !is_header(start) && (start.starts_with("\x1f\x8b") || zlib);
 }
 
-/// The fields of a protocol buffer, one after another.
-class Fields {
- public:
-  Fields(const std::string& place, std::string_view message) : place_(place), rest_(message) {}
-
-  uint64_t field = 0, integer = 0;
-  bool is_integer = false;
-  std::string_view bytes;  // of any other kind of field
-
-  bool ended() const { return rest_.empty(); }
-
-  bool next() {
-    if (ended()) return false;
-    const uint64_t tag = varint(), kind = tag % 8;
-    check(kind <= 2 || kind == 5);
-    field = tag / 8;
-    is_integer = kind == 0;
-    if (is_integer) integer = varint();
-    const uint64_t size = is_integer ? 0 : kind == 2 ? varint() : kind == 1 ? 8 : 4;
-    check(size <= rest_.size());
-    bytes = rest_.substr(0, size);
-    rest_.remove_prefix(size);
-    return true;
-  }
-
-  uint64_t varint() {
-    uint64_t value = 0;
-    for (int shift = 0;; shift += 7) {
-      check(!ended() && shift < 64);
-      const auto byte = static_cast<uint8_t>(rest_[0]);
-      rest_.remove_prefix(1);
-      value |= uint64_t{byte % 128U} << shift;
-      if (byte < 128) return value;
-    }
-  }
-
-  Fields inside() const { return {place_, bytes}; }
-  void check(bool holds) const { require(holds, place_, "the record is not a tf.Example."); }
-
- private:
-  const std::string& place_;
-  std::string_view rest_;
-};
-
 /// Its field 1 is a list of bytes, 2 of floats, 3 of integers. Numbers may be packed into one field, or not.
 Feature parse_feature(Fields kinds) {
   Feature feature;
@@ -92,11 +43,8 @@ Feature parse_feature(Fields kinds) {
     for (Fields list = kinds.inside(); list.next();) {
       if (list.field != 1) continue;
       if (kinds.field == 1) feature.bytes.push_back(list.bytes);
-      for (size_t at = 0; kinds.field == 2 && at + 4 <= list.bytes.size(); at += 4)
-        feature.floats.push_back(number_from<float>(list.bytes.substr(at)));
-      if (kinds.field == 3 && list.is_integer) feature.integers.push_back(static_cast<int64_t>(list.integer));
-      for (Fields packed = list.inside(); kinds.field == 3 && !packed.ended();)
-        feature.integers.push_back(static_cast<int64_t>(packed.varint()));
+      if (kinds.field == 2) list.append_to(feature.floats);
+      if (kinds.field == 3) list.append_to(feature.integers);
     }
   }
   return feature;
@@ -160,7 +108,7 @@ std::string_view RecordReader::unwrap(const std::string& place, std::string_view
 // An Example's field 1 holds the features; their field 1 repeats, with a key in field 1 and a Feature in field 2.
 std::map<std::string_view, Feature> parse_example(const std::string& place, std::string_view message) {
   std::map<std::string_view, Feature> features;
-  for (Fields example(place, message); example.next();) {
+  for (Fields example(place, "the record is not a tf.Example.", message); example.next();) {
     for (Fields entries = example.inside(); example.field == 1 && entries.next();) {
       std::pair<std::string_view, Feature> entry;
       for (Fields pair = entries.inside(); entries.field == 1 && pair.next();) {

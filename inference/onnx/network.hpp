@@ -1,0 +1,14 @@
+// Private: an ONNX file as the weights file of a classifier.
+#pragma once
+
+#include <spool/core/io/file.hpp>
+#include <spool/core/io/safetensors.hpp>
+
+namespace spool::onnx {
+
+/// By its first bytes, or else by its name.
+bool is_onnx_file(const detail::InputFile& file);
+/// The network's `state`, which holds its graph, and a description of the model.
+TensorFile read_classifier(const detail::InputFile& file);
+
+}  // namespace spool::onnx
