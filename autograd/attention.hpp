@@ -1,5 +1,5 @@
 // Attention, in memory that grows linearly with the length. The queries are taken in blocks, and the backward rule
-// computes each block's weights again, so those of all pairs never exist at once.
+// computes each block's weights again, so those of all pairs never exist at once. Only short sequences keep theirs.
 #pragma once
 
 #include <cmath>
@@ -24,14 +24,17 @@ struct AttentionBlock {
   int64_t first, last, seen;
   Tensor queries, keys, values, weights;
 
-  /// `in` has the queries, the keys, the values, the mask and the bias.
-  AttentionBlock(const Tensors& in, int64_t number, float scale, bool causal)
+  /// `in` has the queries, the keys, the values, the mask and the bias. The weights are computed unless they are
+  /// `known`.
+  AttentionBlock(const Tensors& in, int64_t number, float scale, bool causal, Tensor known = {})
       : first(number * size),
         last(std::min(first + size, in[0].shape()[-2])),
         seen(std::min(causal ? last : INT64_MAX, in[1].shape()[-2])),
         queries(part(in[0], -2, first, last)),
         keys(part(in[1], -2, 0, seen)),
-        values(part(in[2], -2, 0, seen)) {
+        values(part(in[2], -2, 0, seen)),
+        weights(std::move(known)) {
+    if (weights.defined()) return;
     Tensor scores = product(queries, keys, {.transpose_b = true}, DType::float32);
     if (scale != 1) scores *= scale;
     const Tensor offsets = offsets_of(in[3], in[4], causal);
@@ -108,22 +111,24 @@ inline Variable attention(const Variable& queries, const Variable& keys, const V
     return draws.empty() ? x : detail::thin(x, probability, draws[block]);
   };
   const auto constant = [](const Tensor& x) { return x.defined() ? Variable(x) : Variable(); };
-  return record(
+  const bool keeps = blocks == 1 && keys.shape()[-2] <= queries.shape()[-1];  // they are no larger than the queries
+  return record_outputs(
       {"attention", {{"scale", scale}, {"causal", causal}, {"dropout", options.dropout}}},
-      {queries, keys, values, constant(options.mask), constant(options.bias)}, Keep::inputs,
-      [=](const Tensors& in) {
+      {queries, keys, values, constant(options.mask), constant(options.bias)}, Keep::inputs | Keep::output(1, keeps),
+      [=](const Tensors& in) -> Tensors {
         Tensors found;
         for (int64_t i = 0; i < blocks; ++i) {
           const Block block(in, i, scale, causal);
           found.push_back(matmul(thin(block.weights, i), block.values));
+          if (keeps) return {found[0], block.weights};
         }
-        return blocks == 1 ? found[0] : concatenate(found, -2);
+        return {blocks == 1 ? found[0] : concatenate(found, -2)};
       },
       [=](Backward& op) {
         const Tensors in{op.input(0), op.input(1), op.input(2), op.input(3), op.input(4)};
         Tensors dqueries, sums(3);
         for (int64_t i = 0; i < blocks; ++i) {
-          const Block block(in, i, scale, causal);
+          const Block block(in, i, scale, causal, keeps ? op.output(1) : Tensor());
           const auto add_to = [&](size_t input, const Tensor& left, const Tensor& right) {
             Tensor term = detail::product(left, right, {.transpose_a = true}, DType::float32);
             if (block.seen < op.shape(input)[-2]) term = pad(term, -2, 0, op.shape(input)[-2] - block.seen);
@@ -143,7 +148,7 @@ inline Variable attention(const Variable& queries, const Variable& keys, const V
         for (const size_t input : {2, 0, 1}) {
           if (op.wanted(input)) op.add(input, sum_to(std::move(sums[input]), op.shape(input)));
         }
-      });
+      })[0];
 }
 
 }  // namespace spool

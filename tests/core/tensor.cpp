@@ -57,7 +57,7 @@ TEST_CASE("errors name the op and the shapes") {
   CHECK_ERROR(permute(a, {0, 0}), "each of the 2 axes");
   CHECK_ERROR(concatenate({a, b}, 0), "may differ only along axis 0");
   CHECK_ERROR(a.item(), "(2, 3) is not a single number");
-  CHECK_ERROR(a + a.to(DType::int64), "holds int64, but float32 is needed");
+  CHECK_ERROR(a + a.to(DType::float64), "holds float64, but float32 is needed");
   CHECK_ERROR(a + a.to(Device::meta()), "on meta");
   CHECK_ERROR(a.to(Device::meta()).data(), "only CPU tensors");
   CHECK_ERROR(Tensor::from({3}, {1, 2}), "holds 3 values, not 2");
