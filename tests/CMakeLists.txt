@@ -22,7 +22,7 @@ target_link_libraries(spool_shared_checks PRIVATE spool_test_support)
 spool_add_tests(autograd budget.cpp inspect.cpp ops.cpp products.cpp tape.cpp)
 target_link_libraries(autograd_tests PRIVATE spool_op_cases spool_shared_checks)
 spool_add_tests(nn edges.cpp modules.cpp sequences.cpp)
-spool_add_tests(inference shipping.cpp)
+spool_add_tests(inference onnx.cpp shipping.cpp)
 spool_add_tests(optim checkpoints.cpp optimizers.cpp)
 spool_add_tests(training trainer.cpp)
 spool_add_tests(data images.cpp layouts.cpp loader.cpp records.cpp tables.cpp text.cpp ../fuzz/parsers.cpp)
@@ -57,7 +57,7 @@ endif()
 
 if(TARGET spool_program)
   spool_add_tests(apps program.cpp compat.cpp config.cpp downloads.cpp examples.cpp folders.cpp images.cpp memory.cpp
-                  own_program.cpp runs.cpp text.cpp)
+                  onnx.cpp own_program.cpp runs.cpp text.cpp)
   target_compile_definitions(apps_tests PRIVATE SPOOL_PROGRAM="$<TARGET_FILE:spool_program>"
                              SPOOL_EXAMPLES="$<TARGET_FILE_DIR:line_fit>")
   target_link_libraries(apps_tests PRIVATE nlohmann_json::nlohmann_json)

@@ -231,8 +231,9 @@ void spool::detail::export_onnx(const std::string& path, nn::Module& network,
   } const mode{network};
   network.eval();
   const PrecisionScope exact(Precision::fp32);
-  const onnx::Recording two(forward, example, 2), three(forward, example, 3);
-  onnx::Graph graph = onnx::Walker(network, options).walk(two.nodes(), three.nodes());
+  // Sizes that an imported graph is unlikely to be fixed at, since it takes other steps at its own.
+  const onnx::Recording three(forward, example, 3), five(forward, example, 5);
+  onnx::Graph graph = onnx::Walker(network, options).walk(three.nodes(), five.nodes());
   graph.opset = 18;
   if (options.info) graph.metadata = model_metadata(*options.info);
   graph.metadata.erase("format");

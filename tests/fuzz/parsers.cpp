@@ -8,7 +8,9 @@
 #include <spool/data/images/decode.hpp>
 #include <spool/data/text.hpp>
 #include <spool/data/vocabulary.hpp>
-#include <spool/inference/model_file.hpp>
+#include <spool/inference/onnx.hpp>
+#include <spool/inference/onnx/graph.hpp>
+#include <spool/spool.hpp>
 #include <spool/tests/data/pickles.hpp>
 #include <spool/tests/support.hpp>
 
@@ -104,6 +106,32 @@ void parse_table(const std::string& bytes) {
   }
 }
 
+/// As the program reads it, and then as the graph within a weights file.
+void parse_onnx(const std::string& bytes) {
+  const std::string path = only_file("net.onnx", bytes);
+  const DeviceScope shapes_only(Device::meta());
+  onnx_model(ModelFile(path));
+}
+
+/// Small classifiers that have most kinds of operator between them.
+std::vector<std::string> onnx_samples() {
+  struct Mixed : nn::Layer {
+    nn::ConvNorm& first = add<nn::ConvNorm>("first", 3, 2);
+    nn::LayerNorm norm{*this, "norm", 4};
+    nn::Dense head{*this, "head", 4, 2};
+    Variable operator()(const Variable& x) override {
+      const Variable y = resize(max_pool(first(x)), {3, 3});
+      const Variable z = norm(concatenate({silu(y), pad(slice(y, 1, 1, 3), 1, 0, 1)}, -1));
+      return head(mean(attention(z, z, average_pool(z, {3, 1, 1})), {1, 2}));
+    }
+  } mixed;
+  export_onnx(only_file("a.onnx", ""), mixed, Tensor::zeros({1, 4, 4, 3}));
+  const std::string free = fuzz_files().content.at("fuzz://a.onnx");
+  onnx::Graph fixed = onnx::read_graph(detail::InputFile("fuzz://a.onnx"));
+  fixed.input.sizes[0] = 1;
+  return {free, onnx::write_graph(fixed)};
+}
+
 void parse_s3(const std::string& bytes) {
   detail::parse_aws_file(bytes);
   without_secrets(bytes);
@@ -157,6 +185,7 @@ std::vector<Parser> parsers() {
           {"image_headers", {jpeg, png}, parse_image_header},
           {"pickles", pickles, parse_pickle},
           {"tables", tables, parse_table},
+          {"onnx", onnx_samples(), parse_onnx},
           {"s3", {listing}, parse_s3},
           {"safetensors", {weights}, [](const std::string& bytes) { load_safetensors(only_file("w", bytes)); }},
           {"text",

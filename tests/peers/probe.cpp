@@ -78,6 +78,36 @@ NamedTensors family_step(TensorFile& in) {
   return result;
 }
 
+/// The logits of a weights file's network.
+NamedTensors classify(TensorFile& in) {
+  const ModelFile file(in.metadata.at("file"));
+  const ClassifierInfo info = file.classifier_info();
+  const auto net = nn::image_model(info.model, {.classes = std::ssize(info.classes), .size = info.preprocessing.size});
+  net->load_state(file.tensors);
+  net->eval();
+  return {{"logits", (*net)(in.tensors.at("inputs")).value()}};
+}
+
+/// An ONNX file's outputs. With labels, also its state and its outputs after a step of plain SGD.
+NamedTensors onnx_step(TensorFile& in) {
+  const auto net = load_onnx(in.metadata.at("file"));
+  const Tensor& images = in.tensors.at("inputs");
+  net->eval();
+  const Tensor before = (*net)(images).value();
+  if (in.metadata.contains("again")) export_onnx(in.metadata["again"], *net, images);
+  if (!in.tensors.contains("labels")) return {{"before", before}};
+  net->train();
+  optim::Sgd sgd(net->parameters(), {.learning_rate = std::stod(in.metadata.at("rate"))});
+  Tape tape;
+  tape.backward(cross_entropy((*net)(images), in.tensors.at("labels")));
+  sgd.step();
+  net->eval();
+  NamedTensors result = net->state();
+  result["before"] = before;
+  result["after"] = (*net)(images).value();
+  return result;
+}
+
 /// Layers and losses whose options have a twin in PyTorch.
 NamedTensors twins(TensorFile& in) {
   const NamedTensors batch = take(in.tensors, "batch.");
@@ -212,7 +242,8 @@ int main(int argc, char** argv) {
       {"text_step", text_step},   {"bleu", bleu},
       {"optimize", optimize},     {"preprocess", preprocess},
       {"augment", augment},       {"family_step", family_step},
-      {"twins", twins},           {"other_layers", other_layers}};
+      {"twins", twins},           {"onnx_step", onnx_step},
+      {"classify", classify},     {"other_layers", other_layers}};
   try {
     if (argc != 4) throw Error("usage: peer_probe JOB INPUT OUTPUT");
     TensorFile in = load_safetensors(argv[2]);
