@@ -47,8 +47,8 @@ std::string Exporter::arranged(const Term& term, const Order& order) {
   const Order own = with_leading(term.order, missing);
   const bool fits = term.rank() == 0 || own == order;
   if (fits && !term.constant.defined()) return term.name;
-  if (const auto known = arranged_.find({term.name, order}); known != arranged_.end()) return known->second;
   const std::vector<int> axes = permutation_between(own, order);
+  if (const auto known = arranged_.find({term.name, axes}); known != arranged_.end()) return known->second;
   std::string name;
   if (term.constant.defined()) {
     Shape longer;
@@ -61,7 +61,7 @@ std::string Exporter::arranged(const Term& term, const Order& order) {
     name = missing > 0 ? add("Unsqueeze", {term.name, list({front.begin(), front.end()})}) : term.name;
     name = add("Transpose", {name}, {{"perm", Attribute::of(Integers(axes.begin(), axes.end()))}});
   }
-  return arranged_[{term.name, order}] = name;
+  return arranged_[{term.name, axes}] = name;
 }
 
 void Exporter::give(std::string name, Order order, size_t output) {
@@ -231,9 +231,8 @@ void spool::detail::export_onnx(const std::string& path, nn::Module& network,
   } const mode{network};
   network.eval();
   const PrecisionScope exact(Precision::fp32);
-  // Sizes that an imported graph is unlikely to be fixed at, since it takes other steps at its own.
-  const onnx::Recording three(forward, example, 3), five(forward, example, 5);
-  onnx::Graph graph = onnx::Walker(network, options).walk(three.nodes(), five.nodes());
+  const onnx::Recording first(forward, example, onnx::recorded_batch), second(forward, example, onnx::other_batch);
+  onnx::Graph graph = onnx::Walker(network, options).walk(first.nodes(), second.nodes());
   graph.opset = 18;
   if (options.info) graph.metadata = model_metadata(*options.info);
   graph.metadata.erase("format");

@@ -9,6 +9,9 @@
 
 namespace spool::onnx {
 
+/// The network is recorded at both. An imported graph takes other steps at its own fixed size, which is rarely these.
+constexpr int64_t recorded_batch = 3, other_batch = 5;
+
 /// One of spool's values, as the graph has it. Here the graph's order is the one in memory.
 struct Term {
   Shape shape = {}, other_shape = {};  // as spool speaks of it, at two batch sizes
@@ -52,7 +55,7 @@ class Exporter {
   std::string unused(const std::string& wish);
 
   std::set<std::string> names_{"input", "output"};
-  std::map<std::pair<std::string, Order>, std::string> arranged_;
+  std::map<std::pair<std::string, std::vector<int>>, std::string> arranged_;  // by the name and its permutation
 };
 
 using Export = std::function<void(Exporter&)>;

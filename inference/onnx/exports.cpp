@@ -116,8 +116,8 @@ void broadcast(Exporter& e) {
   Names sizes;
   for (const int axis : order) {
     const bool fixed = y.shape[axis] == y.other_shape[axis];
-    require(fixed || (y.shape[axis] == 2 && y.other_shape[axis] == 3), "broadcast_to", "an axis of ", y.shape,
-            " depends on the batch size, but is not that.");
+    require(fixed || (y.shape[axis] == recorded_batch && y.other_shape[axis] == other_batch), "broadcast_to",
+            "an axis of ", y.shape, " depends on the batch size, but is not that.");
     sizes.push_back(fixed ? e.list({y.shape[axis]}) : e.add("Shape", {"input"}, {{"end", Attribute::of(1)}}));
   }
   e.give(e.add("Expand", {e.arranged(e.inputs[0], order), e.add("Concat", sizes, {{"axis", Attribute::of(0)}})}),

@@ -73,6 +73,7 @@ TEST_CASE("each kind of op survives the round trip") {
       [](In x) {
         return matmul(flatten(x), reshape(sin(arange(240)), {120, 2}));
       },
+      [](In x) { return flatten(x) * flatten(transpose(x, 1, 2)); },
       [](In x) { return where(arange(4) > 1, x, exp(x)); },
       [](In x) { return attention(x, x, cos(x), {.causal = true}); }};
   for (size_t i = 0; i < formulas.size(); ++i) {
