@@ -16,6 +16,7 @@
 #include <spool/data/events.hpp>
 #include <spool/data/images.hpp>
 #include <spool/data/loader.hpp>
+#include <spool/data/mixing.hpp>
 #include <spool/data/text.hpp>
 #include <spool/data/vocabulary.hpp>
 #include <spool/inference/classifier.hpp>
@@ -40,6 +41,7 @@
 #include <spool/optim/rmsprop.hpp>
 #include <spool/optim/schedule.hpp>
 #include <spool/optim/sgd.hpp>
+#include <spool/training/history.hpp>
 #include <spool/training/memory_plan.hpp>
 #include <spool/training/progress.hpp>
 #include <spool/training/stop_signals.hpp>

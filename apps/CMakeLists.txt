@@ -26,14 +26,15 @@ endif()
 add_library(spool_commands
   program.cpp
   check/step_cases.cpp $<TARGET_OBJECTS:spool_op_cases>
-  cli/command_line.cpp cli/config.cpp cli/flags.cpp cli/values.cpp
+  cli/command_line.cpp cli/config.cpp cli/flag_groups.cpp cli/flags.cpp cli/values.cpp
   cluster/cluster.cpp cluster/launcher.cpp
-  commands/bench.cpp commands/check.cpp commands/eval.cpp commands/export.cpp commands/info.cpp commands/predict.cpp
+  commands/bench.cpp commands/bench_table.cpp commands/check.cpp commands/compare.cpp commands/eval.cpp
+  commands/export.cpp commands/info.cpp commands/predict.cpp
   commands/train.cpp commands/translate.cpp
-  compat/compat.cpp compat/reporters.cpp compat/scripts.cpp compat/seq2seq.cpp
+  compat/compat.cpp compat/reporters.cpp compat/scripts.cpp compat/seq2seq.cpp compat/tf_cnn_benchmarks.cpp
   report/data_report.cpp report/output.cpp report/profile_table.cpp report/run_report.cpp
-  tasks/descent.cpp tasks/image_data.cpp tasks/image_task.cpp tasks/memory_need.cpp tasks/provenance.cpp tasks/scorecard.cpp
-  tasks/start.cpp tasks/task.cpp tasks/text_data.cpp tasks/text_task.cpp)
+  tasks/descent.cpp tasks/image_data.cpp tasks/image_task.cpp tasks/memory_need.cpp tasks/provenance.cpp tasks/recipe.cpp
+  tasks/scorecard.cpp tasks/start.cpp tasks/task.cpp tasks/text_data.cpp tasks/text_task.cpp)
 add_library(spool::program ALIAS spool_commands)
 set_target_properties(spool_commands PROPERTIES EXPORT_NAME program VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})
 set_source_files_properties(commands/info.cpp PROPERTIES COMPILE_DEFINITIONS "${SPOOL_C_DEFINITIONS}")

@@ -28,6 +28,7 @@ Command command_named(const std::string& name) {
       {"predict", {.run = predict, .shares_work = false}},
       {"translate", {.run = translate, .shares_work = false}},
       {"export", {.run = export_model, .shares_work = false, .computes = false}},
+      {"compare", {.run = compare, .shares_work = false, .computes = false}},
       {"info", {.run = info, .shares_work = false, .computes = false}}};
   return commands.at(name);
 }
@@ -62,6 +63,7 @@ int run_words(const Words& words, const nn::ImageModels& models, std::optional<W
   if (!line) return 0;
   Settings& settings = line->settings;
   const Command command = command_named(line->command);
+  if (!settings.bench.lists.empty()) return bench_table(settings, line->words);
 
   const bool launches = must_launch(settings.cluster);
   if (!launches) join_workers(workers, *line, command.shares_work);

@@ -23,20 +23,22 @@ spool_add_objects(spool_objects
   autograd/engine/budget.cpp
   nn/module.cpp nn/models/image_models.cpp nn/models/seq2seq.cpp
   optim/averager.cpp optim/optimizer.cpp
-  data/dataset.cpp data/loader.cpp
+  data/dataset.cpp data/loader.cpp data/mixing.cpp
   data/formats/cifar.cpp data/formats/events.cpp data/formats/idx.cpp data/formats/image_records.cpp
   data/formats/picture_files.cpp data/formats/storage.cpp data/formats/tfrecord.cpp
   data/images/decode.cpp data/images/headers.cpp data/images/images.cpp data/images/jpeg.cpp data/images/png.cpp
-  data/images/resample.cpp data/images/synthetic.cpp data/images/transform.cpp data/images/webp.cpp
+  data/images/resample.cpp data/images/synthetic.cpp data/images/transform.cpp data/images/variations.cpp
+  data/images/webp.cpp
   data/layout/folders.cpp data/layout/label_columns.cpp data/layout/label_tables.cpp data/layout/layout.cpp
   data/layout/part_names.cpp data/layout/parts.cpp data/layout/picture_index.cpp
   data/text/bleu.cpp data/text/class_names.cpp data/text/encoding.cpp data/text/json_lines.cpp data/text/lines.cpp
   data/text/pairs.cpp data/text/quoted_cells.cpp data/text/read_table.cpp data/text/sentence_columns.cpp
-  data/text/subwords.cpp data/text/table.cpp
+  data/text/standard_scores.cpp data/text/subwords.cpp data/text/table.cpp
   data/text/unicode.cpp data/text/vocabulary.cpp
+  training/average.cpp training/curves.cpp training/history.cpp
   training/loop.cpp training/loop_setup.cpp training/memory_plan.cpp training/progress.cpp training/run_folder.cpp
   training/run_state.cpp training/stepper.cpp training/stop_signals.cpp training/stopwatch.cpp training/together.cpp
-  training/trainer.cpp training/observers/curves.cpp training/observers/machine_load.cpp
+  training/trainer.cpp training/observers/machine_load.cpp
   training/observers/metrics.cpp training/observers/saver.cpp
   inference/classifier.cpp inference/model_file.cpp inference/translator.cpp
   inference/onnx/exporter.cpp inference/onnx/exports.cpp inference/onnx/graph.cpp inference/onnx/layer_operators.cpp
@@ -44,7 +46,8 @@ spool_add_objects(spool_objects
   inference/onnx/order.cpp inference/onnx/planner.cpp inference/onnx/preprocessing.cpp inference/onnx/read_graph.cpp
   inference/onnx/shape_operators.cpp inference/onnx/write_graph.cpp)
 set_source_files_properties(core/device.cpp PROPERTIES COMPILE_DEFINITIONS SPOOL_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(data/images/decode.cpp data/images/resample.cpp data/images/transform.cpp data/images/synthetic.cpp core/cpu/convert.cpp
+set_source_files_properties(data/images/decode.cpp data/images/resample.cpp data/images/transform.cpp data/images/variations.cpp
+  data/images/synthetic.cpp core/cpu/convert.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>) # loops over pixels
 
 set(linked Threads::Threads ZLIB::ZLIB ${SPOOL_FMT} ${UTF8PROC_LIBRARY} ${CMAKE_DL_LIBS})

@@ -37,6 +37,14 @@ enum class Augmentation {
   padded_crop,   // as none, then moved by up to 4 pixels over black, and a random flip
 };
 
+/// Changes to an Augmentation, and what follows it. All are as in torchvision.
+struct Variations {
+  std::optional<bool> flip = {};            // by default, a random crop is flipped half of the time
+  double least_area = 0.08, most_area = 1;  // of a resized crop
+  bool trivial = false;                     // TrivialAugmentWide: one of 14 changes, of a random strength
+  bool erase = false;                       // half of the pictures lose a rectangle to the mean colour
+};
+
 /// The picture at the size that `preprocessing` asks for, still as bytes.
 Tensor crop_image(const Tensor& pixels, const Preprocessing& preprocessing);
 Tensor crop_image(const Tensor& pixels, const Preprocessing& preprocessing, Augmentation augmentation, Random& random);

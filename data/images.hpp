@@ -16,6 +16,7 @@ class Images : public Dataset {
   /// By default ImageNet's; IDX images keep their size and their one channel, with a mean and deviation of 0.5.
   Preprocessing preprocessing;
   Augmentation augmentation = Augmentation::none;
+  Variations variations;
 
   explicit Images(std::shared_ptr<const ImageSource> source);
 

@@ -23,6 +23,8 @@ void stream_lines(const std::string& path, const std::function<void(const std::v
 /// Lowercase NFC, with single spaces for all white space and control characters, and without invisible ones such as
 /// soft hyphens.
 std::string normalize_text(std::string_view text);
+/// The same, but letters keep their case.
+std::string normalize_cased(std::string_view text);
 
 /// The words between spaces. With `split_punctuation`, each mark at a word's start or end is a word of its own.
 std::vector<std::string> split_words(std::string_view normalized, bool split_punctuation);
@@ -46,6 +48,8 @@ struct TableOptions {
   /// Two, each by its name or by its number from 1. By default, the table's content decides.
   std::vector<std::string> columns = {};
   std::string encoding = {};
+  /// Sentences are not normalised. They lose only the spaces at their ends, and tabs and line breaks become spaces.
+  bool verbatim = false;
 };
 
 /// A table's pairs, and how they were found.
@@ -57,6 +61,9 @@ struct PairTable {
   std::vector<std::string> notes = {};    // for the user: what was passed over, and what was in doubt
 };
 PairTable read_pair_table(const std::string& path, const TableOptions& options = {});
+/// The same from two aligned files.
+PairTable read_pair_files(const std::string& source_path, const std::string& target_path,
+                          const TableOptions& options = {});
 
 /// A file of class names: one a line, perhaps each with its number, as in "0:background", "1 cat" or "cat,1".
 struct ClassNames {

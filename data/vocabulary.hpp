@@ -10,6 +10,8 @@ namespace spool::data {
 struct VocabularyOptions {
   int64_t size = 8000;    // at most, the four reserved tokens included
   bool subwords = false;  // SentencePiece's pieces in place of words
+  /// The sentences keep their case. With subwords, `decode` then gives back any text that `encode` took, byte for byte.
+  bool cased = false;
 };
 
 /// Whether this build has SentencePiece.
@@ -25,6 +27,12 @@ class Vocabulary {
   static Vocabulary load(const std::string& saved);
 
   int64_t size() const;
+
+  /// A text as this vocabulary's sentences are normalised: by `normalize_text`, or by `normalize_cased`.
+  std::string normalize(std::string_view text) const;
+  bool is_cased() const { return cased_; }
+  /// Whether it has cased subwords, which need no normalising and have no unknown token.
+  bool is_lossless() const { return cased_ && subwords_ != nullptr; }
 
   /// token::start, the normalised sentence's tokens, token::end.
   Tokens encode(const std::string& sentence) const;
@@ -42,7 +50,7 @@ class Vocabulary {
   Vocabulary() = default;
   void add_word(const std::string& word);
 
-  bool tokenized_ = false;
+  bool tokenized_ = false, cased_ = false;
   std::vector<std::string> words_;  // after the reserved tokens
   std::unordered_map<std::string, int64_t> tokens_;
   std::shared_ptr<const Subwords> subwords_;

@@ -1,6 +1,7 @@
 #include <spool/inference/translator.hpp>
 
 #include <spool/data/text.hpp>
+#include <spool/data/text/characters.hpp>
 
 namespace spool {
 
@@ -21,7 +22,8 @@ std::vector<std::string> Translator::translate_tokens(std::vector<Tokens> senten
     std::vector<Tokens> batch(std::min<size_t>(options.batch_size, order.size() - first));
     for (size_t i = 0; i < batch.size(); ++i) batch[i] = sentences[order[first + i]];
     batch = network_->translate(batch, options.beam);
-    for (size_t i = 0; i < batch.size(); ++i) lines[order[first + i]] = info_.target.decode(batch[i]);
+    for (size_t i = 0; i < batch.size(); ++i)
+      lines[order[first + i]] = data::on_one_line(info_.target.decode(batch[i]));
     if (after_batch) after_batch(std::ssize(batch));
   }
   return lines;
@@ -54,7 +56,7 @@ std::vector<std::string> Translator::translate_all(const std::vector<std::string
   std::vector<Tokens> tokens;
   for (const std::string& sentence : sentences) {
     data::split_lines(sentence, detail::text("sentence ", tokens.size() + 1));  // refuses another encoding
-    tokens.push_back(info_.source.encode(data::normalize_text(sentence)));
+    tokens.push_back(info_.source.encode(info_.source.normalize(sentence)));
   }
   return translate_tokens(std::move(tokens), options);
 }

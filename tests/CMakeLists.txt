@@ -57,7 +57,7 @@ endif()
 
 if(TARGET spool_program)
   spool_add_tests(apps program.cpp compat.cpp config.cpp downloads.cpp examples.cpp folders.cpp images.cpp memory.cpp
-                  onnx.cpp own_program.cpp runs.cpp text.cpp)
+                  onnx.cpp own_program.cpp recipes.cpp runs.cpp text.cpp)
   target_compile_definitions(apps_tests PRIVATE SPOOL_PROGRAM="$<TARGET_FILE:spool_program>"
                              SPOOL_EXAMPLES="$<TARGET_FILE_DIR:line_fit>")
   target_link_libraries(apps_tests PRIVATE nlohmann_json::nlohmann_json)

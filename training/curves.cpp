@@ -1,21 +1,40 @@
-// curves.svg: a panel for the loss, and one for each validation score.
+// The curves of runs as SVG. One run's have a colour for each figure; several runs have a colour each.
 #include <fmt/format.h>
 
 #include <cmath>
+#include <map>
+#include <set>
+#include <spool/core/error.hpp>
 #include <spool/training/observers/metrics.hpp>
 #include <utility>
 
-namespace spool::detail {
+namespace spool::training {
 namespace {
 
-constexpr int panel_width = 480, panel_height = 340;
-constexpr int plot_left = 60, plot_right = 450, plot_top = 44, plot_bottom = 290;
+constexpr int panel_width = 480, panel_height = 340, line_height = 18;
+constexpr int plot_left = 60, plot_right = 450, plot_top = 54, plot_bottom = 290;
+constexpr std::array colours{"#1f66b0", "#d4600a", "#2a7f3f", "#a03090", "#7a5a20", "#c02030", "#108890", "#555555"};
+
+struct Point {
+  double x, y;
+};
+
+struct Figure {
+  std::string key, label;
+};
+
+struct Panel {
+  std::string title;
+  std::vector<Figure> figures;
+  double factor = 1;
+};
 
 struct Curve {
-  std::string key;
-  const char *label, *colour;
-  double scale = 1;
-  std::vector<std::pair<double, double>> points = {};
+  std::string label;
+  const char* colour;
+  bool dashed;
+  std::vector<Point> points = {};
+  std::optional<Point> best = {};
 };
 
 /// From one round number to another, in ticks of 1, 2 or 5 times a power of ten.
@@ -37,91 +56,152 @@ struct Scale {
 };
 
 std::string label_at(double x, double y, const char* anchor, const std::string& text, const char* colour = "#444") {
-  return fmt::format("<text x='{:.1f}' y='{:.1f}' text-anchor='{}' fill='{}'>{}</text>\n", x, y, anchor, colour, text);
+  std::string escaped;
+  for (const char letter : printable(text))
+    escaped +=
+        letter == '<' || letter == '>' || letter == '&' ? fmt::format("&#{};", int{letter}) : std::string{letter};
+  return fmt::format("<text x='{:.1f}' y='{:.1f}' text-anchor='{}' fill='{}'>{}</text>\n", x, y, anchor, colour,
+                     escaped);
 }
 
-/// "" if the records have none of the curves.
-std::string draw_panel(const std::vector<Json>& records, const std::string& title, std::vector<Curve> curves) {
-  double last_step = 0;
-  double lowest = 0;
-  double highest = 0;
-  for (const Json& record : records) {
-    last_step = std::max<double>(last_step, record["step"]);
-    for (Curve& curve : curves) {
-      if (!record.contains(curve.key)) continue;
-      const double value = std::clamp(curve.scale * record[curve.key].get<double>(), -1e300, 1e300);
-      lowest = std::min(lowest, value);
-      highest = std::max(highest, curve.points.emplace_back(record["step"], value).second);
+double figure_of(const Record& record, const std::string& key) {
+  return std::clamp(record.find(key).value_or(0), -1e300, 1e300);
+}
+
+/// Each record's place in epochs. The last epoch may be unfinished, and counts as no shorter than the one before it.
+std::vector<double> epochs_of(const History& run) {
+  std::map<double, double> ends{{0, 0}};
+  for (const Record& record : run.records) ends[figure_of(record, "epoch")] = figure_of(record, "step");
+  std::vector<double> places;
+  for (const Record& record : run.records) {
+    const double epoch = figure_of(record, "epoch");
+    const auto end_of = [&](double number) { return ends.contains(number) ? ends.at(number) : 0; };
+    const double length = std::max(
+        {end_of(epoch) - end_of(epoch - 1), ends.contains(epoch + 1) ? 1 : end_of(epoch - 1) - end_of(epoch - 2), 1.0});
+    places.push_back(std::clamp(epoch - 1 + (figure_of(record, "step") - end_of(epoch - 1)) / length, 0.0, 1e15));
+  }
+  return places;
+}
+
+std::vector<Curve> curves_of(const Panel& panel, const std::vector<History>& runs, bool by_epoch) {
+  std::vector<Curve> curves;
+  for (size_t number = 0; number < runs.size(); ++number) {
+    const History& run = runs[number];
+    const std::vector<double> epochs = epochs_of(run);
+    const Record* best = run.best();
+    for (size_t i = 0; i < std::min<size_t>(panel.figures.size(), runs.size() > 1 ? 2 : colours.size()); ++i) {
+      const auto& [key, label] = panel.figures[i];
+      Curve curve{label, colours[(runs.size() > 1 ? number : i) % colours.size()],
+                  runs.size() > 1 && label == "training"};
+      for (size_t at = 0; at < run.records.size(); ++at) {
+        const Record& record = run.records[at];
+        if (!record.find(key)) continue;
+        curve.points.push_back(
+            {by_epoch ? epochs[at] : figure_of(record, "step"), panel.factor * figure_of(record, key)});
+        if (&record == best && (key == "val_loss" || key == run.main_score())) curve.best = curve.points.back();
+      }
+      if (!curve.points.empty()) curves.push_back(std::move(curve));
     }
   }
-  std::erase_if(curves, [](const Curve& curve) { return curve.points.empty(); });
-  if (curves.empty()) return "";
+  return curves;
+}
 
-  const Scale across(0, last_step, 1), up(lowest, highest, 1e-6);
-  std::string svg = fmt::format("<text x='{}' y='28' font-size='15' font-weight='bold'>{}</text>\n", plot_left, title);
+std::string draw_axes(const Scale& across, const Scale& up, const char* unit) {
+  std::string svg = label_at((plot_left + plot_right) / 2.0, plot_bottom + 38, "middle", unit);
   for (const double value : up.ticks()) {
     const double y = up.at(value, plot_bottom, plot_top);
     svg += fmt::format("<path d='M{} {:.1f}H{}' stroke='#ddd'/>\n", plot_left, y, plot_right) +
            label_at(plot_left - 8, y + 4, "end", fmt::format("{:.4g}", value));
   }
-  for (const double step : across.ticks())
-    svg += label_at(across.at(step, plot_left, plot_right), plot_bottom + 18, "middle",
-                    fmt::format("{}", fmt::group_digits(std::llround(step))));
-  svg += label_at((plot_left + plot_right) / 2.0, plot_bottom + 38, "middle", "step");
+  for (const double place : across.ticks())
+    svg += label_at(across.at(place, plot_left, plot_right), plot_bottom + 18, "middle",
+                    fmt::format("{}", fmt::group_digits(std::llround(place))));
+  return svg;
+}
 
-  double legend = plot_right - 80.0 * static_cast<double>(curves.size());
+/// "" if the runs have none of its figures.
+std::string draw_panel(const Panel& panel, const std::vector<History>& runs, bool by_epoch) {
+  const std::vector<Curve> curves = curves_of(panel, runs, by_epoch);
+  if (curves.empty()) return "";
+  double last = 0;
+  double lowest = panel.factor > 1 ? panel.factor : 0;  // percentages need not begin at 0
+  double highest = 0;
   for (const Curve& curve : curves) {
+    for (const Point& point : curve.points)
+      std::tie(last, lowest, highest) =
+          std::tuple(std::max(last, point.x), std::min(lowest, point.y), std::max(highest, point.y));
+  }
+  const Scale across(0, last, 1), up(lowest, highest, panel.factor > 1 ? 1 : 1e-9);
+  std::string svg = fmt::format("<g font-size='15' font-weight='bold'>{}</g>\n",
+                                label_at(plot_left, 24, "start", panel.title, "black")) +
+                    draw_axes(across, up, by_epoch ? "epoch" : "step");
+  double legend = plot_left;
+  for (const Curve& curve : curves) {
+    const auto x = [&](Point point) { return across.at(point.x, plot_left, plot_right); };
+    const auto y = [&](Point point) { return up.at(point.y, plot_bottom, plot_top); };
+    const auto circle = [&](Point point, double radius, const char* fill) {
+      return fmt::format("<circle cx='{:.1f}' cy='{:.1f}' r='{}' fill='{}' stroke='{}'/>\n", x(point), y(point), radius,
+                         fill, curve.colour);
+    };
     std::string line;
-    for (const auto& [step, value] : curve.points) {
-      const double x = across.at(step, plot_left, plot_right), y = up.at(value, plot_bottom, plot_top);
-      line += fmt::format("{:.1f},{:.1f} ", x, y);
-      if (curve.points.size() <= 40)
-        svg += fmt::format("<circle cx='{:.1f}' cy='{:.1f}' r='2.5' fill='{}'/>\n", x, y, curve.colour);
+    for (const Point& point : curve.points) {
+      line += fmt::format("{:.1f},{:.1f} ", x(point), y(point));
+      if (curve.points.size() <= 40 && !curve.dashed) svg += circle(point, 2, curve.colour);
     }
-    svg += fmt::format("<polyline points='{}' fill='none' stroke='{}' stroke-width='1.5'/>\n", line, curve.colour) +
-           label_at(legend += 80, 28, "end", curve.label, curve.colour);
+    svg += fmt::format("<polyline points='{}' fill='none' stroke='{}' stroke-width='{}'{}/>\n", line, curve.colour,
+                       curve.dashed ? 1 : 1.5, curve.dashed ? " stroke-dasharray='3 2' opacity='0.6'" : "");
+    if (curve.best) svg += circle(*curve.best, 6, "none");
+    if (runs.size() == 1) svg += label_at(std::exchange(legend, legend + 80), 42, "start", curve.label, curve.colour);
+    if (runs.size() == 1 && curve.best)
+      svg += label_at(plot_right, 42, "end", fmt::format("○ best weights: {:.4g}", curve.best->y));
   }
   return svg;
 }
 
-/// Those of the latest validation, whose names the trainer has checked. The top-5 accuracy is left out.
-std::vector<std::string> score_names(const std::vector<Json>& records) {
-  const auto latest =
-      std::find_if(records.rbegin(), records.rend(), [](const Json& record) { return record.contains("val_loss"); });
-  std::vector<std::string> names;
-  if (latest == records.rend()) return names;
-  for (const auto& [key, value] : latest->items()) {
-    const bool markup = key.find_first_of("<>&") != std::string::npos;  // from a file that someone has edited
-    if (key.starts_with("val_") && key != "val_loss" && key != "val_top5" && !markup) names.push_back(key.substr(4));
+/// One for the loss, one for each validation score or kind of them, and one for the rate.
+std::vector<Panel> panels_for(const std::vector<History>& runs) {
+  std::vector<Panel> panels{
+      {"Loss", {{"loss", "training"}, {"val_loss", "validation"}}},
+      {"Accuracy, %",
+       {{"accuracy", "training"}, {"val_accuracy", "validation"}, {"val_balanced_accuracy", "balanced"}},
+       100},
+      {"Lowercased BLEU", {{"bleu", "training"}, {"val_bleu", "validation"}}}};
+  if (runs.size() == 1)
+    panels[2] = {"Validation", {{"val_sacrebleu", "sacreBLEU"}, {"val_bleu", "lowercased"}, {"val_chrf", "chrF"}}};
+  std::set<std::string> known{"val_loss",      "val_accuracy", "val_balanced_accuracy", "val_top5", "val_bleu",
+                              "val_sacrebleu", "val_chrf"};
+  constexpr size_t most_panels = 30;
+  for (const History& run : runs) {
+    for (const auto& [key, value] : run.best() != nullptr ? run.best()->figures : Record().figures) {
+      if (key.starts_with("val_") && panels.size() < most_panels && known.insert(key).second)
+        panels.push_back({key.substr(4), {{key.substr(4), "training"}, {key, "validation"}}});
+    }
   }
-  return names;
+  panels.push_back({"Learning rate", {{"learning_rate", ""}}});
+  return panels;
 }
 
 }  // namespace
 
-std::string draw_curves(const std::vector<Json>& records) {
-  constexpr const char *blue = "#1f66b0", *orange = "#d4600a", *green = "#2a7f3f";
-  std::string panels;
+std::string draw_curves(const std::vector<History>& runs) {
+  const bool by_epoch = std::all_of(runs.begin(), runs.end(), [](const History& run) {
+    return !run.records.empty() && figure_of(run.records.back(), "epoch") > 1;
+  });
+  std::string svg;
   int width = 0;
-  std::vector<std::string> drawn{
-      draw_panel(records, "Loss", {{"loss", "training", blue}, {"val_loss", "validation", orange}})};
-  for (const std::string& name : score_names(records)) {
-    const std::string title = name == "accuracy" ? "Accuracy, %" : name == "bleu" ? "BLEU" : name;
-    if (name == "accuracy") {
-      drawn.push_back(
-          draw_panel(records, title,
-                     {{"val_accuracy", "validation", orange, 100}, {"val_balanced_accuracy", "balanced", green, 100}}));
-    } else if (name != "balanced_accuracy") {
-      drawn.push_back(draw_panel(records, title, {{"val_" + name, "validation", orange}}));
-    }
+  int height = panel_height;
+  for (const Panel& panel : panels_for(runs)) {
+    if (const std::string drawn = draw_panel(panel, runs, by_epoch); !drawn.empty())
+      svg += fmt::format("<g transform='translate({} 0)'>\n{}</g>\n", std::exchange(width, width + panel_width), drawn);
   }
-  for (const std::string& panel : drawn) {
-    if (!panel.empty())
-      panels +=
-          fmt::format("<g transform='translate({} 0)'>\n{}</g>\n", std::exchange(width, width + panel_width), panel);
+  if (runs.size() > 1) {
+    for (size_t i = 0; i < runs.size(); ++i, height += line_height)
+      svg += label_at(plot_left, height + 4, "start", "━ " + runs[i].name, colours[i % colours.size()]);
+    svg += label_at(plot_left, height + 4, "start", "dashed: training; solid: validation; ○ best weights");
+    height += line_height;
   }
   return fmt::format("<svg xmlns='http://www.w3.org/2000/svg' width='{}' height='{}' {}{}</svg>\n",
-                     std::max(width, panel_width), panel_height, curves_mark, panels);
+                     std::max(width, panel_width), height, detail::curves_mark, svg);
 }
 
-}  // namespace spool::detail
+}  // namespace spool::training

@@ -11,13 +11,13 @@ using training::together;
 training::Summary Loop::run() {
   const PrecisionScope scope(options.precision);
   begin();
-  bool finished = false;
+  bool finished = state.validated == state.step && out_of_patience();
   try {
     while (!finished) {
       const int64_t epoch = loader.epoch() + 1;
       if (!train_epoch(epoch)) break;
       if (state.validated != state.step) checkpoint_on_failure([&] { end_epoch(epoch); });
-      finished = state.step >= steps_ || loader.epoch() >= epochs_;
+      finished = state.step >= steps_ || loader.epoch() >= epochs_ || out_of_patience();
     }
   } catch (const training::Stopped&) {  // NOLINT(bugprone-empty-catch): a resumed run validates again
   }
@@ -49,7 +49,10 @@ void Loop::take_step(const Next& next, int64_t epoch) {
   generator() = Random(~loader.options().seed).fork(state.step);  // workers may draw different numbers of keys
   optimizer.set_learning_rate(rate_at(state.step));
   const Tensor loss = stepper.step(*next.batch, next.terms);
-  queue_.push_back({{++state.step, epoch, next.samples, 0, NAN, optimizer.learning_rate()}, loss.item_later()});
+  queue_.push_back({{++state.step, epoch, next.samples, 0, NAN, optimizer.learning_rate()},
+                    loss.item_later(),
+                    stepper.accuracy.defined() ? stepper.accuracy.item_later() : nullptr});
+  if (average) average->update(state.step == 1);
   state.loader.position = loader.state();
   report_steps(loss.device().is_cuda() ? 1 : 0);  // a GPU has the next step to work on while the host waits for a loss
 }
@@ -92,6 +95,7 @@ void Loop::report_steps(size_t left) {
   while (queue_.size() > left) {
     training::Step step = queue_.front().step;
     step.loss = queue_.front().loss();
+    if (queue_.front().accuracy) step.accuracy = queue_.front().accuracy();
     queue_.pop_front();
     state.overflows = std::isfinite(step.loss) ? 0 : state.overflows + 1;
     if (state.overflows > (stepper.scaler ? 20 : 0)) {
@@ -105,7 +109,7 @@ void Loop::report_steps(size_t left) {
     }
     const auto samples = static_cast<double>(step.samples);
     step.seconds = std::exchange(lap_, {}).seconds();
-    state.add({.samples = samples, .seconds = step.seconds});
+    state.add({.samples = samples, .seconds = step.seconds, .right = samples * step.accuracy.value_or(NAN)});
     if (state.overflows == 0) state.add({.loss = (state.loss = step.loss) * samples, .counted = samples});
     for (const auto& observer : observers_) observer->on_step(step);
   }
@@ -117,7 +121,29 @@ void Loop::end_epoch(int64_t epoch) {
                         options.validation.samples > 0 ? state.last.scores : std::nullopt});
   }
   state.validated = state.step;
+  state.last.epoch = epoch;
+  state.last.epoch_loss = state.epoch.mean_loss();
   state.epoch = {};
+}
+
+/// The first worker decides, since it alone knows if the best weights were lost, and so are chosen anew.
+bool Loop::out_of_patience() const {
+  const LastScores& last = state.last;
+  return options.patience &&
+         together(workers, [&] { return last.best_epoch > 0 && last.epoch - last.best_epoch >= *options.patience; })[0];
+}
+
+void Loop::with_average(const std::function<void()>& action) {
+  if (!average) return action();
+  stepper.graph.reset();  // the tensors will have moved
+  average->show(true);
+  try {
+    action();
+  } catch (...) {
+    average->show(false);
+    throw;
+  }
+  average->show(false);
 }
 
 void Loop::checkpoint() {
@@ -168,8 +194,12 @@ training::Summary Loop::end(bool finished) {
                             .samples_per_second = state.run.samples_per_second(),
                             .data_wait_share = state.run.data_wait_share(),
                             .scores = state.validated == state.step ? state.last.scores : std::nullopt,
-                            .workers_agree = std::count(digests.begin(), digests.end(), digests[0]) == workers.count()};
+                            .workers_agree = std::count(digests.begin(), digests.end(), digests[0]) == workers.count(),
+                            .best_epoch = state.last.best_epoch,
+                            .out_of_patience = finished && state.step < steps_ && out_of_patience()};
+  if (std::isfinite(state.last.epoch_loss)) summary.epoch_loss = state.last.epoch_loss;
   stepper.graph.reset();
+  if (average) average->show(true);
   network.eval();
   if (!summary.workers_agree)
     note("the workers' parameters have drifted apart. Their processors or libraries may differ");

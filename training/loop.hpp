@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <spool/training/average.hpp>
 #include <spool/training/run_state.hpp>
 #include <spool/training/stepper.hpp>
 #include <spool/training/stopwatch.hpp>
@@ -25,11 +26,14 @@ class Loop {
   const Workers& workers;
   training::Stepper stepper;
   RunState state;
+  std::optional<Average> average;
   bool resumed = false;
   int64_t saved_step = 0;  // 0 while there is no checkpoint
 
   Device device() const { return network.parameters()[0].value().device(); }
   double rate_at(int64_t step) const { return schedule_ ? schedule_(step + state.lead) : optimizer.learning_rate(); }
+  /// Calls `action` while the network has the average, if there is one.
+  void with_average(const std::function<void()>& action);
   /// Has the observers save.
   void checkpoint();
   void note(const std::string& line);
@@ -45,7 +49,7 @@ class Loop {
   /// A step whose loss has not been read yet.
   struct Queued {
     training::Step step;
-    std::function<float()> loss;
+    std::function<float()> loss, accuracy;
   };
 
   void set_up();
@@ -60,6 +64,7 @@ class Loop {
   void take_step(const Next& next, int64_t epoch);
   void report_steps(size_t left);
   void end_epoch(int64_t epoch);
+  bool out_of_patience() const;
   void checkpoint_if_sound(const data::Batch& batch);
   void checkpoint_on_failure(const std::function<void()>& action);
   training::Summary end(bool finished);

@@ -33,6 +33,9 @@ Loop::Loop(nn::Module& module, optim::Optimizer& descent, data::Loader& batches,
           "the loader takes the share of worker ", loader.options().worker, " of ", loader.options().workers,
           ", but this is worker ", workers.rank(), " of ", workers.count(), ". Give both the same workers.");
   require(options.validation.loader != &loader, op, "validation needs a loader of its own.");
+  require(!options.patience || (*options.patience > 0 && options.validation.samples > 0), op,
+          "`patience` must be positive, and needs validation data.");
+  if (options.ema) average.emplace(network, *options.ema);
   start_over(loader);
   state.loader.position = loader.state();
 }
@@ -40,6 +43,7 @@ Loop::Loop(nn::Module& module, optim::Optimizer& descent, data::Loader& batches,
 void Loop::begin() {
   clock_ = {};
   if (!is_set_up_) set_up();
+  if (average) average->show(false);  // after an earlier `fit`
   first_step_ = state.step;
   const training::Plan plan{state.step, steps_, (steps_ + state.lead - 1) / loader.batches_per_epoch() + 1, resumed,
                             workers.rank()};
@@ -47,6 +51,11 @@ void Loop::begin() {
   const double rate = rate_at(state.step);
   if (resumed && state.step < steps_ && std::abs(rate - state.next_rate) > 1e-3 * state.next_rate)
     note(fmt::format("the learning rate jumps from {:.3g} to {:.3g}", state.next_rate, rate));
+  if (const double first = std::pow(options.ema.value_or(0), static_cast<double>(steps_ - 1));
+      first > 0.05 && steps_ > 1)
+    note(fmt::format(
+        "warning: the run is short for this average: {:.0f}% of the average will be the first step's weights",
+        100 * first));
 }
 
 void Loop::set_up() {

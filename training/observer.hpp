@@ -32,6 +32,7 @@ struct Step {
   int64_t number, epoch;  // each from 1
   int64_t samples;
   double seconds, loss, learning_rate;
+  std::optional<double> accuracy = {};  // if the objective has one
 };
 
 struct Epoch {
@@ -45,8 +46,11 @@ struct Summary {
   bool finished;  // or else it was stopped, and can be resumed
   double loss;    // of the last step
   double seconds, samples_per_second, data_wait_share;
-  std::optional<Scores> scores;  // if the final weights were validated
-  bool workers_agree;            // their parameters have the same bits
+  std::optional<Scores> scores;           // if the final weights were validated
+  bool workers_agree;                     // their parameters have the same bits
+  std::optional<double> epoch_loss = {};  // the mean of the last epoch that ended
+  int64_t best_epoch = 0;                 // that of the best validation, or 0
+  bool out_of_patience = false;
 };
 
 /// Each worker calls its own observers, with the same figures but for times.

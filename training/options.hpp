@@ -18,6 +18,8 @@ struct Objective {
   std::function<Variable(const data::Batch&)> loss;
   /// How many terms the loss is the mean of, such as a translator's tokens. By default, the batch's samples.
   std::function<int64_t(const data::Batch&)> terms;
+  /// If it is set, this follows each `loss` of a step, and gives that batch's accuracy for the metrics.
+  std::function<Tensor()> accuracy = {};
 
   template <class Loss>
   requires std::is_invocable_r_v<Variable, Loss&, const data::Batch&> Objective(Loss function,
@@ -83,6 +85,12 @@ struct TrainerOptions {
   /// The loader must take this worker's share.
   const Workers* workers = nullptr;
   DType gradient_dtype = DType::float32;  // as they travel between workers
+
+  /// The decay of a moving average of the weights and buffers, such as 0.999. The average is what is validated and
+  /// saved, and what the network has after `fit`.
+  std::optional<double> ema = {};
+  /// The run ends once this many epochs have brought no better validation.
+  std::optional<int64_t> patience = {};
 };
 
 }  // namespace spool::training

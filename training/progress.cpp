@@ -65,10 +65,11 @@ std::string clock_text(double seconds) {
 std::string to_string(const Scores& scores) {
   std::string text = fmt::format("loss {:.4f}", scores.loss);
   for (const auto& [name, value] : scores.others) {
-    text += name == "accuracy" || name == "top5" ? fmt::format("  {} {:.2f}%", name, 100 * value)
-            : name == "balanced_accuracy"        ? fmt::format("  balanced accuracy {:.2f}%", 100 * value)
-            : name == "bleu"                     ? fmt::format("  {} {:.2f}", name, value)
-                                                 : fmt::format("  {} {:.4g}", name, value);
+    text += name == "accuracy" || name == "top5"    ? fmt::format("  {} {:.2f}%", name, 100 * value)
+            : name == "balanced_accuracy"           ? fmt::format("  balanced accuracy {:.2f}%", 100 * value)
+            : name == "bleu"                        ? fmt::format("  lowercased bleu {:.2f}", value)
+            : name == "sacrebleu" || name == "chrf" ? fmt::format("  {} {:.2f}", name, value)
+                                                    : fmt::format("  {} {:.4g}", name, value);
   }
   return text;
 }

@@ -5,12 +5,14 @@
 namespace spool::detail {
 
 NamedTensors Tally::state() const {
-  return {{"sums", Tensor::from<double>({5}, {loss, counted, samples, seconds, waited})}};
+  return {{"sums", Tensor::from<double>({5}, {loss, counted, samples, seconds, waited})},
+          {"right", Tensor::from<double>({}, {right})}};
 }
 
 void Tally::load_state(const NamedTensors& state) {
   const auto* sums = state_entry("Tally", state, "sums", {5}).data<double>();
-  *this = {sums[0], sums[1], sums[2], sums[3], sums[4]};
+  *this = {sums[0], sums[1], sums[2],
+           sums[3], sums[4], state.contains("right") ? state.at("right").item<double>() : NAN};
 }
 
 void start_over(data::Loader& loader) {
@@ -29,6 +31,8 @@ NamedTensors LastScores::state() const {
     return Tensor::from<uint8_t>({std::ssize(bytes)}, {bytes.begin(), bytes.end()});
   };
   NamedTensors state{{"json", tensor(json.dump())}};
+  state["epochs"] = Tensor::from<int64_t>({3}, {epoch, best_epoch, best_step});
+  state["epoch_loss"] = Tensor::from<double>({}, {epoch_loss});
   if (!digest.empty()) state["digest"] = tensor(digest);
   return state;
 }
@@ -37,6 +41,11 @@ void LastScores::load_state(const NamedTensors& state) {
   const auto json = nlohmann::ordered_json::parse(state.at("json").to_vector<uint8_t>());
   const auto letters = state.contains("digest") ? state.at("digest").to_vector<uint8_t>() : std::vector<uint8_t>();
   digest.assign(letters.begin(), letters.end());
+  if (state.contains("epochs")) {
+    const auto* numbers = state_entry("the scores", state, "epochs", {3}).data<int64_t>();
+    std::tie(epoch, best_epoch, best_step) = std::tuple(numbers[0], numbers[1], numbers[2]);
+    epoch_loss = state_entry("the scores", state, "epoch_loss", {}).item<double>();
+  }
   scores.reset();
   if (json.is_null()) return;
   scores = {json.at("samples"), json.at("loss")};
@@ -48,10 +57,19 @@ void LastScores::load_state(const NamedTensors& state) {
 
 void RunState::add(const Tally& more) {
   for (Tally* sum : {&run, &epoch, &recent}) {
-    *sum = {sum->loss + more.loss, sum->counted + more.counted, sum->samples + more.samples,
-            sum->seconds + more.seconds, sum->waited + more.waited};
+    *sum = {sum->loss + more.loss,       sum->counted + more.counted, sum->samples + more.samples,
+            sum->seconds + more.seconds, sum->waited + more.waited,   sum->right + more.right};
   }
 }
+
+void RunState::consider_best(int64_t number) {
+  const auto& others = last.scores->others;
+  const double score = others.empty() || std::isnan(others[0].second) ? -INFINITY : others[0].second;
+  if (std::pair(score, -last.scores->loss) <= std::pair(best_score, -best_loss)) return;
+  std::tie(best_score, best_loss, last.best_epoch, last.best_step) = std::tuple(score, last.scores->loss, number, step);
+}
+
+void RunState::forget_best() { std::tie(best_score, best_loss, last.best_epoch) = std::tuple(-INFINITY, INFINITY, 0); }
 
 std::vector<Checkpoint::Part> RunState::parts() {
   return {{"loader", loader},

@@ -11,6 +11,7 @@ namespace spool::detail {
 struct Tally {
   double loss = 0, counted = 0;  // the loss of each sample, and the samples whose loss is finite
   double samples = 0, seconds = 0, waited = 0;
+  double right = 0;  // samples; NaN if the objective has no accuracy
 
   double mean_loss() const { return loss / counted; }
   double samples_per_second() const { return samples / seconds; }
@@ -36,6 +37,9 @@ struct Bookmark {
 struct LastScores {
   std::optional<training::Scores> scores;
   std::string digest = {};  // of its data, if that is known
+  int64_t epoch = 0;        // the last that ended
+  double epoch_loss = NAN;
+  int64_t best_epoch = 0, best_step = 0;  // 0 if they are not known
 
   NamedTensors state() const;
   void load_state(const NamedTensors& state);
@@ -61,6 +65,9 @@ struct RunState {
   int64_t records = 0;  // in the metrics
 
   void add(const Tally& more);
+  /// Takes the last scores, of the epoch of this number, as the best if they are.
+  void consider_best(int64_t number);
+  void forget_best();
   std::vector<Checkpoint::Part> parts();
 };
 

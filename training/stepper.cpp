@@ -38,6 +38,7 @@ Stepper::Stepper(nn::Module& network, optim::Optimizer& optimizer, Objective obj
   detail::require(supports(device, precision_), "Trainer", device, " cannot compute in ", precision_,
                   ". Choose another `precision`.");
   if (precision_ == Precision::fp16) scaler.emplace();
+  if (objective_.accuracy) accuracy = Tensor::zeros({}, DType::float32, device);
 }
 
 int64_t Stepper::pieces_in(const data::Batch& batch) const {
@@ -54,6 +55,7 @@ Tensor Stepper::plain_step(const data::Batch& batch, int64_t terms) {
   const int workers = workers_.count();
   const int64_t pieces = pieces_in(batch);
   Tensor total = Tensor::zeros({}, DType::float32, parameters_[0].value().device());
+  if (accuracy.defined()) accuracy *= 0;  // in place, where a CudaGraph's replays put it too
   for (int64_t piece = 0; piece < pieces; ++piece) {
     const data::Batch some = piece_of(batch, piece, pieces);
     Tape tape(tape_options_);
@@ -61,8 +63,10 @@ Tensor Stepper::plain_step(const data::Batch& batch, int64_t terms) {
     detail::require(loss.shape().elements() == 1, "Trainer", "the loss is ", loss.shape(),
                     ", not a single number. Take its mean.");
     // Weighted so that the mean over the workers is the mean over all terms.
-    loss =
-        loss * static_cast<float>(static_cast<double>(objective_.terms(some) * workers) / static_cast<double>(terms));
+    const auto weight =
+        static_cast<float>(static_cast<double>(objective_.terms(some) * workers) / static_cast<double>(terms));
+    loss = loss * weight;
+    if (accuracy.defined()) accuracy += objective_.accuracy() * (weight / static_cast<float>(workers));
     total += loss.value().reshape({});
     if (scaler) loss = scaler->scale(loss);
     piece + 1 < pieces ? tape.backward(loss) : averager_.backward(tape, loss);
@@ -70,6 +74,7 @@ Tensor Stepper::plain_step(const data::Batch& batch, int64_t terms) {
   }
   if (pieces == 0) averager_.average();
   if (workers > 1) total = workers_.sum(std::move(total)) / static_cast<float>(workers);
+  if (workers > 1 && accuracy.defined()) accuracy += workers_.sum(accuracy.clone()) - accuracy;
   // An overflow on one worker has reached all through the sum.
   const Tensor finite = scaler ? scaler->unscale(parameters_) : Tensor();
   if (clip_norm_) optim::clip_norm(parameters_, *clip_norm_);

@@ -11,8 +11,8 @@ namespace spool::training {
 
 class Stepper {
  public:
-  /// It heeds the options from `accumulate` on, but for `memory_budget`. `batch_size` is that of this worker's full
-  /// batches. Every worker gets the first one's weights.
+  /// It heeds the options from `accumulate` to `gradient_dtype`, but for `memory_budget`. `batch_size` is that of this
+  /// worker's full batches. Every worker gets the first one's weights.
   Stepper(nn::Module& network, optim::Optimizer& optimizer, Objective objective, int64_t batch_size,
           const TrainerOptions& options = {});
 
@@ -30,6 +30,8 @@ class Stepper {
   CudaGraph graph;
   /// Of the last step's tape.
   TapeStatistics statistics;
+  /// Of the last step, over all workers, if the objective has one.
+  Tensor accuracy;
 
  private:
   int64_t pieces_in(const data::Batch& batch) const;

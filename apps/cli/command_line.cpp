@@ -50,7 +50,9 @@ bool is_outdated(const std::string& key, const Given& given) {
     return given.contains(flag) && among(CLI::detail::to_lower(given.find(flag)->second), values);
   };
   return (key == "milestones" && is("schedule", {"constant", "cosine"})) ||
-         (key == "synthetic-batches" && given.contains("data")) || (key == "stratify" && given.contains("val-data")) ||
+         (key == "synthetic-batches" && given.contains("data")) ||
+         (among(key, {"stratify", "split-seed"}) && given.contains("val-data")) ||
+         (key == "patience" && is("val-data", {"none"})) || (key == "crop-scale" && is("augment", {"none"})) ||
          (key == "epsilon" && is("optimizer", {"sgd"})) ||
          (among(key, {"momentum", "nesterov"}) && is("optimizer", {"adam", "adamw"})) ||
          (key == "nesterov" && is("optimizer", {"rmsprop"})) || (key == "workers" && given.contains("hosts")) ||
@@ -89,6 +91,13 @@ std::vector<Setting> still_valid(std::vector<Setting> settings, const CLI::App& 
            std::any_of(rivals.begin(), rivals.end(), is_given);
   });
   return settings;
+}
+
+/// Leaves out the flags of the other kind of model.
+void narrow_help(CLI::App& command, const std::string& model) {
+  for (CLI::Option* option : command.get_options()) {
+    if (option->get_group() == (small_letters(model) == "seq2seq" ? image_heading : text_heading)) option->group("");
+  }
 }
 
 /// As a person would type them.
@@ -149,6 +158,8 @@ std::optional<CommandLine> parse_command_line(Words words, std::vector<Setting> 
       throw Error("there is no command '" + words[0] + "'." + suggestion(words[0], commands) + "\nSee `spool --help`.");
     const CLI::App& command = *program.get_subcommand(words[0]);
     Given given = given_flags(command, words);
+    if (given.contains("help") && given.contains("model"))
+      narrow_help(*program.get_subcommand(words[0]), given.find("model")->second);
     const auto admit = [&](const Setting& setting) {
       given.emplace(setting.name, setting.values.empty() ? "" : setting.values[0]);
     };

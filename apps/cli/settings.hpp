@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <spool/core/precision.hpp>
 #include <spool/data/image.hpp>
@@ -32,6 +33,7 @@ struct DataSettings {
   data::TableOptions table;
   std::optional<int64_t> batch_size;
   uint64_t seed = 0;
+  std::optional<uint64_t> split_seed;
   BadFiles bad_files = BadFiles::stop;
   int loader_threads = 0, prefetch = 2;
 
@@ -45,12 +47,13 @@ struct ReviewSettings {
 };
 
 struct ImageSettings {
-  enum class Augment { standard, none };
-
   std::optional<int64_t> size;
   std::optional<double> crop_fraction;
   std::vector<float> mean, deviation;
-  Augment augment = Augment::standard;
+  Words augment = {"standard"};
+  std::vector<double> crop_scale;
+  double mixup = 0, cutmix = 0;
+  bool balance_classes = false;
   std::optional<data::Colour> background;
   Words label_files;
   std::string image_key, label_key;
@@ -67,7 +70,7 @@ struct TextSettings {
   std::optional<int64_t> num_words, embedding, hidden;
   std::optional<int> layers;
   std::optional<nn::Seq2seqOptions::Cell> cell;
-  bool bidirectional = false, subwords = false;
+  bool bidirectional = false, subwords = false, cased = false;
   int64_t max_length = 250, beam = 1;
   std::string file = "-";  // to translate
 };
@@ -84,13 +87,14 @@ struct OptimizerSettings {
   bool decay_norms = true, decay_biases = true;
   std::optional<float> clip_norm;
   float label_smoothing = 0;
+  std::optional<double> ema;
   int64_t accumulate = 1;
 };
 
 struct ScheduleSettings {
   enum class Kind { constant, step, cosine };
 
-  std::optional<int64_t> epochs, steps;
+  std::optional<int64_t> epochs, steps, patience;
   Kind kind = Kind::constant;
   std::vector<double> milestones;
   double gamma = 0.1, warmup_epochs = 0;
@@ -119,7 +123,8 @@ struct ClusterSettings {
 struct OutputSettings {
   bool json = false, csv = false;
   std::string folder;
-  std::string file;  // to export
+  std::string file;  // that export or compare writes
+  Words runs;        // to compare
   bool with_preprocessing = false;
   bool overwrite = false, resume = false;
   std::optional<int64_t> checkpoint_every, report_every;
@@ -130,6 +135,8 @@ struct BenchSettings {
   std::optional<int64_t> steps;
   int64_t warmup = 2;
   bool input_only = false, inference = false, profile = false;
+  /// The values of each of --model, --batch-size and --precision that has several.
+  std::map<std::string, Words> lists;
 };
 
 struct Settings {

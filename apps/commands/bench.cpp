@@ -43,6 +43,26 @@ training::Plan plan_of(const Task& task, int64_t steps) {
           .worker = task.workers().rank()};
 }
 
+/// All that a figure depends on, beside the model and the batch size.
+Json conditions_of(const Task& task, int64_t steps) {
+  const Settings& settings = task.settings();
+  const Device device = settings.machine.device;
+  const bool trains = !settings.bench.inference && !settings.bench.input_only;
+  const Shape input = task.example(1).inputs.shape();
+  return {
+      {"mode", trains                     ? "training"
+               : settings.bench.inference ? "inference"
+                                          : "input"},
+      {"steps", steps},
+      {"warmup", settings.bench.warmup},
+      {"image_size", input.rank() == 4 ? Json(input[1]) : Json()},
+      {"optimizer", trains ? Json(OptimizerSettings::names.at(static_cast<size_t>(settings.optimizer.kind))) : Json()},
+      {"data", without_secrets(settings.text.source.empty() ? settings.data.path : settings.text.source)},
+      {"processor", processor_name()},
+      {"gpu", device.is_cuda() ? Json(find_gpus().devices.at(device.index()).name) : Json()},
+      {"version", version()}};
+}
+
 /// Batches come in waves, one from each thread, so whole waves are timed. They start from an empty queue: the rate
 /// cannot be that of draining one.
 void time_input(Task& task, Reporter& reporter) {
@@ -69,13 +89,15 @@ void time_input(Task& task, Reporter& reporter) {
   const Stopwatch stopwatch;
   const double samples = take(steps), seconds = stopwatch.seconds(), batch_rate = static_cast<double>(steps) / seconds;
   const int64_t memory = mebibytes(peak_resident_memory());
-  reporter.conclude({{"model", task.model()},
-                     {"batch_size", task.batch_size()},
-                     {"step_seconds", 1 / batch_rate},
-                     {"batches_per_second", batch_rate},
-                     {"samples_per_second", samples / seconds},
-                     {"loader_threads", settings.data.loader_threads},
-                     {"peak_rss_mib", memory}},
+  Json result{{"model", task.model()},
+              {"batch_size", task.batch_size()},
+              {"step_seconds", 1 / batch_rate},
+              {"batches_per_second", batch_rate},
+              {"samples_per_second", samples / seconds},
+              {"loader_threads", settings.data.loader_threads},
+              {"peak_rss_mib", memory}};
+  result.update(conditions_of(task, steps));
+  reporter.conclude(result,
                     fmt::format("input alone, on {} threads: {:.1f} samples/s, {:.2f} batches/s, peak memory {} MiB",
                                 settings.data.loader_threads, samples / seconds, batch_rate, with_commas(memory)));
 }
@@ -169,11 +191,15 @@ void time_steps(Task& task, const TapeOptions& tape, Reporter& reporter) {
               {"first_step_seconds", seconds[0]},
               {"threads", thread_count()},
               {"instruction_set", instruction_set()}};
+  const auto [fastest, slowest] = std::minmax_element(seconds.begin() + settings.bench.warmup, seconds.end());
+  const double spread = (*slowest - *fastest) / step;
+  result.update({{"fastest_step_seconds", *fastest}, {"slowest_step_seconds", *slowest}, {"spread", spread}});
+  result.update(conditions_of(task, steps));
   if (settings.machine.device.is_cuda()) result["cuda_graph"] = stepper->graph.replays() > 0;
-  std::string text =
-      fmt::format("{} at batch {} on {}: {:.2f} samples/s, {:.4f} s a step (the first took {:.2f} s), {}", task.model(),
-                  batch_size, machine_text(settings.machine.device, workers.count()), rate, step, seconds[0],
-                  add_machine(settings.machine.device, result));
+  std::string text = fmt::format(
+      "{} at batch {} on {}: {:.2f} samples/s, {:.4f} s a step (spread {:.0f}%; the first took {:.2f} s), {}",
+      task.model(), batch_size, machine_text(settings.machine.device, workers.count()), rate, step, 100 * spread,
+      seconds[0], add_machine(settings.machine.device, result));
   if (profile) {
     const std::vector<Profile::Entry> entries = std::move(profile->entries);
     profile.reset();

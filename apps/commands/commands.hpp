@@ -10,7 +10,10 @@ int eval(const Job& job);
 int predict(const Job& job);
 int translate(const Job& job);
 int bench(const Job& job);
+/// For lists of models, batch sizes or precisions. `words` is the whole command line.
+int bench_table(const Settings& settings, const Words& words);
 int export_model(const Job& job);
+int compare(const Job& job);
 int info(const Job& job);
 int check(const Job& job);
 

@@ -16,6 +16,10 @@ int eval(const Job& job) {
   if (task->trained_on) result["trained_on"] = *task->trained_on;
   std::string text = fmt::format("{} samples: {}", with_commas(scores.samples), to_string(task->telling(scores))) +
                      review_text(review);
+  for (const std::string score : {"sacrebleu", "chrf"}) {
+    if (review.contains(score + "_signature"))
+      text += fmt::format("\n{}: {}", score, review[score + "_signature"].get<std::string>());
+  }
   const int64_t skipped = task->skipped();
   result["skipped_files"] = skipped;
   if (skipped > 0) text += fmt::format("\nskipped files: {}", skipped);

@@ -63,6 +63,10 @@ training::TrainerOptions trainer_options(Task& task, const TapeOptions& tape, Js
     return evaluation.scores;
   };
   if (task.validation_data) options.validation = {task.validation_data->size(), validate};
+  options.ema = optimizer.ema;
+  options.patience = task.settings().schedule.patience;
+  if (options.patience && !task.validation_data)
+    throw Error("--patience needs validation. Pass --val-split 0.1, or --val-data.");
   if (output.folder.empty()) return options;
   options.out = output.folder;
   options.resume = output.resume;
@@ -92,7 +96,9 @@ int train(const Job& given) {
   training::TrainerOptions options = trainer_options(*task, tape, review);
   options.folder = folder;
   if (output.time_limit) options.time_limit = *output.time_limit - clock.seconds();
-  training::Trainer trainer(task->network(), *optimizer, loader, task->objective(), std::move(options));
+  training::Objective objective = task->objective();
+  if (!output.folder.empty()) objective.accuracy = task->count_accuracy();
+  training::Trainer trainer(task->network(), *optimizer, loader, std::move(objective), std::move(options));
   trainer.observe(training::StopOnSignals());
   const RunReport& report = trainer.observe(RunReport(job, *task, trainer.stepper(), folder.get()));
   trainer.observe(job.reporter);

@@ -14,8 +14,7 @@ void translate_lines(TextTask& task, const std::vector<std::string>& lines, int6
   const int64_t count = std::ssize(lines), stretch = 32 * task.batch_size();
   Progress progress((count - 1) / task.batch_size() + 1);
   for (int64_t first = 0; first < count; first += stretch) {
-    std::vector<std::string> sentences(std::min(stretch, count - first));
-    for (size_t i = 0; i < sentences.size(); ++i) sentences[i] = data::normalize_text(lines[first + i]);
+    const Words sentences(lines.begin() + first, lines.begin() + std::min(first + stretch, count));
     const std::vector<std::string> results = task.translate(sentences, progress, first_line + first);
     for (size_t i = 0; i < results.size(); ++i)
       print_result(task.settings().output, {{"source", lines[first + i]}, {"translation", results[i]}}, results[i]);

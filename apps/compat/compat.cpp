@@ -24,7 +24,7 @@ bool is_flag(const std::string& word) {
 
 /// The choice that `value` stands for, in any case.
 std::string checked(const Flag& flag, const std::string& value) {
-  const bool boolean = flag.otherwise == "False";
+  const bool boolean = flag.is_boolean();
   if (boolean && has({"true", "t", "1", "yes"}, small_letters(value))) return "True";
   if (boolean && has({"false", "f", "0", "no"}, small_letters(value))) return "False";
   const Words choices = boolean ? Words{"True", "False"} : flag.choices;
@@ -39,19 +39,26 @@ std::string script_list() {
   std::string list =
       "spool compat SCRIPT FLAGS... runs a replaced TensorFlow script. Native flags may follow the script's.\n";
   for (const Script& script : scripts()) list += fmt::format("\n  {:<20}{}", script.name, script.summary);
-  return list;
+  return list + "\n\nExample: spool compat tf_cnn_benchmarks --model resnet50 --batch_size 32";
 }
 
 std::string script_help(const Script& script) {
   std::string help =
       fmt::format("{}\nspool compat {} {}{}[FLAGS] runs `spool {}`, whose flags may follow too.\n", script.summary,
                   script.name, fmt::join(script.arguments, " "), script.arguments.empty() ? "" : " ", script.fixed);
+  std::map<std::string, Words> others;
   for (const Flag& flag : script.flags) {
+    if (!flag.refusal.empty() || flag.idle) {
+      others[flag.idle ? "These have no effect" : "These are refused, unless they have their defaults"].push_back(
+          "--" + flag.name);
+      continue;
+    }
     help += fmt::format("\n  --{}{}{}{}{}", flag.name, flag.choices.empty() ? "" : " ", fmt::join(flag.choices, "|"),
                         flag.otherwise.empty() ? "" : " [" + flag.otherwise + "]",
                         flag.native.empty() ? "" : " -> --" + flag.native);
   }
-  return help;
+  for (const auto& [heading, names] : others) help += fmt::format("\n\n{}: {}", heading, fmt::join(names, " "));
+  return help + fmt::format("\n\nExample: spool compat {} {}", script.name, script.example);
 }
 
 }  // namespace
@@ -61,10 +68,23 @@ Call::Call(const Script& script, const Words& given) : Invocation{.words = {}}, 
   fixed >> words.emplace_back();
   for (std::string name, value; fixed >> name >> value;) set(name.substr(2), value);
   take_flags(given);
+  refuse_changes();
   for (const Flag& flag : script.flags) {
     if (!flag.native.empty() && !text(flag.name).empty()) pass(flag.name, flag.native);
   }
   if (words[0] == "train") set("memory-budget", "auto");  // it does nothing if the batch fits
+}
+
+void Call::refuse_changes() {
+  std::string refused;
+  for (const Flag& flag : script_.flags) {
+    if (flag.refusal.empty() || !given(flag.name)) continue;
+    const std::string value = text(flag.name);
+    const bool numeric = !flag.otherwise.empty() && std::isdigit(static_cast<unsigned char>(flag.otherwise[0])) != 0;
+    if (numeric ? real(flag.name) != std::stod(flag.otherwise) : value != flag.otherwise)
+      refused += fmt::format("\n  --{}={}: {}.", flag.name, value, flag.refusal);
+  }
+  if (!refused.empty()) throw Error("these flags would change the result, and spool cannot follow them:" + refused);
 }
 
 /// With dashes or underscores, unless the other spelling is a native flag with another meaning.
@@ -104,14 +124,14 @@ void Call::take_flags(const Words& given) {
     wants_value = is_native && equals == std::string::npos && !has(bare_natives, name);
     if (is_native) {
       words.push_back("--" + word.substr(start));
-    } else if (flag == nullptr && negated != nullptr && negated->otherwise == "False" && equals == std::string::npos) {
+    } else if (flag == nullptr && negated != nullptr && negated->is_boolean() && equals == std::string::npos) {
       values_[negated->name] = "False";
     } else if (flag == nullptr) {
       throw Error(fmt::format("{} has no flag --{}.{}\nSee `spool compat {} --help`.", script_.name, name,
                               suggestion(name, known, "--"), script_.name));
     } else {
       const bool follows = equals == std::string::npos && i + 1 < given.size() && !is_flag(given[i + 1]);
-      const bool bare = flag->otherwise == "False" || flag->name == "verbose";
+      const bool bare = flag->is_boolean() || flag->name == "verbose";
       const std::string value = follows ? given[++i] : equals != std::string::npos ? word.substr(equals + 1) : "";
       if (!bare && !follows && equals == std::string::npos) throw Error(word + " needs a value.");
       values_[flag->name] = value.empty() ? "True" : checked(*flag, value);

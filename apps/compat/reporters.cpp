@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <regex>
 #include <spool/training/stop_signals.hpp>
 
 namespace spool::app::compat {
@@ -20,7 +21,13 @@ class ScriptReporter : public Reporter {
     plan_ = plan;
     open();
   }
-  void conclude(const Json& result, const std::string& text) final {
+  void conclude(const Json& given, const std::string& summary) final {
+    Json result = given;
+    std::string text = summary;
+    if (const std::optional<double> rate = throughput()) {
+      result["samples_per_second"] = *rate;
+      text = std::regex_replace(text, std::regex("[0-9.]+ samples/s"), fmt::format("{:.2f} samples/s", *rate));
+    }
     close(result);
     output_.json ? Reporter::conclude(result, text) : note(text);
   }
@@ -28,6 +35,8 @@ class ScriptReporter : public Reporter {
  protected:
   virtual void open() {}
   virtual void close(const Json& /*result*/) {}
+  /// If the script reckons it in its own way, the result gets that figure too.
+  virtual std::optional<double> throughput() const { return std::nullopt; }
   bool is_bench() const { return plan_.epochs == 0; }
   /// These count only the steps of this process.
   int64_t steps_to_take() const { return std::max<int64_t>(plan_.steps - plan_.steps_taken, 0); }
@@ -124,6 +133,9 @@ class ThroughputLines : public ScriptReporter {
   void close(const Json& /*result*/) override {
     if (!speeds_.empty()) say(fmt::format("{0:-<64}\ntotal images/sec: {1:.2f}\n{0:-<64}", "", samples_ / seconds_));
   }
+  std::optional<double> throughput() const override {
+    return speeds_.empty() ? std::nullopt : std::optional(samples_ / seconds_);
+  }
 
   int64_t untimed_, every_;
   double samples_ = 0, seconds_ = 0;
@@ -136,6 +148,16 @@ class StrategyLines : public ScriptReporter {
   void close(const Json& result) override {
     if (result["finished"]) say("Training Done.");
   }
+};
+
+/// spool's own lines follow the first.
+class SlimLines : public Reporter {
+ public:
+  explicit SlimLines(const std::string& model) : line_("Model: " + model) {}
+  void on_begin(const Plan& /*plan*/) override { output_.json ? note(line_) : print_result({}, {}, line_); }
+
+ private:
+  std::string line_;
 };
 
 class InputLines : public ScriptReporter {
@@ -163,6 +185,7 @@ std::shared_ptr<Reporter> throughput_reporter(int64_t warmup, int64_t display_ev
   return std::make_shared<ThroughputLines>(warmup, display_every);
 }
 std::shared_ptr<Reporter> strategy_reporter() { return std::make_shared<StrategyLines>(); }
+std::shared_ptr<Reporter> slim_reporter(const std::string& model) { return std::make_shared<SlimLines>(model); }
 std::shared_ptr<Reporter> input_reporter(std::string model) { return std::make_shared<InputLines>(std::move(model)); }
 
 }  // namespace spool::app::compat

@@ -10,6 +10,7 @@ std::shared_ptr<Reporter> keras_reporter(Words banner);
 std::shared_ptr<Reporter> monitor_reporter(int64_t interval);
 std::shared_ptr<Reporter> throughput_reporter(int64_t warmup, int64_t display_every);
 std::shared_ptr<Reporter> strategy_reporter();
+std::shared_ptr<Reporter> slim_reporter(const std::string& model);
 std::shared_ptr<Reporter> input_reporter(std::string model);
 
 }  // namespace spool::app::compat

@@ -10,8 +10,12 @@ namespace spool::app::compat {
 struct Flag {
   std::string name;
   std::string native = {};     // the flag that takes its value as it is, if one does
-  std::string otherwise = {};  // its default; "False" for a boolean
+  std::string otherwise = {};  // its default; "False" or "True" for a boolean
   Words choices = {};
+  std::string refusal = {};  // why no value but the default is taken, if that is so
+  bool idle = false;         // it never has an effect
+
+  bool is_boolean() const { return otherwise == "False" || otherwise == "True"; }
 };
 
 class Call;
@@ -21,6 +25,7 @@ struct Script {
   std::string fixed;  // the native command, and the flags that it always has
   std::vector<Flag> flags;
   void (*adapt)(Call& call);
+  std::string example;
   Words arguments = {};  // the names of those that come first, without a flag
 };
 
@@ -54,11 +59,25 @@ class Call : public Invocation {
 
  private:
   const Flag* find(std::string name) const;
+  void refuse_changes();
   void take_flags(const Words& given);
 
   const Script& script_;
   std::map<std::string, std::string> values_;
   std::set<std::string> read_;
 };
+
+/// TensorFlow's ResNets have the stride on the first 1x1, unless their names say otherwise.
+std::string native_model(const std::string& name);
+/// The scripts expect GPUs. Returns whether there is one.
+bool use_gpus(Call& call, int64_t count, bool in_bf16 = false);
+/// Returns whether there is any.
+bool use_data(Call& call, const std::string& flag);
+/// Noise needs no cropping, which would take time from the steps.
+void use_noise(Call& call, const std::string& batches = "1000");
+/// TensorFlow goes on from the checkpoint that it finds. Returns whether there is a folder.
+bool use_train_dir(Call& call);
+
+Script tf_cnn_benchmarks();
 
 }  // namespace spool::app::compat

@@ -9,9 +9,7 @@
 #include <sstream>
 
 namespace spool::app::compat {
-namespace {
 
-/// TensorFlow's ResNets have the stride on the first 1x1, unless their names say otherwise.
 std::string native_model(const std::string& name) {
   const std::map<std::string, std::string> names{{"resnet50", "resnet50-v1"},
                                                  {"resnet101", "resnet101-v1"},
@@ -27,8 +25,7 @@ std::string native_model(const std::string& name) {
   return names.contains(name) ? names.at(name) : name;
 }
 
-/// The scripts expect GPUs. Returns whether there is one.
-bool use_gpus(Call& call, int64_t count, bool in_bf16 = false) {
+bool use_gpus(Call& call, int64_t count, bool in_bf16) {
   if (count > 1) call.set("workers", std::to_string(count), "--num_gpus");
   if (call.on_gpu()) return true;
   call.notes.push_back(fmt::format("no GPU is used: this runs on the CPU, in {}{}",
@@ -37,7 +34,6 @@ bool use_gpus(Call& call, int64_t count, bool in_bf16 = false) {
   return false;
 }
 
-/// Returns whether there is any.
 bool use_data(Call& call, const std::string& flag) {
   call.pass(flag, "data");
   const bool real = !call.text(flag).empty() || !call.native("data").empty();
@@ -45,20 +41,20 @@ bool use_data(Call& call, const std::string& flag) {
   return real;
 }
 
-/// Noise needs no cropping, which would take time from the steps.
-void use_noise(Call& call, const char* batches = "1000") {
+void use_noise(Call& call, const std::string& batches) {
   if (!call.native("data").empty()) return;
   call.set("synthetic-batches", batches);
   call.set("augment", "none");
   call.set("crop-fraction", "1");
 }
 
-/// TensorFlow goes on from the checkpoint that it finds. Returns whether there is a folder.
 bool use_train_dir(Call& call) {
   call.pass("train_dir", "out");
   if (!call.text("train_dir").empty()) call.set("resume");
   return !call.text("train_dir").empty() || !call.native("out").empty();
 }
+
+namespace {
 
 void lms_keras(Call& call) {
   use_noise(call, "1");
@@ -75,42 +71,6 @@ void vgg16_monitor(Call& call) {
   use_noise(call);
   use_gpus(call, 1);
   call.reporter = monitor_reporter(call.number("monitor_interval", 1));
-}
-
-void tf_cnn_benchmarks(Call& call) {
-  const std::string model = call.text("model"), device = call.text("device");
-  if (model.empty()) throw Error("say which network to time, such as --model resnet50.");
-  call.set("model", native_model(model), "--model");
-  if (device != "gpu" && device != "GPU") call.set("device", device == "CPU" ? "cpu" : device, "--device");
-  const bool halves = (call.on_gpu() || cpu_gains_from_bf16()) && call.on("use_fp16");
-  const bool gpu = use_gpus(call, call.number("num_gpus", 1), halves);
-  if (halves) call.set("precision", gpu ? "fp16" : "bf16");
-
-  const int64_t warmup = call.number("num_warmup_batches", 0), batches = call.number("num_batches", 1);
-  call.reporter = throughput_reporter(warmup, call.number("display_every", 1));
-  const bool cifar = std::set<std::string>{"resnet20", "resnet32", "resnet44", "resnet56", "resnet110"}.contains(model);
-  if (call.given("data_name") && (call.text("data_name") == "cifar10") != cifar)
-    throw Error(
-        fmt::format("--data_name {} does not go with --model {}. Use resnet20, 32, 44, 56 or 110 for cifar10, and the "
-                    "others for imagenet.",
-                    call.text("data_name"), model));
-  use_data(call, "data_dir") ? call.set("first-label", cifar ? "" : "1") : use_noise(call);
-
-  if (call.on("forward_only")) {
-    call.words[0] = "bench";
-    for (const char* unknown : {"memory-budget", "val-data", "no-decay"}) call.set(unknown, "");
-    call.set("inference");
-    call.set("warmup", std::to_string(warmup));
-    return call.set("steps", std::to_string(batches));
-  }
-  call.set("steps", std::to_string(warmup + batches), "--num_batches");
-  use_train_dir(call);
-  const std::string optimizer = call.text("optimizer");
-  call.set("optimizer", optimizer == "momentum" ? "sgd" : optimizer);
-  if (optimizer == "momentum")
-    call.pass("momentum", "momentum"), call.set("nesterov", call.real("momentum") > 0 ? "true" : "");
-  call.pass("init_learning_rate", "learning-rate");
-  call.pass("weight_decay", "weight-decay");
 }
 
 void resnet_main(Call& call) {
@@ -163,6 +123,7 @@ void slim_train(Call& call) {
   use_slim_model(call);
   use_gpus(call, call.number("num_gpus", 1));
   if (use_train_dir(call)) call.pass("report_every", "checkpoint-every");
+  call.reporter = slim_reporter(call.text("model_name"));
 }
 
 void input_throughput(Call& call) {
@@ -204,35 +165,15 @@ const std::vector<Script>& scripts() {
         {"gpu_id", "", "0"},
         {"use_lms", "", "False"},
         {"cuda_memory", "", "1"}},
-       lms_keras},
+       lms_keras, "--batch_size 256 --use_lms"},
       {"vgg16_monitor", "VGG16's time and memory at each step",
        "train --model vgg16 --dropout 0",
        {{"num_iters", "steps", "100"},
         {"batch_size", "batch-size", "32"},
         {"learning_rate", "learning-rate", "1e-4"},
         {"monitor_interval", "", "10"}},
-       vgg16_monitor},
-      {"tf_cnn_benchmarks", "The standard test of throughput",
-       "train --no-decay norm --val-data none",
-       {{"model"},
-        {"batch_size", "batch-size", "64"},
-        {"num_batches", "", "100"},
-        {"num_warmup_batches", "", "10"},
-        {"display_every", "", "10"},
-        {"optimizer", "", "sgd", {"sgd", "momentum", "adam", "adamw"}},
-        {"init_learning_rate", "", "0.005"},
-        {"momentum", "", "0.9"},
-        {"weight_decay", "", "4e-5"},
-        {"use_fp16", "", "False"},
-        {"num_gpus", "", "1"},
-        {"variable_update", "", "", {"horovod", "replicated", "parameter_server"}},
-        {"device", "", "gpu"},
-        {"data_format", "", "", {"NCHW", "NHWC"}},
-        {"data_dir"},
-        {"data_name", "", "", {"imagenet", "cifar10"}},
-        {"train_dir"},
-        {"forward_only", "", "False"}},
-       tf_cnn_benchmarks},
+       vgg16_monitor, "--num_iters 20"},
+      tf_cnn_benchmarks(),
       {"resnet_main", "ResNet-50 on ImageNet, on a cluster",
        "train --model resnet50 --optimizer sgd --momentum 0.9 --learning-rate 0.0125 --scale-learning-rate true "
        "--warmup-epochs 5 --val-data none",
@@ -242,7 +183,7 @@ const std::vector<Script>& scripts() {
         {"batch_size", "batch-size", "32"},
         {"data_type", "", "", {"images", "tfrecords", "synthetic"}},
         {"data_format", "", "", {"channels_first", "channels_last"}}},
-       resnet_main},
+       resnet_main, "--training_data_path imagenet/train --epochs 90"},
       {"cifar_benchmark", "ResNet-56 on CIFAR-10, by a distribution strategy",
        "train --model resnet56 --optimizer sgd --momentum 0.9 --learning-rate 0.1 --weight-decay 2e-4",
        {{"data_dir"},
@@ -258,13 +199,14 @@ const std::vector<Script>& scripts() {
         {"w_type", "", "", {"worker"}},
         {"w_index", "", "0"},
         {"setup_cluster", "", "False"}},
-       cifar_benchmark},
+       cifar_benchmark, "--data_dir cifar10 --num_gpus 2"},
       {"slim_train", "ResNet-50 or VGG16 on TFRecords",
-       "train --optimizer sgd --no-decay norm,bias --val-data none", slim_flags(true), slim_train},
+       "train --optimizer sgd --no-decay norm,bias --val-data none", slim_flags(true), slim_train,
+       "--dataset_dir records --train_dir runs/slim"},
       {"input_throughput", "The speed of slim_train's input alone",
-       "bench --warmup 10 --steps 10", slim_flags(false), input_throughput},
+       "bench --warmup 10 --steps 10", slim_flags(false), input_throughput, "--dataset_dir records"},
       {"seq2seq", "Trains a translator (True) or translates (False), by a YAML file",
-       "train", {}, seq2seq, {"True|False", "CONFIG.yaml"}},
+       "train", {}, seq2seq, "True config.yaml", {"True|False", "CONFIG.yaml"}},
   };
   // clang-format on
   return all;

@@ -75,7 +75,7 @@ void describe_images(const Settings& settings) {
 void describe_pairs(const Settings& settings) {
   constexpr size_t shown = 3;
   const data::PairTable table =
-      *read_given_pairs(settings.data.path, settings.text.source, settings.text.target, settings);
+      *read_given_pairs(settings.data.path, settings.text.source, settings.text.target, settings.data.table);
   const data::SentencePairs& pairs = table.pairs;
   const size_t count = pairs.sources.size();
   Json result{{"kind", "text"},

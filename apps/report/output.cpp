@@ -5,6 +5,7 @@
 
 #include <cctype>
 #include <cerrno>
+#include <fstream>
 #include <system_error>
 
 namespace spool::app {
@@ -27,8 +28,8 @@ void note_all(const Words& lines) {
 
 std::string with_flags(const std::string& message) {
   std::string text = message;
-  for (std::string option : {"accumulate", "clip_norm", "learning_rate", "memory_budget", "out", "overwrite",
-                             "precision", "resume", "warmup_epochs", "weights"}) {
+  for (std::string option : {"accumulate", "clip_norm", "ema", "patience", "learning_rate", "memory_budget", "out",
+                             "overwrite", "precision", "resume", "warmup_epochs", "weights"}) {
     const std::string quoted = '`' + option + '`';
     std::replace(option.begin(), option.end(), '_', '-');
     for (size_t at = text.find(quoted); at != std::string::npos; at = text.find(quoted, at))
@@ -51,6 +52,14 @@ std::string machine_text(Device device, int workers) {
                      to_string(current_precision()));
 }
 
+std::string processor_name() {
+  std::ifstream lines("/proc/cpuinfo");
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with("model name") && line.find(": ") != std::string::npos) return line.substr(line.find(": ") + 2);
+  }
+  return "unknown";
+}
+
 std::string add_machine(Device device, Json& result) {
   const int64_t resident = mebibytes(peak_resident_memory()), tensors = mebibytes(memory_use(device).peak_bytes);
   result.update({{"device", to_string(device)},
@@ -65,6 +74,23 @@ void add_scores(const training::Scores& scores, const std::string& prefix, Json&
   result[prefix + "samples"] = scores.samples;
   result[prefix + "loss"] = scores.loss;
   for (const auto& [name, value] : scores.others) result[prefix + name] = value;
+}
+
+std::string table_text(const std::vector<Words>& rows, size_t left) {
+  const auto width_of = [](const std::string& cell) {  // in a terminal's columns, as fmt counts them
+    return 2 * cell.size() - (fmt::formatted_size("{:{}}", cell, 2 * cell.size()) - cell.size());
+  };
+  Words lines(rows.size());
+  for (size_t column = 0; column < rows.at(0).size(); ++column) {
+    size_t width = 0;
+    for (const Words& row : rows) width = std::max(width, width_of(printable(row[column])));
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const std::string cell = printable(rows[i][column]), padding(width - width_of(cell), ' ');
+      lines[i] +=
+          fmt::format("{}{}{}", column > 0 ? "  " : "", column < left ? cell : padding, column < left ? padding : cell);
+    }
+  }
+  return fmt::format("{}", fmt::join(lines, "\n"));
 }
 
 std::string with_commas(int64_t number) { return fmt::format("{}", fmt::group_digits(number)); }

@@ -23,11 +23,15 @@ std::string with_flags(const std::string& message);
 bool cpu_gains_from_bf16();
 /// "2 threads (avx2)" or "cuda:0 (NVIDIA H100, bf16)".
 std::string machine_text(Device device, int workers);
+/// Such as "AMD EPYC 7763".
+std::string processor_name();
 /// Adds the device and the peaks of memory to a result, and returns "peak memory 120 MiB".
 std::string add_machine(Device device, Json& result);
 /// Adds "samples", "loss" and the others, each after `prefix`.
 void add_scores(const training::Scores& scores, const std::string& prefix, Json& result);
 
+/// Rows of equal length in aligned columns. The first `left` columns are set to the left, and the others to the right.
+std::string table_text(const std::vector<Words>& rows, size_t left);
 /// 1234567 -> "1,234,567".
 std::string with_commas(int64_t number);
 /// "a, b, ...", for a terminal.

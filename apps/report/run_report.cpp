@@ -81,6 +81,13 @@ void RunReport::conclude(const training::Summary& summary, const Json& review) c
                                  summary.finished ? "trained" : "stopped after", with_commas(summary.steps),
                                  training::clock_text(summary.seconds), summary.loss, summary.samples_per_second,
                                  100 * summary.data_wait_share, add_machine(job_.settings.machine.device, result));
+  if (summary.epoch_loss) {
+    result["epoch_loss"] = *summary.epoch_loss;
+    text += fmt::format("\nthe last epoch's mean loss: {:.4f}", *summary.epoch_loss);
+  }
+  if (summary.best_epoch > 0) result["best_epoch"] = summary.best_epoch;
+  if (summary.out_of_patience)
+    text += fmt::format("\nno epoch after epoch {} did better, so --patience has ended the run", summary.best_epoch);
   if (const auto& scaler = stepper_.scaler) {
     result.update({{"skipped_steps", scaler->skipped_steps()}, {"loss_scale", scaler->current_scale()}});
     text += fmt::format("\nsteps skipped after an overflow: {}; the loss scale is {}", scaler->skipped_steps(),
@@ -92,14 +99,18 @@ void RunReport::conclude(const training::Summary& summary, const Json& review) c
     if (review.contains("per_class")) result["val_per_class"] = review["per_class"];
     warn_of_unused_classes(review);
   }
+  if (summary.scores) text += review_text(review);
   if (skipped > 0) text += fmt::format("\nskipped files: {}", skipped);
   if (folder_ != nullptr && folder_->holds_earlier_run()) {
     text += "\nthe earlier run in " + folder_->path() + " is as it was";
   } else if (folder_ != nullptr) {
     result["weights"] = *folder_ / RunFolder::model;
     text += "\nweights: " + *folder_ / RunFolder::model + (summary.finished ? "" : "; --resume continues the run");
+    if (summary.best_epoch > 0) {
+      result["best_weights"] = *folder_ / RunFolder::best;
+      text += fmt::format("\nbest weights: {}, from epoch {}", *folder_ / RunFolder::best, summary.best_epoch);
+    }
   }
-  if (summary.scores) text += review_text(review);
   if (job_.workers.count() > 1) result["workers_agree"] = summary.workers_agree;
   job_.reporter.conclude(result, text);
 }

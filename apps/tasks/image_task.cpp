@@ -4,7 +4,9 @@
 #include <fmt/ranges.h>
 
 #include <spool/apps/tasks/image_data.hpp>
+#include <spool/apps/tasks/recipe.hpp>
 #include <spool/apps/tasks/scorecard.hpp>
+#include <spool/data/mixing.hpp>
 #include <spool/inference/onnx.hpp>
 #include <spool/nn/loss.hpp>
 #include <utility>
@@ -58,6 +60,7 @@ Samples samples_of(const data::Images& whole) {
   const auto images = std::make_shared<data::Images>(whole);
   images->preprocessing = {.size = 16, .crop_fraction = 1, .background = data::Colour{128, 128, 128}};
   images->augmentation = data::Augmentation::none;
+  images->variations = {};
   const auto name = [images](int64_t index) {
     return Digest().add(name_of(*images, index)).add(images->stored_labels() ? std::to_string(index) : "").value();
   };
@@ -133,8 +136,7 @@ void ImageTask::explain_import(Purpose purpose) const {
   if (purpose == Purpose::training && std::none_of(file.tensors.begin(), file.tensors.end(), is_norm)) {
     note(path +
          " has no batch norm. PyTorch's exporters fold it away by default, which suits fine-tuning but not training "
-         "from "
-         "scratch. This keeps it:\n  torch.onnx.export(model.eval(), (x,), \"net.onnx\", optimize=False)");
+         "from scratch. This keeps it:\n  torch.onnx.export(model.eval(), (x,), \"net.onnx\", optimize=False)");
   }
 }
 
@@ -289,21 +291,22 @@ void ImageTask::follow_flags() {
 
 void ImageTask::use_data(const data::Images& images, const std::shared_ptr<data::Images>& apart, Purpose purpose) {
   const Settings& flags = settings();
-  const auto prepared = [&](data::Images part, data::Augmentation augmentation) {
+  const auto prepared = [&](data::Images part) {
     part.use_classes(classes_, flags.data.synthetic() ? 0 : first_label_.value_or(0));
     part.preprocessing = preprocessing_;
-    part.augmentation = augmentation;
     return std::make_shared<data::Images>(std::move(part));
   };
-  const auto standard = row_.traits.small_pictures ? data::Augmentation::padded_crop : data::Augmentation::resized_crop;
-  const auto traced = [&](const data::Images& part) {
-    return std::make_shared<Traced>(validated_ = prepared(part, data::Augmentation::none));
-  };
-  training_data = trained_ =
-      prepared(images, flags.images.augment == ImageSettings::Augment::standard ? standard : data::Augmentation::none);
+  const auto traced = [&](const data::Images& part) { return std::make_shared<Traced>(validated_ = prepared(part)); };
+  const std::shared_ptr<data::Images> augmented = prepared(images);
+  augment(*augmented, flags.images, row_.traits.small_pictures);
+  trained_ = augmented;
+  training_data = data::mixed(trained_, {std::ssize(classes_), flags.images.mixup, flags.images.cutmix});
+  const auto weigh_classes = [&](const std::vector<int64_t>& counts) { class_weights_ = balanced_weights(counts); };
+  if (flags.images.balance_classes && purpose == Purpose::timing) weigh_classes(class_counts(*trained_));
   if (purpose != Purpose::training && purpose != Purpose::scoring) return;
   const Samples samples = samples_of(*trained_);
   const auto [training, validation] = split_samples(samples, flags.data);
+  if (flags.images.balance_classes) weigh_classes(class_counts(*trained_, training));
   announce(*trained_, "");
   if (!flags.data.synthetic()) note_all(doubts_about_alpha(*trained_));
   if (flags.data.validation_share) {
@@ -343,8 +346,17 @@ Classifier ImageTask::classifier(ClassifierInfo description) const {
 }
 
 Variable ImageTask::loss(const data::Batch& batch) {
-  return cross_entropy(static_cast<nn::Layer&>(network())(batch.inputs), batch.targets,
-                       {.label_smoothing = settings().optimizer.label_smoothing});
+  const Variable logits = static_cast<nn::Layer&>(network())(batch.inputs);
+  if (counts_right_) accuracy_ = accuracy_of(logits.value(), batch.targets);
+  if (const Device device = batch.inputs.device(); class_weights_.defined() && device != Device::meta())
+    class_weights_ = class_weights_.to(device);  // once
+  return cross_entropy(logits, batch.targets,
+                       {.label_smoothing = settings().optimizer.label_smoothing, .class_weights = class_weights_});
+}
+
+std::function<Tensor()> ImageTask::count_accuracy() {
+  counts_right_ = true;
+  return [this] { return std::exchange(accuracy_, {}); };
 }
 
 training::Scores ImageTask::telling(training::Scores scores) const {

@@ -19,6 +19,7 @@ class ImageTask : public Task {
   std::string validation_digest() const override;
   data::Batch example(int64_t size) const override;
   Variable loss(const data::Batch& batch) override;
+  std::function<Tensor()> count_accuracy() override;
   Evaluation evaluate() override;
   training::Scores telling(training::Scores scores) const override;
 
@@ -44,6 +45,9 @@ class ImageTask : public Task {
   std::optional<int64_t> first_label_;  // in formats that store labels as numbers
   data::Preprocessing preprocessing_;
   std::shared_ptr<const data::Images> trained_, validated_;  // before any split
+  Tensor class_weights_;
+  bool counts_right_ = false;
+  Tensor accuracy_;  // of the last batch
 };
 
 }  // namespace spool::app

@@ -27,6 +27,8 @@ Rehearsal rehearse(Task& task, const data::Batch& batch, bool training, std::opt
     training::TrainerOptions options = step_options(task, {.memory_budget = budget});
     options.cuda_graph = false;
     training::Stepper stepper(task.network(), *optimizer, task.objective(), task.step_size(), options);
+    const int64_t averaged = task.settings().optimizer.ema ? task.network().parameter_count() : 0;
+    const Tensor average = Tensor::empty({averaged}, DType::float32, Device::meta());
     for (int step = 0; step < 2; ++step)
       stepper.step(batch, task.terms(batch));  // the first makes the optimizer's state
     statistics = stepper.statistics;

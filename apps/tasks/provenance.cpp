@@ -83,20 +83,22 @@ Digest& Digest::add(std::string_view text) {
 std::string Digest::text() const { return hex(state_); }
 
 data::SplitIndices split_samples(const Samples& samples, const DataSettings& settings) {
+  const uint64_t seed = settings.split_seed.value_or(settings.seed);
   if (settings.validation_share && !settings.stratify)
-    return data::random_split(samples.count, *settings.validation_share, settings.seed);
+    return data::random_split(samples.count, *settings.validation_share, seed);
   std::vector<int64_t> all(samples.count);
   std::iota(all.begin(), all.end(), 0);
   if (!settings.validation_share) return {all, all};
   std::transform(all.begin(), all.end(), all.begin(), samples.label);
-  return data::stratified_split(all, *settings.validation_share, settings.seed);
+  return data::stratified_split(all, *settings.validation_share, seed);
 }
 
 std::string provenance(const Samples& samples, const DataSettings& settings) {
   Json record{{"samples", samples.count}, {"digest", digest_of(samples)}, {"witnesses", Json::object()}};
   if (settings.validation_share)
-    record.update(
-        {{"val_split", *settings.validation_share}, {"seed", settings.seed}, {"stratify", settings.stratify}});
+    record.update({{"val_split", *settings.validation_share},
+                   {"seed", settings.split_seed.value_or(settings.seed)},
+                   {"stratify", settings.stratify}});
   const std::vector<int64_t> trained = split_samples(samples, settings).training;
   const size_t count = std::min(trained.size(), most_witnesses);
   for (size_t i = 0; i < count; ++i) {

@@ -96,6 +96,8 @@ Metadata Task::facts() const {
       {"--optimizer", OptimizerSettings::names.at(static_cast<size_t>(settings().optimizer.kind))},
       {"--freeze", fmt::format("{}", fmt::join(frozen, ","))},
       {"--val-split", settings().data.validation_share ? fmt::format("{}", *settings().data.validation_share) : ""},
+      {"--split-seed", settings().data.split_seed ? std::to_string(*settings().data.split_seed) : ""},
+      {"--ema", settings().optimizer.ema ? "given" : ""},
       {"--stratify", settings().data.stratify ? "given" : ""},
       {"loss scaling (--precision fp16)", current_precision() == Precision::fp16 ? "on" : "off"},
       {"the training data",

@@ -21,7 +21,8 @@ enum class Purpose {
 
 struct Evaluation {
   training::Scores scores;
-  Json review = Json::object();  // a classifier's results by class, and what --confusion and --mistakes add
+  Json review = Json::object();  // a classifier's results by class, and what --confusion and --mistakes add;
+                                 // a translator's signatures
 };
 
 class Task {
@@ -72,6 +73,8 @@ class Task {
   virtual int64_t terms(const data::Batch& batch) const { return batch.inputs.shape()[0]; }
   /// Those two, for a Trainer.
   training::Objective objective();
+  /// Has `loss` work out each batch's accuracy too, if the task has one, and returns the objective's function for that.
+  virtual std::function<Tensor()> count_accuracy() { return {}; }
   /// On the validation data, with the network in evaluation mode.
   virtual Evaluation evaluate() = 0;
   /// Those that are worth a person's reading.

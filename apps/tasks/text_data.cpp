@@ -7,13 +7,10 @@
 namespace spool::app {
 
 std::optional<data::PairTable> read_given_pairs(const std::string& table, const std::string& source,
-                                                const std::string& target, const Settings& settings) {
+                                                const std::string& target, const data::TableOptions& options) {
   if (source.empty() && (table.empty() || table == "synthetic" || table == "none")) return std::nullopt;
-  const data::TableOptions& options = settings.data.table;
   data::PairTable read =
-      source.empty() ? data::read_pair_table(table, options)
-                     : data::PairTable{
-                           data::read_pairs(source, target, options.encoding), "aligned files", {source, target}, 0, 1};
+      source.empty() ? data::read_pair_table(table, options) : data::read_pair_files(source, target, options);
   const auto add_note = [&](const std::string& line) {
     read.notes.push_back(without_secrets(printable(source.empty() ? table : source)) + ": " + line);
   };

@@ -9,21 +9,30 @@
 namespace spool::app {
 namespace {
 
+/// As they are written.
 std::optional<data::SentencePairs> read_given(const std::string& table, const std::string& source,
-                                              const std::string& target, const Settings& settings) {
-  std::optional<data::PairTable> read = read_given_pairs(table, source, target, settings);
+                                              const std::string& target, data::TableOptions options) {
+  options.verbatim = true;
+  std::optional<data::PairTable> read = read_given_pairs(table, source, target, options);
   if (!read) return std::nullopt;
   note_all(read->notes);
   return std::move(read->pairs);
 }
 
-data::SentencePairs pick(const data::SentencePairs& pairs, const std::vector<int64_t>& indices) {
-  data::SentencePairs some;
-  for (const int64_t index : indices) {
-    some.sources.push_back(pairs.sources[index]);
-    some.targets.push_back(pairs.targets[index]);
-  }
+template <class Change>
+Words each_of(Words sentences, const Change& change) {
+  for (std::string& sentence : sentences) sentence = change(sentence);
+  return sentences;
+}
+
+Words pick(const Words& sentences, const std::vector<int64_t>& indices) {
+  Words some;
+  for (const int64_t index : indices) some.push_back(sentences[index]);
   return some;
+}
+
+data::SentencePairs pick(const data::SentencePairs& pairs, const std::vector<int64_t>& indices) {
+  return {pick(pairs.sources, indices), pick(pairs.targets, indices), 0, ""};
 }
 
 Digest digest_of(const data::SentencePairs& pairs) {
@@ -51,9 +60,9 @@ TextTask::TextTask(const Job& job, Purpose purpose, Start start) : Task(job, std
   if (purpose == Purpose::inference) return;
   const bool scoring = purpose == Purpose::scoring;
   std::optional<data::SentencePairs> pairs =
-      read_given(settings.data.path, settings.text.source, settings.text.target, settings);
-  std::optional<data::SentencePairs> apart =
-      read_given(settings.data.validation, settings.text.validation_source, settings.text.validation_target, settings);
+      read_given(settings.data.path, settings.text.source, settings.text.target, settings.data.table);
+  std::optional<data::SentencePairs> apart = read_given(settings.data.validation, settings.text.validation_source,
+                                                        settings.text.validation_target, settings.data.table);
   if (!pairs) {
     pairs = synthetic_pairs(0, 800 * std::min<int64_t>(joint_size(), 256));
     if (this->start().file && purpose != Purpose::timing)
@@ -61,16 +70,21 @@ TextTask::TextTask(const Job& job, Purpose purpose, Start start) : Task(job, std
                        scoring ? "scores" : "trains the weights on"));
     if (!apart && !settings.data.validation_share && settings.data.validation.empty()) apart = synthetic_pairs(1, 500);
   }
+  if (apart || scoring || settings.data.validation_share) references_ = (apart ? *apart : *pairs).targets;
+  normalize(*pairs);
+  if (apart) normalize(*apart);
   const Samples samples = samples_of(*pairs);
   remember_samples(samples, purpose);
   if (settings.data.validation_share) {
     const data::SplitIndices split = split_samples(samples, settings.data);
+    references_ = pick(references_, split.validation);
     apart = pick(*pairs, split.validation);
     pairs = pick(*pairs, split.training);
   }
   if (!source_) {
     if (!settings.text.subwords) note_all(doubts_about_words(*pairs));
-    const data::VocabularyOptions vocabulary{settings.text.num_words.value_or(8000), settings.text.subwords};
+    const data::VocabularyOptions vocabulary{settings.text.num_words.value_or(8000), settings.text.subwords,
+                                             settings.text.cased};
     // The number of synthetic pairs follows the workers, which may change on resuming. The vocabularies must not.
     const bool fixed = settings.data.synthetic() && settings.text.source.empty() && purpose == Purpose::training;
     const data::SentencePairs words = fixed ? synthetic_pairs(0, 20'000) : data::SentencePairs();
@@ -92,6 +106,16 @@ TextTask::TextTask(const Job& job, Purpose purpose, Start start) : Task(job, std
   }
 }
 
+// A vocabulary that loses nothing learns to write its targets as they stand.
+void TextTask::normalize(data::SentencePairs& pairs) const {
+  const TextSettings& flags = settings().text;
+  const bool cased = target_ ? target_->is_cased() : flags.cased;
+  const auto normalized = cased ? data::normalize_cased : data::normalize_text;
+  pairs.sources = each_of(std::move(pairs.sources), normalized);
+  if (!(target_ ? target_->is_lossless() : cased && flags.subwords))
+    pairs.targets = each_of(std::move(pairs.targets), normalized);
+}
+
 void TextTask::follow_flags() {
   const Settings& flags = settings();
   options_.embedding = flags.text.embedding.value_or(options_.embedding);
@@ -107,7 +131,7 @@ void TextTask::follow_weights() {
   const Settings& flags = settings();
   TranslatorInfo info = start().file->translator_info();
   if (flags.text.embedding || flags.text.hidden || flags.text.layers || flags.text.num_words || flags.text.cell ||
-      flags.text.bidirectional || flags.text.subwords) {
+      flags.text.bidirectional || flags.text.subwords || flags.text.cased) {
     throw Error(flags.model.weights +
                 " decides the network's sizes and vocabularies. Leave out the flags that set them.");
   }
@@ -206,7 +230,7 @@ std::vector<std::string> TextTask::translate(const std::vector<std::string>& sen
                                              int64_t first_line) {
   std::vector<Tokens> tokens;
   for (const std::string& sentence : sentences) {
-    if (shorten(tokens.emplace_back(source_->encode(sentence)), Translator::most_tokens)) {
+    if (shorten(tokens.emplace_back(source_->encode(source_->normalize(sentence))), Translator::most_tokens)) {
       note(fmt::format("sentence {} is too long: only its first {} tokens are translated",
                        first_line + std::ssize(tokens) - 1, Translator::most_tokens));
     }
@@ -256,8 +280,19 @@ Evaluation TextTask::evaluate() {
     tokens += share["tokens"].get<double>();
     for (const Json& line : share["lines"]) translations.push_back(line);
   }
-  const double bleu = data::translation_bleu(translations, held_out_.targets, *target_);
-  return {.scores = {validation_data->size(), total / tokens, {{"bleu", bleu}}}};
+  const double bleu = data::translation_bleu(each_of(translations, data::normalize_text),
+                                             each_of(references_, data::normalize_text), *target_);
+  const data::StandardScores standard = data::standard_scores(translations, references_);
+  const auto has_capitals = [](const std::string& line) {
+    return data::normalize_text(line) != data::normalize_cased(line);
+  };
+  if (purpose_ == Purpose::scoring && !target_->is_cased() &&
+      std::any_of(references_.begin(), references_.end(), has_capitals))
+    note("sacrebleu and chrf count letter case, which this model does not write. Train with --cased");
+  return {{validation_data->size(),
+           total / tokens,
+           {{"bleu", bleu}, {"sacrebleu", standard.bleu}, {"chrf", standard.chrf}}},
+          {{"sacrebleu_signature", standard.bleu_signature}, {"chrf_signature", standard.chrf_signature}}};
 }
 
 }  // namespace spool::app

@@ -11,7 +11,7 @@ class TextTask : public Task {
  public:
   TextTask(const Job& job, Purpose purpose, Start start);
 
-  /// One line for each normalised sentence. `first_line` numbers them in warnings.
+  /// One line for each sentence. `first_line` numbers them in warnings.
   std::vector<std::string> translate(const std::vector<std::string>& sentences, Progress& progress,
                                      int64_t first_line = 1);
 
@@ -34,6 +34,7 @@ class TextTask : public Task {
   Json evaluate_share();
   void follow_weights();
   void follow_flags();
+  void normalize(data::SentencePairs& pairs) const;
   data::SentencePairs synthetic_pairs(uint64_t seed, int64_t count) const;
   data::DatasetPointer encode(const data::SentencePairs& pairs, int64_t most_tokens);
 
@@ -41,6 +42,7 @@ class TextTask : public Task {
   nn::Seq2seqOptions options_;
   std::optional<data::Vocabulary> source_, target_;
   data::SentencePairs held_out_;
+  Words references_;                                 // its targets, as they were written
   int64_t source_length_ = 20, target_length_ = 21;  // the mean, in tokens, once data is read; for estimating memory
   int64_t longest_source_ = 2, longest_target_ = 2;
   Digest digest_;

@@ -120,13 +120,13 @@ class Records : public ImageSource {
     return RecordReader::place_of(shard.path, number, shard.offsets[number]);
   }
 
-  Tensor crop(int64_t index, const Preprocessing& preprocessing, Augmentation augmentation,
+  Tensor crop(int64_t index, const Preprocessing& preprocessing, const Cropping& cropping,
               Random& random) const override {
     const auto [shard, number] = find(index);
     const std::string name = place(index);
     if (!shard.stored.empty())
-      return crop_encoded(name, store_.read(shard.stored[number], shard.stored_bytes[number]), preprocessing,
-                          augmentation, random);
+      return crop_encoded(name, store_.read(shard.stored[number], shard.stored_bytes[number]), preprocessing, cropping,
+                          random);
     const std::string record =
         shard.file->read_up_to(shard.offsets[number], shard.offsets[number + 1] - shard.offsets[number]);
     Labelled found{};
@@ -137,7 +137,7 @@ class Records : public ImageSource {
     }
     require(found.label == shard.labels[number], name,
             "the file has changed since it was first read. Delete ~/.cache/spool/records-1.");
-    return crop_encoded(name, found.image, preprocessing, augmentation, random);
+    return crop_encoded(name, found.image, preprocessing, cropping, random);
   }
 
  private:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <spool/data/images.hpp>
+#include <spool/data/images/transform.hpp>
 
 namespace spool::data {
 
@@ -11,7 +12,7 @@ class ImageSource {
 
   virtual int64_t size() const = 0;
   /// uint8 (H, W, C), as `crop_image` would give it. A source of JPEG files decodes no more than it must.
-  virtual Tensor crop(int64_t index, const Preprocessing& preprocessing, Augmentation augmentation,
+  virtual Tensor crop(int64_t index, const Preprocessing& preprocessing, const Cropping& cropping,
                       Random& random) const = 0;
   virtual int64_t label(int64_t index) const = 0;
   /// Where a sample is, for errors.

@@ -30,10 +30,10 @@ class LabelledFiles : public ImageSource {
   }
   std::string place(int64_t index) const override { return files_[label(index)].path(index - starts_[label(index)]); }
 
-  Tensor crop(int64_t index, const Preprocessing& preprocessing, Augmentation augmentation,
+  Tensor crop(int64_t index, const Preprocessing& preprocessing, const Cropping& cropping,
               Random& random) const override {
     const std::string file = place(index);
-    return crop_encoded(file, read_encoded(file), preprocessing, augmentation, random);
+    return crop_encoded(file, read_encoded(file), preprocessing, cropping, random);
   }
 
  private:

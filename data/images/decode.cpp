@@ -109,7 +109,7 @@ class Encoded {
     return orientation_.upright(detail::flatten_alpha(webp ? Webp::decode(bytes_) : by_stb(4), background, channels));
   }
 
-  Tensor crop(const Preprocessing& preprocessing, Augmentation augmentation, Random& random) {
+  Tensor crop(const Preprocessing& preprocessing, const Cropping& cropping, Random& random) {
     const int64_t channels = preprocessing.channels();
     const Extent size = preprocessing.size, picture = orientation_.turn(stored_);
     const auto shrink_to = [](Extent from, int64_t height, int64_t width) {
@@ -117,14 +117,14 @@ class Encoded {
       while (shrink > 1 && (from.height < shrink * height || from.width < shrink * width)) shrink /= 2;
       return shrink;
     };
-    if (!jpeg_ || augmentation != Augmentation::resized_crop) {
+    if (!jpeg_ || cropping.kind != Augmentation::resized_crop) {
       // Evaluation should see the pixels that other programs see, so only a vast picture is shrunk, and not by much.
       const auto side = static_cast<int64_t>(4 * static_cast<double>(std::max(size.height, size.width)) /
                                              preprocessing.crop_fraction);
       return crop_image(whole(channels, preprocessing.background, area() > large ? shrink_to(picture, side, side) : 1),
-                        preprocessing, augmentation, random);
+                        preprocessing, cropping, random);
     }
-    const auto [part, flip] = random_part(picture, random);
+    const auto [part, flip] = random_part(picture, cropping.variations, random);
     const int shrink = shrink_to({part.height, part.width}, size.height, size.width);
     const Tensor pixels = orientation_.upright(jpeg_->decode(orientation_.locate(part, stored_), shrink, channels));
     return resize_part(pixels, {0, 0, pixels.shape()[0], pixels.shape()[1]}, size, flip);
@@ -190,9 +190,9 @@ std::string read_encoded(const std::string& path) {
 }
 
 Tensor crop_encoded(const std::string& name, std::string_view bytes, const Preprocessing& preprocessing,
-                    Augmentation augmentation, Random& random) {
+                    const Cropping& cropping, Random& random) {
   return blaming(name + ": cannot decode the image: ", ".",
-                 [&] { return Encoded(bytes).crop(preprocessing, augmentation, random); });
+                 [&] { return Encoded(bytes).crop(preprocessing, cropping, random); });
 }
 
 Tensor read_image(const std::string& path, int64_t channels) {

@@ -1,7 +1,7 @@
 // Private: from a file's bytes to pixels. `name` opens the errors, which are BadSample.
 #pragma once
 
-#include <spool/data/image.hpp>
+#include <spool/data/images/transform.hpp>
 
 namespace spool::data {
 
@@ -10,15 +10,7 @@ bool begins_like_image(std::string_view bytes);
 
 /// As `crop_image` of the decoded picture. Of a JPEG, a random crop decodes only its part, and no finer than it needs.
 Tensor crop_encoded(const std::string& name, std::string_view bytes, const Preprocessing& preprocessing,
-                    Augmentation augmentation, Random& random);
-
-struct Box {
-  int64_t top, left, height, width;
-};
-
-/// The part that Augmentation::resized_crop takes of a picture, and whether it flips it.
-std::pair<Box, bool> random_part(Extent picture, Random& random);
-Tensor resize_part(const Tensor& pixels, const Box& part, Extent size, bool flip);
+                    const Cropping& cropping, Random& random);
 
 /// Through libjpeg-turbo, if this build has it. The pixels are as stored, whatever the EXIF orientation.
 class Jpeg {

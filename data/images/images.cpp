@@ -227,8 +227,8 @@ std::string Images::place(int64_t index) const { return source_->place(checked(i
 
 Sample Images::sample(int64_t index, Random& random) const {
   preprocessing.check();
-  return {source_->crop(checked(index), preprocessing, augmentation, random),
-          Tensor::from<int64_t>({}, {label(index)})};
+  Tensor pixels = source_->crop(checked(index), preprocessing, {augmentation, variations}, random);
+  return {vary(std::move(pixels), variations, preprocessing, random), Tensor::from<int64_t>({}, {label(index)})};
 }
 
 Batch Images::finish(Batch batch) const { return {normalize(batch.inputs, preprocessing), batch.targets}; }

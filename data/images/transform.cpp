@@ -1,7 +1,8 @@
 // Cropping and augmentation, by torchvision's rules.
+#include <spool/data/images/transform.hpp>
+
 #include <cmath>
 #include <spool/core/layer_math.hpp>
-#include <spool/data/images/decode.hpp>
 #include <spool/data/images/resample.hpp>
 
 namespace spool::data {
@@ -49,11 +50,15 @@ Tensor shift_and_flip(const Tensor& pixels, int64_t down, int64_t across, bool f
 
 }  // namespace
 
-std::pair<Box, bool> random_part(Extent picture, Random& random) {
+std::pair<Box, bool> random_part(Extent picture, const Variations& variations, Random& random) {
   const auto [height, width] = picture;
-  const bool flip = random.below(2) == 1;
+  require(0 < variations.least_area && variations.least_area <= variations.most_area && variations.most_area <= 1,
+          "crop_image", "a crop's area must lie within 0 and 1, the least first, not ", variations.least_area, " and ",
+          variations.most_area, ".");
+  const bool flip = random.below(2) == 1 && variations.flip.value_or(true);
   for (int attempt = 0; attempt < 10; ++attempt) {
-    const double area = static_cast<double>(height * width) * random.uniform(0.08, 1);
+    const double area =
+        static_cast<double>(height * width) * random.uniform(variations.least_area, variations.most_area);
     const double ratio = std::exp(random.uniform(std::log(3.0 / 4), std::log(4.0 / 3)));
     const int64_t rows = std::llround(std::sqrt(area / ratio)), columns = std::llround(std::sqrt(area * ratio));
     if (rows < 1 || rows > height || columns < 1 || columns > width) continue;
@@ -90,15 +95,21 @@ Tensor crop_image(const Tensor& pixels, const Preprocessing& preprocessing) {
 }
 
 Tensor crop_image(const Tensor& pixels, const Preprocessing& preprocessing, Augmentation augmentation, Random& random) {
+  return crop_image(pixels, preprocessing, Cropping(augmentation), random);
+}
+
+Tensor crop_image(const Tensor& pixels, const Preprocessing& preprocessing, const Cropping& cropping, Random& random) {
   preprocessing.check();
   require(pixels.rank() == 3 && pixels.size() > 0 && pixels.dtype() == DType::uint8, "crop_image", "the picture is ",
           pixels.dtype(), " ", pixels.shape(), ", but must be uint8 (H, W, C).");
-  if (augmentation == Augmentation::none) return centre_crop(pixels, preprocessing);
-  if (augmentation == Augmentation::resized_crop) {
-    const auto [part, flip] = random_part({pixels.shape()[0], pixels.shape()[1]}, random);
+  const std::optional<bool>& flips = cropping.variations.flip;
+  if (cropping.kind == Augmentation::none)
+    return shift_and_flip(centre_crop(pixels, preprocessing), 0, 0, flips.value_or(false) && random.below(2) == 1);
+  if (cropping.kind == Augmentation::resized_crop) {
+    const auto [part, flip] = random_part({pixels.shape()[0], pixels.shape()[1]}, cropping.variations, random);
     return resize_part(pixels, part, preprocessing.size, flip);
   }
-  const bool flip = random.below(2) == 1;
+  const bool flip = random.below(2) == 1 && flips.value_or(true);
   const int64_t down = random.below(9) - 4;
   return shift_and_flip(centre_crop(pixels, preprocessing), down, random.below(9) - 4, flip);
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <spool/core/error.hpp>
 #include <spool/data/text.hpp>
+#include <spool/data/text/characters.hpp>
 #include <spool/data/text/sentence_columns.hpp>
 
 namespace spool::data {
@@ -10,18 +11,20 @@ using detail::require;
 
 namespace {
 
-void add_pair(SentencePairs& pairs, std::string_view raw_source, std::string_view raw_target) {
-  std::string source = normalize_text(raw_source), target = normalize_text(raw_target);
-  if (source.empty() || target.empty()) {
-    pairs.dropped += source != target ? 1 : 0;
+void add_pair(SentencePairs& pairs, std::string_view source, std::string_view target, const TableOptions& options) {
+  const auto kept = [&](std::string_view text) {
+    return options.verbatim ? on_one_line(std::string(trimmed(text))) : normalize_text(text);
+  };
+  if (is_blank(source) || is_blank(target)) {
+    pairs.dropped += is_blank(source) != is_blank(target) ? 1 : 0;
   } else {
-    pairs.sources.push_back(std::move(source));
-    pairs.targets.push_back(std::move(target));
+    pairs.sources.push_back(kept(source));
+    pairs.targets.push_back(kept(target));
   }
 }
 
 void require_two_cells(const Table& table, const Table::Row& row) {
-  if (row.cells.size() >= 2 || table.separator == 0 || normalize_text(row[0]).empty()) return;
+  if (row.cells.size() >= 2 || table.separator == 0 || is_blank(row[0])) return;
   detail::fail(
       table.path, "line ", row.line, " has ", table.separator == '\t' ? "no tab" : "a single cell",
       ". Each line needs a sentence and its translation, in TSV, CSV or JSON Lines; or give two aligned files, with "
@@ -48,7 +51,7 @@ PairTable read_pair_table(const std::string& path, const TableOptions& options) 
   }
   for (Table::Row& row : table.rows) {
     require_two_cells(table, row);
-    add_pair(result.pairs, row[source], row[target]);
+    add_pair(result.pairs, row[source], row[target], options);
     row.cells = Cells();
   }
   require(!result.pairs.sources.empty(), path, "the file has no pair of sentences.");
@@ -59,12 +62,15 @@ PairTable read_pair_table(const std::string& path, const TableOptions& options) 
 SentencePairs read_pairs(const std::string& path) { return read_pair_table(path).pairs; }
 
 SentencePairs read_pairs(const std::string& source_path, const std::string& target_path, const std::string& encoding) {
-  const std::vector<std::string> sources = read_lines(source_path, encoding),
-                                 targets = read_lines(target_path, encoding);
+  return read_pair_files(source_path, target_path, {.encoding = encoding}).pairs;
+}
+
+PairTable read_pair_files(const std::string& source_path, const std::string& target_path, const TableOptions& options) {
+  const std::vector<std::string> sources = read_lines(source_path, options.encoding),
+                                 targets = read_lines(target_path, options.encoding);
   const size_t count = std::min(sources.size(), targets.size());
   const auto& longer = sources.size() > count ? sources : targets;
-  if (!std::all_of(longer.begin() + static_cast<int64_t>(count), longer.end(),
-                   [](const std::string& line) { return normalize_text(line).empty(); })) {
+  if (!std::all_of(longer.begin() + static_cast<int64_t>(count), longer.end(), is_blank)) {
     throw Error(detail::text(source_path, " has ", sources.size(), " lines and ", target_path, " has ", targets.size(),
                              ": the two files must align line by line."));
   }
@@ -74,11 +80,11 @@ SentencePairs read_pairs(const std::string& source_path, const std::string& targ
     if (first && names_a_language(sources[line]) && names_a_language(targets[line])) {
       pairs.header = normalize_text(sources[line]) + ", " + normalize_text(targets[line]);
     } else {
-      add_pair(pairs, sources[line], targets[line]);
+      add_pair(pairs, sources[line], targets[line], options);
     }
   }
   require(!pairs.sources.empty(), source_path, "this file and ", target_path, " have no pair of sentences.");
-  return pairs;
+  return {std::move(pairs), "aligned files", {source_path, target_path}, 0, 1};
 }
 
 }  // namespace spool::data

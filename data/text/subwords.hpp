@@ -12,8 +12,8 @@ namespace spool::data {
 class Vocabulary::Subwords {
  public:
   /// Returns the model's bytes.
-  static std::string train(const std::vector<std::string>& sentences, int64_t size);
-  explicit Subwords(std::string bytes);
+  static std::string train(const std::vector<std::string>& sentences, const VocabularyOptions& options);
+  Subwords(std::string bytes, bool lossless);
 
   std::string model;
   int64_t size = 0;
@@ -21,6 +21,9 @@ class Vocabulary::Subwords {
   std::string decode(const Tokens& tokens) const;
 
  private:
+  Tokens encode_exactly(std::string_view text) const;
+
+  bool lossless_;
   std::shared_ptr<sentencepiece::SentencePieceProcessor> processor_;
 };
 

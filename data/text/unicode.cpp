@@ -63,6 +63,32 @@ double share_of_unspaced_word(utf8proc_int32_t letter) {
   return within(0xe00, 0x109f) || within(0x1780, 0x17ff) ? 0.25 : 0;
 }
 
+Letters lowered(const Letters& letters) {
+  Letters lower;
+  lower.reserve(letters.size());
+  for (size_t i = 0; i < letters.size(); ++i) {
+    const bool last_sigma = letters[i] == 0x3a3 && i > 0 && is_cased(letters[i - 1]) &&
+                            (i + 1 == letters.size() || !is_cased(letters[i + 1]));
+    lower.push_back(last_sigma ? 0x3c2 : utf8proc_tolower(letters[i]));
+    if (letters[i] == 0x130) lower.push_back(0x307);  // a dotted capital I keeps its dot
+  }
+  return lower;
+}
+
+/// Composed, and without invisible characters.
+std::string with_plain_spaces(const Letters& letters) {
+  std::string text;
+  for (const utf8proc_int32_t letter : letters) {
+    if (is_space(letter)) {
+      if (!text.empty() && text.back() != ' ') text += ' ';
+    } else if (!is_invisible(letter)) {
+      append(text, letter);
+    }
+  }
+  if (text.ends_with(' ')) text.pop_back();
+  return detail::compose(text);
+}
+
 }  // namespace
 
 bool is_utf8(std::string_view text) {
@@ -78,6 +104,13 @@ std::string_view trimmed(std::string_view text) {
       if (text.ends_with(blank)) text.remove_suffix(blank.size());
     }
   }
+  return text;
+}
+
+std::string on_one_line(std::string text) {
+  std::replace_if(
+      text.begin(), text.end(), [](char byte) { return byte == '\t' || byte == '\r' || byte == '\n' || byte == 0; },
+      ' ');
   return text;
 }
 
@@ -112,24 +145,22 @@ double unspaced_words(std::string_view normalized) {
   return words;
 }
 
-std::string normalize_text(std::string_view text) {
+std::u32string code_points(std::string_view text) {
   const Letters letters = letters_of(text);
-  std::string lower;
-  for (size_t i = 0; i < letters.size(); ++i) {
-    const utf8proc_int32_t letter = letters[i];
-    if (is_space(letter)) {
-      if (!lower.empty() && lower.back() != ' ') lower += ' ';
-    } else if (letter == 0x3a3 && i > 0 && is_cased(letters[i - 1]) &&
-               (i + 1 == letters.size() || !is_cased(letters[i + 1]))) {
-      append(lower, 0x3c2);  // a capital sigma that ends a word
-    } else if (!is_invisible(letter)) {
-      append(lower, utf8proc_tolower(letter));
-      if (letter == 0x130) append(lower, 0x307);  // a dotted capital I keeps its dot
-    }
-  }
-  if (lower.ends_with(' ')) lower.pop_back();
-  return detail::compose(lower);
+  return {letters.begin(), letters.end()};
 }
+
+bool is_blank(std::string_view text) {
+  for (utf8proc_int32_t letter = 0; !text.empty();) {
+    const auto size = utf8proc_iterate(bytes_of(text), std::ssize(text), &letter);
+    if (size <= 0 || !(is_space(letter) || is_invisible(letter))) return false;
+    text.remove_prefix(size);
+  }
+  return true;
+}
+
+std::string normalize_text(std::string_view text) { return with_plain_spaces(lowered(letters_of(text))); }
+std::string normalize_cased(std::string_view text) { return with_plain_spaces(letters_of(text)); }
 
 std::vector<std::string> split_words(std::string_view normalized, bool split_punctuation) {
   const Letters letters = letters_of(normalized);

@@ -1,5 +1,6 @@
-// A saved vocabulary is lines of text. The first is "words" or "subwords", then " tokenized" if the training text
-// was, then " 1" for the format's version. One word a line follows, or SentencePiece's model in hexadecimal.
+// A saved vocabulary is lines of text. The first is "words" or "subwords", then " cased" and " tokenized" if the
+// training text was, then " 1" for the format's version. One word a line follows, or SentencePiece's model in
+// hexadecimal.
 #include <spool/data/vocabulary.hpp>
 
 #include <charconv>
@@ -22,8 +23,8 @@ bool looks_tokenized(const std::vector<std::string>& sentences) {
   return votes > 0;
 }
 
-std::string first_line(bool subwords, bool tokenized) {
-  return detail::text(subwords ? "subwords" : "words", tokenized ? " tokenized" : "", " 1");
+std::string first_line(bool subwords, bool cased, bool tokenized) {
+  return detail::text(subwords ? "subwords" : "words", cased ? " cased" : "", tokenized ? " tokenized" : "", " 1");
 }
 
 class TokenPairs : public Dataset {
@@ -45,11 +46,11 @@ class TokenPairs : public Dataset {
 }  // namespace
 
 Vocabulary::Vocabulary(const std::vector<std::string>& sentences, VocabularyOptions options)
-    : tokenized_(looks_tokenized(sentences)) {
+    : tokenized_(looks_tokenized(sentences)), cased_(options.cased) {
   require(token::reserved < options.size && options.size <= INT32_MAX, "vocabulary", "its size must be above the ",
           token::reserved, " reserved tokens, not ", options.size, ".");
   if (options.subwords) {
-    subwords_ = std::make_shared<Subwords>(Subwords::train(sentences, options.size));
+    subwords_ = std::make_shared<Subwords>(Subwords::train(sentences, options), cased_);
     return;
   }
   std::vector<std::pair<std::string, int64_t>> counts;  // in the order of first use, which breaks ties
@@ -72,7 +73,7 @@ void Vocabulary::add_word(const std::string& word) {
 }
 
 std::string Vocabulary::save() const {
-  std::string saved = first_line(subwords_ != nullptr, tokenized_) + "\n";
+  std::string saved = first_line(subwords_ != nullptr, cased_, tokenized_) + "\n";
   for (const std::string& word : words_) saved += word + "\n";
   for (const uint8_t byte : subwords_ ? subwords_->model : "")
     saved += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
@@ -83,8 +84,10 @@ Vocabulary Vocabulary::load(const std::string& saved) {
   const std::vector<std::string> lines = split_lines(saved, "vocabulary");
   const bool subwords = saved.starts_with("subwords");
   Vocabulary vocabulary;
-  vocabulary.tokenized_ = saved.starts_with(first_line(subwords, true));
-  require(saved.starts_with(first_line(subwords, vocabulary.tokenized_) + "\n") && (!subwords || lines.size() == 2),
+  vocabulary.cased_ = saved.starts_with(subwords ? "subwords cased" : "words cased");
+  vocabulary.tokenized_ = saved.starts_with(first_line(subwords, vocabulary.cased_, true));
+  require(saved.starts_with(first_line(subwords, vocabulary.cased_, vocabulary.tokenized_) + "\n") &&
+              (!subwords || lines.size() == 2),
           "vocabulary", "it is damaged, or was saved by a newer spool.");
   if (!subwords) {
     for (size_t line = 1; line < lines.size(); ++line) vocabulary.add_word(lines[line]);
@@ -98,7 +101,7 @@ Vocabulary Vocabulary::load(const std::string& saved) {
             "its subword model is damaged.");
     model += static_cast<char>(byte);
   }
-  vocabulary.subwords_ = std::make_shared<Subwords>(std::move(model));
+  vocabulary.subwords_ = std::make_shared<Subwords>(std::move(model), vocabulary.cased_);
   return vocabulary;
 }
 
@@ -106,6 +109,10 @@ int64_t Vocabulary::size() const { return subwords_ ? subwords_->size : token::r
 
 std::vector<std::string> Vocabulary::words(const std::string& sentence) const {
   return split_words(sentence, !tokenized_);
+}
+
+std::string Vocabulary::normalize(std::string_view text) const {
+  return cased_ ? normalize_cased(text) : normalize_text(text);
 }
 
 Tokens Vocabulary::encode(const std::string& sentence) const {
@@ -128,6 +135,7 @@ std::string Vocabulary::decode(const Tokens& tokens) const {
     if (number == token::unknown) sentence.emplace_back(unknown_text);
     if (number >= token::reserved && !subwords_) sentence.push_back(words_[number - token::reserved]);
   }
+  if (is_lossless()) return subwords_->decode(tokens);
   return subwords_ ? normalize_text(subwords_->decode(tokens)) : join_words(sentence, !tokenized_);
 }
 

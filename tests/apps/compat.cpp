@@ -135,6 +135,28 @@ TEST_CASE("tf_cnn_benchmarks times the forward pass, reads records, and is short
   CHECK_CONTAINS(real.err, "12 images; 3 classes");
 }
 
+TEST_CASE("tf_cnn_benchmarks has its own defaults and schedules, and one throughput") {
+  const auto native = [](const std::string& flags) {
+    return native_command(run("compat tf_cnn_benchmarks --image-size 1 --model " + flags));  // too small to start
+  };
+  for (const auto& [flags, part] : std::map<std::string, std::string>{
+           {"resnet56", "--batch-size 128"},
+           {"resnet56 --task_index 0 --cross_replica_sync", "--learning-rate 0.1 --schedule step --milestones 82,123"},
+           {"resnet101", "--batch-size 32"},
+           {"resnet50", "--learning-rate 0.032 --warmup-epochs 5 --schedule step --milestones 30,60,80,90 --gamma 0.1"},
+           {"vgg16 --num_epochs 0.5 --num_warmup_batches 0", "--steps 10010"},
+           {"vgg16 --piecewise_learning_rate_schedule 0.4;2;0.2;5;0.1",
+            "--learning-rate 0.4 --schedule step --milestones 2,5 --gamma 0.5"},
+           {"vgg16 --num_epochs 5 --init_learning_rate 1 --num_epochs_per_decay 2 --learning_rate_decay_factor 0.9",
+            "--milestones 2,4 --gamma 0.9"}})
+    CHECK_CONTAINS(native(flags), part);
+  const Outcome outcome =
+      run("compat tf_cnn_benchmarks --model resnet20 --batch_size 2 --num_batches 3 --xla --nouse_datasets --json");
+  const std::string total = outcome.err.substr(outcome.err.find("total images/sec: ") + 18);
+  CHECK(std::abs(std::stod(total) - outcome.json()["samples_per_second"].get<double>()) < 0.0051);
+  for (const char* part : {"--xla has no effect", "--use_datasets has no effect"}) CHECK_CONTAINS(outcome.err, part);
+}
+
 TEST_CASE("resnet_main trains on folders, or on synthetic data") {
   const Colours colours;
   const Outcome outcome =
@@ -145,7 +167,7 @@ TEST_CASE("resnet_main trains on folders, or on synthetic data") {
   CHECK_CONTAINS(outcome.err, "--data_format has no effect");
   check_native_repeats(outcome, colours / odd_name);
   const Outcome alone = run("compat resnet_main --epochs 1 --batch_size 2 --image-size 32");
-  parse(alone, "trained 10 steps in .*\n");
+  parse(alone, "trained 10 steps in .*\n.*\n");
   CHECK_CONTAINS(alone.err, "the data is synthetic");
 }
 
@@ -156,7 +178,7 @@ TEST_CASE("slim_train and input_throughput read TFRecords") {
       "50 "
       "--train_steps 2 --report_every 1 --image-size 32 --dataset_dir";
   const Outcome outcome = run("compat slim_train" + flags, {write_records(folder), "--train_dir", folder / "run"});
-  parse(outcome, "trained 2 steps in .*\nweights: .*\n");
+  parse(outcome, "Model: resnet_v1_50\ntrained 2 steps in .*\n.*\nweights: .*\n");
   CHECK_CONTAINS(native_command(outcome), "--checkpoint-every 1");
   check_native_repeats(outcome, folder / "run");
   const Outcome input = run("compat input_throughput" + flags, {write_records(folder)});
@@ -177,7 +199,7 @@ TEST_CASE("seq2seq trains and translates by a YAML file as people save it") {
                    "  batch_size: '3'\r\n  epochs: 60\r\n  learning_rate: 1e-2\r\n  hidden: "
                    "32\r\n  save_model_path: model\r\ntest:\r\n  <<: *all\r\n  batch_size: 2\r\nseed: 3");
   const Outcome trained = run("compat seq2seq True", {config});
-  parse(trained, "trained 60 steps in .*\nweights: .*\n");
+  parse(trained, "trained 60 steps in .*\n.*\nweights: .*\n");
   CHECK_CONTAINS(trained.err, "line 15: seed is in no section");
   check_native_repeats(trained, folder / odd_name + "/model");
   const Outcome translated = run("compat seq2seq False", {config});
@@ -210,7 +232,10 @@ TEST_CASE("a wrong call names the script's own flag") {
            {"lms_keras --batch_size -1", "--batch_size: "},
            {"lms_keras --use_lms=maybe", "none of True, False"},
            {"lms_keras --batch_size 2 4", "'4' belongs to no flag"},
-           {"tf_cnn_benchmarks --model resnet50 --optimizer rmsprop", "none of sgd, momentum, adam"},
+           {"tf_cnn_benchmarks --model resnet50 --optimizer rmsprop", "would change the result"},
+           {"tf_cnn_benchmarks --model resnet50 --gradient_clip 1 --fp16_vars",
+            "--gradient_clip=1: spool clips by the norm"},
+           {"tf_cnn_benchmarks --model resnet50 --piecewise_learning_rate_schedule 1;2;0.5;4;0.1", "the same factor"},
            {"tf_cnn_benchmarks --model resnet50 --data_name cifar10", "does not go with"},
            {"tf_cnn_benchmarks --model resnet50 --display_every 0", "--display_every: '0' is not a whole number"},
            {"seq2seq config.yaml", "True|False CONFIG.yaml"}})
@@ -250,6 +275,17 @@ TEST_CASE("cifar_benchmark's devices are workers") {
     CHECK(outcome.err.find("native command") == outcome.err.rfind("native command"));
     check_native_repeats(outcome, folder / odd_name);
   }
+}
+
+TEST_CASE("tf_cnn_benchmarks takes the flags with which it trains on ImageNet") {
+  const Folder folder;
+  const Outcome outcome =
+      run("compat tf_cnn_benchmarks --data_format=NCHW --batch_size=2 --model=resnet50 --optimizer=momentum "
+          "--variable_update=replicated --nodistortions --gradient_repacking=8 --num_gpus=2 --num_epochs=90 "
+          "--weight_decay=1e-4 --use_fp16 --image-size 32 --steps 2",
+          {"--data_dir=" + write_records(folder), "--train_dir=" + folder / "run"});
+  parse(outcome, heading + "1" + step_line + total_lines);
+  for (const char* part : {"--epochs 90", "--learning-rate 0.002 "}) CHECK_CONTAINS(native_command(outcome), part);
 }
 
 TEST_CASE("tf_cnn_benchmarks under mpirun prints once, and its native command starts the workers") {

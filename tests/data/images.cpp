@@ -225,3 +225,28 @@ TEST_CASE("damaged IDX files are refused by name") {
     if (error != "no error") CHECK_CONTAINS(error, "train-images-idx3-ubyte");
   }
 }
+
+TEST_CASE("variations turn the flip off, bound the crop, and erase half of the pictures") {
+  const Folder folder;
+  folder.write("a/ramp.png", encode(ramp(60, 60), "png"));
+  const auto images = data::open_images(folder.path());
+  images->preprocessing = {.size = 60, .crop_fraction = 1};
+  const auto draw = [&](int seed) {
+    Random random(seed);
+    return images->sample(0, random).input.to(DType::float32);
+  };
+  const Tensor whole = draw(0);
+  int erased = 0;
+  for (int seed = 0; seed < 100; ++seed) {
+    images->augmentation = data::Augmentation::resized_crop;
+    images->variations = {.flip = false, .least_area = 1};
+    CHECK(largest_difference(draw(seed), whole) == 0);
+    images->augmentation = data::Augmentation::none;
+    images->variations = {.erase = true};
+    const Tensor pixels = draw(seed), changed = minimum(max(abs(pixels - whole), 2, {.keep_axis = true}), 1.0F);
+    erased += max(changed).item() > 0 ? 1 : 0;
+    CHECK(mean(changed).item() < 0.35);
+    CHECK(max(changed * abs(pixels - Tensor::from({3}, {124, 116, 104}))).item() == 0);
+  }
+  CHECK((35 < erased && erased < 65));
+}

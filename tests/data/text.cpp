@@ -169,3 +169,23 @@ TEST_CASE("a very long line has the subwords and the normal form of its parts") 
   CHECK(bool{vocabulary.decode(vocabulary.encode(composed)) == composed});
   CHECK(vocabulary.encode(std::string(1 << 20, '{')).size() < 200);  // each part's run is one unknown token
 }
+
+TEST_CASE("cased subwords give back any text, also after saving") {
+  if (!data::has_subwords()) return;
+  const data::Vocabulary vocabulary = data::Vocabulary::load(
+      data::Vocabulary({"Tom has 12 cats.", "톰은 고양이가 있다."}, {.size = 400, .subwords = true, .cased = true})
+          .save());
+  const std::vector<std::string> pieces{"Tom",    "Ünal",  " ", "  ",      "\t", "\u00a0", "\u2581", "<unk>", "<s>",
+                                        "<0x41>", "1,984", "😀", "e\u0301", "뷁", "ﬁ",      "\u200b", "\ufffd"};
+  Random random;
+  for (int round = 0; round < 300; ++round) {
+    std::string text;
+    for (int64_t count = round == 0 ? 20'000 : random.below(7); count > 0; --count)
+      text += pieces[random.below(std::ssize(pieces))];
+    const Tokens tokens = vocabulary.encode(text);
+    CHECK(std::count(tokens.begin(), tokens.end(), token::unknown) == 0);
+    CHECK(vocabulary.decode(tokens) == text);
+  }
+  const data::Vocabulary words = data::Vocabulary::load(data::Vocabulary({"Tom saw tom."}, {.cased = true}).save());
+  CHECK(words.decode(words.encode(words.normalize(" tom\u00a0saw Tom. "))) == "tom saw Tom.");
+}

@@ -15,6 +15,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -28,8 +29,13 @@ GOALS = {"fp32": {"resnet50": (1.45, 0.8), "vgg16": (3, 0.9), "resnet56": (2, 0.
                   "inference": (1.2, math.inf), "multi30k": (1.1, 1)},
          "bf16": {"resnet50": (1.3, 0.7), "vgg16": (2, 0.8), "resnet56": (1.8, 0.5), "seq2seq": (1.2, 0.4),
                   "inference": (1.1, math.inf)}}
+# Trained from ONNX files, with their batch norms kept: the batch, and the goal. The first is held against the built-in.
+IMPORTED = {"resnet50": (16, 0.95), "efficientnet_b0": (32, 1.2), "densenet121": (16, 1.2)}
 STEPS = {"resnet50": 3, "vgg16": 3, "resnet56": 7, "seq2seq": 11}
 SPOOL = os.environ.get("SPOOL_PROGRAM", str(HERE.parents[1] / "run"))
+EXPORT = """import sys, torch, torchvision
+model = torchvision.models.get_model(sys.argv[1]).eval()
+torch.onnx.export(model, (torch.randn(2, 3, 224, 224),), sys.argv[2], optimize=False, verbose=False)"""
 Figures = dict[str, float]
 
 
@@ -44,6 +50,8 @@ def ours(words: list[str]) -> Figures:
 
 
 def theirs(script: str, words: list[str]) -> Figures:
+    if script == "spool":
+        return ours(words)
     if script == "runtime_inference.py":  # the runtimes have their own allocators, and OpenVINO crashes with this one
         return measure([sys.executable, str(HERE / script), *words], {})
     tcmalloc = ctypes.util.find_library("tcmalloc_minimal")
@@ -69,6 +77,7 @@ def main() -> int:
     parser.add_argument("--precision", choices=list(GOALS), default="fp32")
     parser.add_argument("--multi30k", type=Path, help="also time an epoch on this folder's train.de and train.en")
     parser.add_argument("--inference", action="store_true", help="also time ResNet-50's inference")
+    parser.add_argument("--onnx", nargs="+", choices=list(IMPORTED), default=[], help="also time these, imported")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     goals, precision = GOALS[args.precision], ["--precision", args.precision]
@@ -92,6 +101,15 @@ def main() -> int:
         flags = flags_for(model, batch, STEPS.get(model, 3), warmup=2)
         met.append(compare(f"{model}, batch {batch}", goal, ["bench", *flags],
                            {"PyTorch": ["torch_step.py", *flags, *precision]}))
+    for model in args.onnx:
+        batch, speed = IMPORTED[model]
+        flags = flags_for(model, batch, 3, warmup=2)
+        peer = ({"built-in": ["spool", "bench", *flags, *precision]} if model == "resnet50"
+                else {"PyTorch": ["torch_step.py", *flags, *precision]})
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run([sys.executable, "-c", EXPORT, model, f"{folder}/net.onnx"], check=True, stdout=sys.stderr)
+            met.append(compare(f"{model} from ONNX, batch {batch}", (speed, math.inf),
+                               ["bench", *flags_for(f"{folder}/net.onnx", batch, 3, warmup=2)], peer))
     for batch, steps in ((1, 100), (32, 5)) if args.inference else ():
         flags = flags_for("resnet50", batch, steps, warmup=2)
         runtime = ["runtime_inference.py", *flags, *precision, "--runtime"]

@@ -3,6 +3,7 @@
 
 Each uses all cores, and yields normalised floats in batches of 32, after a random resized crop to 224 and a flip.
 The exit status is 1 unless spool is 3 times as fast as PyTorch, and 1.25 times as fast as tf.data.
+With --trivial, TrivialAugment and random erasing follow. tf.data has neither, and the goal is 2 times PyTorch.
 """
 
 import argparse
@@ -11,7 +12,8 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from benchmark import ours, theirs
@@ -20,13 +22,14 @@ BATCH, WARMUP, STEPS = 32, 10, 150
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def torch_batches(folder: Path) -> Iterable[object]:
+def torch_batches(folder: Path, trivial: bool = False) -> Iterable[object]:
     from torch.utils.data import DataLoader, RandomSampler
     from torchvision import datasets, transforms
 
     images = datasets.ImageFolder(folder, transforms.Compose([
-        transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip(), transforms.ToTensor(),
-        transforms.Normalize(MEAN, DEVIATION)]))
+        transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip(),
+        *[transforms.TrivialAugmentWide()] * trivial, transforms.ToTensor(), transforms.Normalize(MEAN, DEVIATION),
+        *[transforms.RandomErasing()] * trivial]))
     order = RandomSampler(images, num_samples=BATCH * (WARMUP + STEPS + 20))
     return DataLoader(images, BATCH, sampler=order, num_workers=len(os.sched_getaffinity(0)))
 
@@ -47,7 +50,9 @@ def tensorflow_batches(folder: Path) -> Iterable[object]:
             .batch(BATCH).prefetch(tf.data.AUTOTUNE))
 
 
-PEERS = {"PyTorch": (torch_batches, 3.0), "tf.data": (tensorflow_batches, 1.25)}
+PEERS: dict[str, tuple[Callable[[Path], Iterable[object]], float]] = {
+    "PyTorch": (torch_batches, 3.0), "tf.data": (tensorflow_batches, 1.25),
+    "PyTorch with TrivialAugment": (partial(torch_batches, trivial=True), 2.0)}
 
 
 def rate_of(batches: Iterable[object]) -> float:
@@ -60,19 +65,21 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", choices=list(PEERS), help="time this peer alone")
+    parser.add_argument("--trivial", action="store_true")
     args = parser.parse_args()
     if args.only:
         print(json.dumps({"samples_per_second": rate_of(PEERS[args.only][0](args.folder))}))
         return 0
     line = ["bench", "--input-only", "--data", str(args.folder), "--batch-size", str(BATCH), "--warmup", str(WARMUP),
-            "--steps", str(STEPS)]
-    rounds = [[ours(line), *(theirs(Path(__file__).name, [str(args.folder), "--only", peer]) for peer in PEERS)]
+            "--steps", str(STEPS), "--augment", "crop,flip,trivial,erase" if args.trivial else "standard"]
+    peers = [peer for peer in PEERS if ("Trivial" in peer) == args.trivial]
+    rounds = [[ours(line), *(theirs(Path(__file__).name, [str(args.folder), "--only", peer]) for peer in peers)]
               for _ in range(args.rounds)]
     own, *rates = (statistics.median(run["samples_per_second"] for run in runs) for runs in zip(*rounds, strict=True))
     print(f"| loader | images/s | spool's ratio |\n|---|---|---|\n| spool | {own:,.0f} | |")
-    for peer, rate in zip(PEERS, rates, strict=True):
+    for peer, rate in zip(peers, rates, strict=True):
         print(f"| {peer} | {rate:,.0f} | {own / rate:.2f} |")
-    return 0 if all(own >= goal * rate for (_, goal), rate in zip(PEERS.values(), rates, strict=True)) else 1
+    return 0 if all(own >= PEERS[peer][1] * rate for peer, rate in zip(peers, rates, strict=True)) else 1
 
 
 if __name__ == "__main__":

@@ -183,6 +183,53 @@ NamedTensors bleu(TensorFile& in) {
   return {{"bleu", Tensor::from<double>({}, {data::corpus_bleu(sentences("translations"), sentences("references"))})}};
 }
 
+NamedTensors standard_scores(TensorFile& in) {
+  const auto lines = [&](const char* name) { return data::split_lines(in.metadata.at(name), name); };
+  const data::StandardScores scores = data::standard_scores(lines("translations"), lines("references"));
+  return {{"scores", Tensor::from<double>({2}, {scores.bleu, scores.chrf})}};
+}
+
+/// Each of TrivialAugment's changes, at some strengths.
+NamedTensors changes(TensorFile& in) {
+  NamedTensors all;
+  for (int change = 0; change <= static_cast<int>(data::Change::equalize); ++change) {
+    for (const int64_t strength : {-30, -11, 0, 4, 23})
+      all[detail::text(change, " ", strength)] =
+          data::changed(in.tensors.at("pixels"), static_cast<data::Change>(change), strength);
+  }
+  return all;
+}
+
+/// An epoch of a Trainer with mixing, class weights and an average. Gives the average, and each step's batch and loss.
+NamedTensors recipe(TensorFile& in) {
+  const NamedTensors given = take(in.tensors, "batch.");
+  nn::Sequential net;
+  net.append<nn::Conv2d>(3, 4, nn::Conv2dOptions{.kernel = 3, .padding = 0, .bias = false});
+  net.append<nn::BatchNorm>(4);
+  net.append([](const Variable& x) { return mean(tanh(x), {1, 2}); });
+  net.append<nn::Dense>(4, 4);
+  net.load_state(in.tensors);
+  optim::Sgd sgd(net.parameters(), {.learning_rate = 0.1, .momentum = 0.9});
+  data::Loader loader(data::mixed(data::from_tensors(given.at("inputs"), given.at("labels")),
+                                  {4, std::stod(in.metadata.at("mixup")), std::stod(in.metadata.at("cutmix"))}),
+                      {.batch_size = 4});
+  Tensors inputs;
+  Tensors targets;
+  Tensors losses;
+  const auto loss = [&](const data::Batch& batch) {
+    Variable result = cross_entropy(net(batch.inputs), batch.targets,
+                                    {.label_smoothing = 0.1F, .class_weights = given.at("weights")});
+    inputs.push_back(batch.inputs);
+    targets.push_back(batch.targets);
+    losses.push_back(result.value().clone());
+    return result;
+  };
+  training::Trainer(net, sgd, loader, loss, {.ema = 0.8}).fit();
+  NamedTensors result = net.state();
+  result.insert({{"inputs", stack(inputs)}, {"targets", stack(targets)}, {"losses", stack(losses)}});
+  return result;
+}
+
 /// Applies each row of "gradients" to "weights", under a cosine schedule.
 NamedTensors optimize(TensorFile& in) {
   const auto number = [&](const char* name) { return std::stod(in.metadata.at(name)); };
@@ -237,13 +284,21 @@ NamedTensors augment(TensorFile& in) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::map<std::string, NamedTensors (*)(TensorFile&)> jobs{
-      {"image_step", image_step}, {"workers_step", workers_step},
-      {"text_step", text_step},   {"bleu", bleu},
-      {"optimize", optimize},     {"preprocess", preprocess},
-      {"augment", augment},       {"family_step", family_step},
-      {"twins", twins},           {"onnx_step", onnx_step},
-      {"classify", classify},     {"other_layers", other_layers}};
+  const std::map<std::string, NamedTensors (*)(TensorFile&)> jobs{{"image_step", image_step},
+                                                                  {"workers_step", workers_step},
+                                                                  {"text_step", text_step},
+                                                                  {"bleu", bleu},
+                                                                  {"optimize", optimize},
+                                                                  {"preprocess", preprocess},
+                                                                  {"augment", augment},
+                                                                  {"family_step", family_step},
+                                                                  {"twins", twins},
+                                                                  {"standard_scores", standard_scores},
+                                                                  {"changes", changes},
+                                                                  {"recipe", recipe},
+                                                                  {"onnx_step", onnx_step},
+                                                                  {"classify", classify},
+                                                                  {"other_layers", other_layers}};
   try {
     if (argc != 4) throw Error("usage: peer_probe JOB INPUT OUTPUT");
     TensorFile in = load_safetensors(argv[2]);

@@ -33,7 +33,7 @@ def test_tensorboard_gives_back_every_scalar_of_a_resumed_run(labelled):
     assert expected.keys() >= {"learning_rate", "samples_per_second", "data_wait_share", "rss_mib", "cpu_percent"}
 
     lines = ElementTree.parse(run / "curves.svg").findall(".//{*}polyline")
-    assert [len(line.get("points").split()) for line in lines] == [12, 4, 4]
+    assert [len(line.get("points").split()) for line in lines] == [12, 4, 12, 4, 4, 12]  # loss, accuracy, rate
     assert yaml.safe_load((run / "config.yaml").read_text())["batch-size"] == 4
 
 

@@ -19,13 +19,28 @@ bool is_record(const Json& line) {
 
 }  // namespace
 
-Metrics::Metrics(RunFolder& folder, int64_t kept) : folder_(folder) {
-  std::istringstream lines(kept > 0 ? folder.read(RunFolder::metrics) : "");
+std::vector<Json> parse_records(const std::string& text, int64_t most_lines) {
+  std::vector<Json> records;
+  std::istringstream lines(text);
   const auto flat = [](int depth, Json::parse_event_t, const Json&) { return depth <= 1; };
-  for (std::string line; kept-- > 0 && std::getline(lines, line);) {
+  for (std::string line; most_lines-- > 0 && std::getline(lines, line);) {
     if (line.size() > longest_record) continue;
-    if (Json record = Json::parse(line, flat, false); is_record(record)) records_.push_back(std::move(record));
+    if (Json record = Json::parse(line, flat, false); is_record(record)) records.push_back(std::move(record));
   }
+  return records;
+}
+
+training::History history_of(std::string name, const std::vector<Json>& records) {
+  training::History history{std::move(name)};
+  for (const Json& line : records) {
+    training::Record& record = history.records.emplace_back();
+    for (const auto& [key, value] : line.items()) record.figures.emplace_back(key, value.get<double>());
+  }
+  return history;
+}
+
+Metrics::Metrics(RunFolder& folder, int64_t kept)
+    : folder_(folder), records_(parse_records(kept > 0 ? folder.read(RunFolder::metrics) : "", kept)) {
   flush();
 }
 
@@ -40,7 +55,7 @@ void Metrics::add(int64_t step, const Json& figures) {
 
 void Metrics::write() {
   flush();
-  folder_.keep(RunFolder::curves, curves_mark, draw_curves(records_));
+  folder_.keep(RunFolder::curves, curves_mark, training::draw_curves({history_of("", records_)}));
 }
 
 void Metrics::flush() {

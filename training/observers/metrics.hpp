@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <spool/data/events.hpp>
+#include <spool/training/history.hpp>
 #include <spool/training/run_folder.hpp>
 #include <spool/training/stopwatch.hpp>
 
@@ -32,9 +33,11 @@ class Metrics {
   training::Stopwatch since_flush_;
 };
 
-/// The loss and the validation scores of such records, as SVG.
-std::string draw_curves(const std::vector<Json>& records);
-/// What such a picture has near its start, and one from elsewhere has not.
+/// The sound ones among the first lines of a metrics.jsonl.
+std::vector<Json> parse_records(const std::string& text, int64_t most_lines);
+training::History history_of(std::string name, const std::vector<Json>& records);
+
+/// What a picture of `draw_curves` has near its start, and one from elsewhere has not.
 constexpr const char* curves_mark =
     "font-family='sans-serif' font-size='12'>\n<rect width='100%' height='100%' fill='white'/>\n";
 

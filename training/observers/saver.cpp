@@ -37,6 +37,7 @@ class Recorder : public training::Observer {
       Json figures{{"epoch", epoch},
                    {"learning_rate", loop_.rate_at(step - 1)},
                    {"loss", recent.mean_loss()},
+                   {"accuracy", recent.right / recent.samples},
                    {"samples_per_second", recent.samples_per_second()},
                    {"data_wait_share", recent.data_wait_share()}};
       figures.update(load_.read(device_));
@@ -73,6 +74,7 @@ std::vector<Checkpoint::Part> Saver::parts() const {
   std::vector<Checkpoint::Part> all = loop_.state.parts();
   all.insert(all.end(), {{"model", loop_.network}, {"optimizer", loop_.optimizer}});
   if (loop_.stepper.scaler) all.emplace_back("loss_scale", *loop_.stepper.scaler);
+  if (loop_.average) all.emplace_back("average", *loop_.average);
   all.insert(all.end(), loop_.options.parts.begin(), loop_.options.parts.end());
   return all;
 }
@@ -122,7 +124,7 @@ void Saver::follow_validation() {
       state.validation_size == now.samples && (before.empty() || now.digest.empty() || before == now.digest);
   if (!same && now.samples > 0 && std::isfinite(state.best_loss))
     loop_.note("the validation has changed, so the best weights are chosen anew");
-  if (!same) std::tie(state.best_score, state.best_loss) = std::pair(-INFINITY, INFINITY);
+  if (!same) state.forget_best();
   if (!same || !now.digest.empty()) state.last.digest = now.digest;
   state.validation_size = now.samples;
 }
@@ -135,7 +137,7 @@ bool Saver::wants_checkpoint() {
 }
 
 void Saver::save_weights(const char* name) const {
-  save_safetensors(*folder_ / name, {loop_.network.state(), loop_.options.metadata});
+  loop_.with_average([&] { save_safetensors(*folder_ / name, {loop_.network.state(), loop_.options.metadata}); });
 }
 
 void Saver::on_checkpoint() {
@@ -171,11 +173,11 @@ void Saver::on_epoch(const training::Epoch& epoch) {
     metrics_->add(loop_.state.step, figures);
     metrics_->write();
     RunState& state = loop_.state;
-    const double score = others.empty() || std::isnan(others[0].second) ? -INFINITY : others[0].second;
-    if (std::pair(score, -loss) <= std::pair(state.best_score, -state.best_loss) && folder_->has(RunFolder::best))
-      return;
-    save_weights(RunFolder::best);
-    std::tie(state.best_score, state.best_loss) = std::pair(score, loss);
+    if (!folder_->has(RunFolder::best)) {
+      state.forget_best();
+      state.consider_best(epoch.number);
+    }
+    if (state.last.best_step == state.step) save_weights(RunFolder::best);
   });
 }
 

@@ -11,7 +11,13 @@ class Validator : public training::Observer {
  public:
   explicit Validator(Loop& loop) : loop_(loop) {}
 
-  void on_epoch(const training::Epoch& /*epoch*/) override {
+  void on_epoch(const training::Epoch& epoch) override {
+    loop_.with_average([&] { validate(); });
+    loop_.state.consider_best(epoch.number);
+  }
+
+ private:
+  void validate() {
     const NoRecord no_record;
     loop_.stepper.graph.reset();  // for its memory
     nn::Module& network = loop_.network;
@@ -24,7 +30,6 @@ class Validator : public training::Observer {
     loop_.state.last.scores = std::move(scores);
   }
 
- private:
   training::Scores mean_loss(data::Loader& loader) const {
     struct Sums {
       int64_t samples = 0;

@@ -1,0 +1,30 @@
+// Private: a moving average of a network's parameters and buffers, as PyTorch's AveragedModel keeps it.
+#pragma once
+
+#include <spool/nn/module.hpp>
+
+namespace spool::detail {
+
+class Average {
+ public:
+  Average(nn::Module& network, double decay);
+
+  /// After each step. The first step's weights are copied, and so are counters.
+  void update(bool first);
+  /// Gives the network the average, or its own weights back.
+  void show(bool on);
+
+  /// The average, while it is not shown.
+  NamedTensors state() const { return others_; }
+  void load_state(const NamedTensors& state);
+
+ private:
+  NamedTensors live() const;
+
+  nn::Module& network_;
+  float share_;
+  NamedTensors others_;  // those of the two that the network does not have
+  bool shown_ = false;
+};
+
+}  // namespace spool::detail
