@@ -83,6 +83,19 @@ std::vector<double> epochs_of(const History& run) {
   return places;
 }
 
+/// The means of some stretches, since the noise of several runs would hide their courses.
+std::vector<Point> smoothed(const std::vector<Point>& points) {
+  const size_t stretches = std::min<size_t>(points.size(), 25);
+  std::vector<Point> means(stretches, {0, 0});
+  for (size_t i = 0; i < stretches; ++i) {
+    const size_t first = points.size() * i / stretches, end = points.size() * (i + 1) / stretches;
+    const auto count = static_cast<double>(end - first);
+    for (size_t at = first; at < end; ++at)
+      means[i] = {means[i].x + points[at].x / count, means[i].y + points[at].y / count};
+  }
+  return means;
+}
+
 std::vector<Curve> curves_of(const Panel& panel, const std::vector<History>& runs, bool by_epoch) {
   std::vector<Curve> curves;
   for (size_t number = 0; number < runs.size(); ++number) {
@@ -100,6 +113,7 @@ std::vector<Curve> curves_of(const Panel& panel, const std::vector<History>& run
             {by_epoch ? epochs[at] : figure_of(record, "step"), panel.factor * figure_of(record, key)});
         if (&record == best && (key == "val_loss" || key == run.main_score())) curve.best = curve.points.back();
       }
+      if (curve.dashed) curve.points = smoothed(curve.points);
       if (!curve.points.empty()) curves.push_back(std::move(curve));
     }
   }
@@ -197,7 +211,7 @@ std::string draw_curves(const std::vector<History>& runs) {
   if (runs.size() > 1) {
     for (size_t i = 0; i < runs.size(); ++i, height += line_height)
       svg += label_at(plot_left, height + 4, "start", "━ " + runs[i].name, colours[i % colours.size()]);
-    svg += label_at(plot_left, height + 4, "start", "dashed: training; solid: validation; ○ best weights");
+    svg += label_at(plot_left, height + 4, "start", "dashed: training, smoothed; solid: validation; ○ best weights");
     height += line_height;
   }
   return fmt::format("<svg xmlns='http://www.w3.org/2000/svg' width='{}' height='{}' {}{}</svg>\n",

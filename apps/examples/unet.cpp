@@ -44,8 +44,11 @@ std::pair<Tensor, Tensor> draw_shapes() {
 int main(int argc, char** argv) try {
   const DeviceScope scope(Device::best());
   UNet net;
-  optim::Adam adam(net.parameters(), {.learning_rate = 1e-2});
-  for (int step = 1; step <= (argc > 1 ? std::stoi(argv[1]) : 300); ++step) {
+  optim::Adam adam(net.parameters());
+  const int steps = argc > 1 ? std::stoi(argv[1]) : 300;
+  const optim::Schedule rate = optim::cosine_schedule(1e-2, steps);  // at its end, batch norm's statistics catch up
+  for (int step = 1; step <= steps; ++step) {
+    adam.set_learning_rate(rate(step - 1));
     const auto [pictures, masks] = draw_shapes();
     Tape tape;
     const Variable loss = dice_loss(net(pictures), masks);

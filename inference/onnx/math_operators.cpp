@@ -127,6 +127,32 @@ Operator global_pool(Reduce function) {
   }};
 }
 
+/// Its gradient at zero is zero, as PyTorch's is.
+Variable euclidean_norm(const Variable& x, const std::vector<int>& axes, ReduceOptions options) {
+  const Variable squares = sum(square(x), axes, options);
+  return sqrt(maximum(squares, std::numeric_limits<float>::min()));
+}
+
+/// GroupNorm is exported as this, between two reshapes.
+Value instance_normalization(Planner& planner) {
+  const Value x = planner.input(0);
+  require(x.shape.rank() > 2, "its input", "it must be (N, C, ...).");
+  Shape channels{planner.input(1).shape.elements()};
+  std::vector<int> positions;
+  for (int axis = 2; axis < x.shape.rank(); ++axis) {
+    channels.push_back(1);
+    positions.push_back(x.position(Planner::axis(x, axis)));
+  }
+  std::vector<Value> values{x};
+  for (const size_t i : {1, 2}) values.push_back(planner.reshaped(planner.as_weight(planner.input(i), i), channels));
+  require(!x.is_constant() && align(planner, values) == x.order, "its input",
+          "it must be computed, and have a number of each weight for each channel.");
+  return planner.compute(values, x.order, [=, epsilon = planner.node().real("epsilon", 1e-5F)](const Variables& in) {
+    const Variable centred = in[0] - mean(in[0], positions, {true});
+    return centred * (in[1] / sqrt(mean(square(centred), positions, {true}) + epsilon)) + in[2];
+  });
+}
+
 Operator normalizer(Variable (*function)(const Variable&, int)) {
   return {[=](Planner& planner) {
             const Value x = planner.as_weight(planner.input(0), 0);
@@ -194,6 +220,8 @@ Operators math_operators() {
       {"Where", {[](Planner& planner) {
          return combine(planner, 3, [](const Variables& in) { return where(in[0], in[1], in[2]); });
        }}},
+      {"InstanceNormalization", {instance_normalization, "epsilon"}},
+      {"ReduceL2", reduction(euclidean_norm)},
       {"ReduceMax", reduction(max)},
       {"ReduceMean", reduction(mean)},
       {"ReduceMin", reduction(min)},

@@ -68,7 +68,7 @@ TEST_CASE("the U-Net learns its masks, and draws them") {
   const Folder folder;
   CHECK(figure(run_example(folder, "unet 150"), "loss") < 0.25);
   const Tensor rows = data::read_image(folder / "masks.png", 1).reshape({3, -1}) > 127;
-  CHECK(mean(equal(slice(rows, 0, 1, 2), slice(rows, 0, 2, 3))).item() > 0.96);
+  CHECK(mean(equal(slice(rows, 0, 1, 2), slice(rows, 0, 2, 3))).item() > 0.985);  // no mask at all gives 0.93
 }
 
 TEST_CASE("a shipped model answers as the program does") {
