@@ -10,6 +10,9 @@ function(spool_add_kernels isa)
   # GCC 12 warns of uninitialised values inside its own AVX-512 headers.
   target_compile_options(${target} PRIVATE -O2 -Wno-ignored-attributes
                          $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized -Wno-maybe-uninitialized> ${ARGN})
+  if(SPOOL_SANITIZE MATCHES fuzzer AND NOT isa STREQUAL baseline) # each would take minutes, and the fuzzer runs none
+    target_compile_options(${target} PRIVATE -fno-sanitize=all -O1)
+  endif()
   set(SPOOL_KERNELS ${SPOOL_KERNELS} $<TARGET_OBJECTS:${target}> PARENT_SCOPE)
 endfunction()
 

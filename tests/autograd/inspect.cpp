@@ -66,7 +66,8 @@ TEST_CASE("an op's attributes are data, which the table shows") {
   const Parameter x(normal({1, 6, 6, 2}));
   const Tape tape;
   sum(max_pool(conv2d(x, normal({3, 3, 2, 4}), {}, {.stride = {1, 2}, .activation = Activation::relu})), 0);
-  for (const char* op : {"conv2d stride=1,2 dilation=1,1 groups=1 relu=1 ", "max_pool kernel=2,2 stride=2,2 ", "sum axis=0 "})
+  for (const char* op :
+       {"conv2d stride=1,2 dilation=1,1 groups=1 relu=1 ", "max_pool kernel=2,2 stride=2,2 ", "sum axis=0 "})
     CHECK_CONTAINS(to_string(tape), op);
 }
 

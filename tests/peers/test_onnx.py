@@ -100,7 +100,8 @@ def test_an_imported_network_takes_pytorchs_step(name, exporter, probe, tmp_path
     assert error_of(in_onnx_runtime(tmp_path / "again.onnx", images), before) < 1e-4
     assert relative_error(ours.pop("after") - ours.pop("before"), after - before) < 2e-2
     theirs = {key: value for key, value in model.state_dict().items() if value.is_floating_point()}
-    assert sum(one.numel() for one in ours.values() if one.is_floating_point()) == sum(map(torch.numel, theirs.values()))
+    numbers = sum(one.numel() for one in ours.values() if one.is_floating_point())
+    assert numbers == sum(one.numel() for one in theirs.values())
     named = [key for key in theirs if key in ours and ours[key].shape == theirs[key].shape]
     assert len(named) >= 0.8 * len(theirs)
     for keys in ([key for key in named if ("running" in key) == statistics] for statistics in (False, True)):
@@ -167,7 +168,8 @@ def test_the_manuals_commands_run(labelled):
     printed = []
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", PAGE, re.DOTALL):
         shell = ["bash", "-ec", code.replace("./run", str(BUILD / "spool"))]
-        printed.append(subprocess.check_output(shell if language == "sh" else [sys.executable, "-c", code], cwd=labelled))
+        words = shell if language == "sh" else [sys.executable, "-c", code]
+        printed.append(subprocess.check_output(words, cwd=labelled))
     best = spool("predict", "--weights", labelled / "runs" / "photos", labelled / "cat.jpg")["top"][0]
     assert printed[-1].decode().strip() == best["label"]
     session = onnxruntime.InferenceSession(labelled / "shipped.onnx")

@@ -62,8 +62,9 @@ def test_bleu_agrees_with_sacrebleu(seed, probe):
     assert found.item() == pytest.approx(sacrebleu.corpus_bleu(ours, [references], tokenize="none").score, abs=1e-6)
 
 
-SAMPLES = {"13a": ["He paid $1,000.50 (U.S.), didn't he?", "1990-95 e.g.,x a..b 3.,4", "&quot;A&amp;B&quot; <skipped>", "-5",
-                   "„Schön“, sagte Jörg.", "am 3. Mai\u00a0um 9:30", "톰은 어제 왔다.", "5,000원이에요!", "and/or", "the", "The"],
+SAMPLES = {"13a": ["He paid $1,000.50 (U.S.), didn't he?", "1990-95 e.g.,x a..b 3.,4", "&quot;A&amp;B&quot; <skipped>",
+                   "-5", "„Schön“, sagte Jörg.", "am 3. Mai\u00a0um 9:30", "톰은 어제 왔다.", "5,000원이에요!",
+                   "and/or", "the", "The"],
            "zh": ["我爱北京。", "他说：“你好！”", "有3.5个,", "的", "iPhone…手机", "𠀀—字", "2020年."],
            "char": ["私は学生です。", "これはペンです", "3.5キロ", "の"]}
 
@@ -73,8 +74,11 @@ SAMPLES = {"13a": ["He paid $1,000.50 (U.S.), didn't he?", "1990-95 e.g.,x a..b 
 def test_standard_scores_are_sacrebleus(tokenizer, seed, probe):
     draw = random.Random(seed)
     gaps = ["", " ", " ", "  "] if tokenizer == "13a" else [""]
-    ours, references = (["".join(word + draw.choice(gaps) for word in draw.choices(SAMPLES[tokenizer], k=draw.randint(*k)))
-                         for _ in range(5 * 4**seed)] for k in ((0, 6), (1, 6)))
+
+    def sentence(least):
+        return "".join(word + draw.choice(gaps) for word in draw.choices(SAMPLES[tokenizer], k=draw.randint(least, 6)))
+
+    ours, references = ([sentence(least) for _ in range(5 * 4**seed)] for least in (0, 1))
     found = probe("standard_scores", {}, translations="\n".join([*ours, ""]), references="\n".join([*references, ""]))
     theirs = sacrebleu.corpus_bleu(ours, [references], tokenize=tokenizer), sacrebleu.corpus_chrf(ours, [references])
     assert found["scores"].tolist() == pytest.approx([one.score for one in theirs], abs=1e-6)
