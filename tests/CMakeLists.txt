@@ -78,7 +78,7 @@ if(TARGET spool_program)
 endif()
 
 # Every C++ block of the manual.
-file(GLOB pages ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+file(GLOB pages ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md ${PROJECT_SOURCE_DIR}/docs/course/*.md)
 # With CONFIGURE_DEPENDS on the pattern, no build would ever be up to date, and ./run would always say that it builds.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs)
 add_custom_command(OUTPUT snippets.inc DEPENDS ${pages} docs/snippets.cmake
@@ -86,6 +86,8 @@ add_custom_command(OUTPUT snippets.inc DEPENDS ${pages} docs/snippets.cmake
 spool_add_tests(docs snippets.cpp)
 target_sources(docs_tests PRIVATE snippets.inc)
 target_include_directories(docs_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+add_subdirectory(../docs/course course)
 
 add_test(NAME quiet_library COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:spool_objects>;${SPOOL_KERNELS}" -P ${CMAKE_CURRENT_SOURCE_DIR}/quiet_library.cmake)
 

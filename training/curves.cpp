@@ -57,7 +57,9 @@ struct Scale {
 
 std::string label_at(double x, double y, const char* anchor, const std::string& text, const char* colour = "#444") {
   std::string escaped;
-  for (const char letter : printable(text))
+  const std::string quoted =
+      detail::Json(text).dump(-1, ' ', false, detail::Json::error_handler_t::replace);  // as UTF-8
+  for (const char letter : printable(detail::Json::parse(quoted).get<std::string>()))
     escaped +=
         letter == '<' || letter == '>' || letter == '&' ? fmt::format("&#{};", int{letter}) : std::string{letter};
   return fmt::format("<text x='{:.1f}' y='{:.1f}' text-anchor='{}' fill='{}'>{}</text>\n", x, y, anchor, colour,

@@ -22,6 +22,11 @@ std::string History::main_score() const {
 }
 
 const Record* History::best() const {
+  std::optional<double> chosen;  // the run's own word counts, since its validation may have changed on the way
+  for (const Record& record : records) chosen = record.find("val_loss") ? record.find("best_step") : chosen;
+  for (const Record& record : records) {
+    if (chosen && record.find("step") == chosen && record.find("val_loss")) return &record;
+  }
   const std::string score = main_score();
   const auto merit = [&](const Record& record) {
     return std::pair(score == "val_loss" ? 0 : record.find(score).value_or(-INFINITY),

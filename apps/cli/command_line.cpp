@@ -44,6 +44,12 @@ Given given_flags(const CLI::App& command, const Words& words) {
   return given;
 }
 
+bool stops_cropping(const Given& given) {
+  std::string choices;
+  for (auto [flag, end] = given.equal_range("augment"); flag != end; ++flag) choices += small_letters(flag->second);
+  return !choices.empty() && choices.find("crop") == std::string::npos && choices.find("standard") == std::string::npos;
+}
+
 /// Whether a key of a config file belongs to a choice that a flag has overruled.
 bool is_outdated(const std::string& key, const Given& given) {
   const auto is = [&](const char* flag, std::initializer_list<const char*> values) {
@@ -52,7 +58,7 @@ bool is_outdated(const std::string& key, const Given& given) {
   return (key == "milestones" && is("schedule", {"constant", "cosine"})) ||
          (key == "synthetic-batches" && given.contains("data")) ||
          (among(key, {"stratify", "split-seed"}) && given.contains("val-data")) ||
-         (key == "patience" && is("val-data", {"none"})) || (key == "crop-scale" && is("augment", {"none"})) ||
+         (key == "patience" && is("val-data", {"none"})) || (key == "crop-scale" && stops_cropping(given)) ||
          (key == "epsilon" && is("optimizer", {"sgd"})) ||
          (among(key, {"momentum", "nesterov"}) && is("optimizer", {"adam", "adamw"})) ||
          (key == "nesterov" && is("optimizer", {"rmsprop"})) || (key == "workers" && given.contains("hosts")) ||
@@ -95,6 +101,8 @@ std::vector<Setting> still_valid(std::vector<Setting> settings, const CLI::App& 
 
 /// Leaves out the flags of the other kind of model.
 void narrow_help(CLI::App& command, const std::string& model) {
+  if (small_letters(model) == "seq2seq" && command.get_name() == "train")
+    command.footer("Example: spool train --model seq2seq --data pairs.tsv --cased --subwords --out runs/de-en");
   for (CLI::Option* option : command.get_options()) {
     if (option->get_group() == (small_letters(model) == "seq2seq" ? image_heading : text_heading)) option->group("");
   }

@@ -75,6 +75,7 @@ int compare(const Job& job) {
   std::vector<Json> settings;
   for (const std::string& folder : output.runs) {
     runs.push_back(training::read_history(folder));
+    if (runs.back().records.empty()) note("warning: " + folder + " has no metrics that can be read");
     settings.push_back(settings_of(folder));
   }
   for (const std::string& name : keys_of(settings)) {

@@ -96,6 +96,8 @@ Rates rates_of(Call& call, const Workload& workload, double epochs) {
     if (piecewise) return rates;
     const double every = call.real("num_epochs_per_decay");
     rates.gamma = call.real("learning_rate_decay_factor");
+    if (call.given("data_dir") && !call.given("num_epochs"))
+      epochs = std::min(call.real("num_batches"), 100 * every);  // its size is not known yet
     if (every > 0 && epochs / every > 10'000)
       throw Error("--num_epochs_per_decay may lower the rate up to 10,000 times.");
     for (int count = 1; every > 0 && rates.gamma > 0 && (count == 1 || count * every < epochs); ++count)
@@ -175,6 +177,9 @@ void adapt(Call& call) {
   if (by_epochs && epochs == std::floor(epochs)) {
     call.pass("num_epochs", "epochs");
   } else {
+    if (by_epochs && call.given("data_dir"))
+      call.notes.push_back("--num_epochs with a fraction counts ImageNet's or CIFAR-10's epochs, as the script does: " +
+                           written(static_cast<double>(batches)) + " steps");
     call.set("steps", std::to_string(warmup + batches), by_epochs ? "--num_epochs" : "--num_batches");
   }
   if (use_train_dir(call)) call.pass("save_model_steps", "checkpoint-every");

@@ -301,7 +301,10 @@ void ImageTask::use_data(const data::Images& images, const std::shared_ptr<data:
   augment(*augmented, flags.images, row_.traits.small_pictures);
   trained_ = augmented;
   training_data = data::mixed(trained_, {std::ssize(classes_), flags.images.mixup, flags.images.cutmix});
-  const auto weigh_classes = [&](const std::vector<int64_t>& counts) { class_weights_ = balanced_weights(counts); };
+  const auto weigh_classes = [&](const std::vector<int64_t>& counts) {
+    class_weights_ = balanced_weights(counts);
+    for (const float weight : class_weights_.to_vector()) class_terms_.push_back(std::llround(std::ldexp(weight, 24)));
+  };
   if (flags.images.balance_classes && purpose == Purpose::timing) weigh_classes(class_counts(*trained_));
   if (purpose != Purpose::training && purpose != Purpose::scoring) return;
   const Samples samples = samples_of(*trained_);
@@ -352,6 +355,15 @@ Variable ImageTask::loss(const data::Batch& batch) {
     class_weights_ = class_weights_.to(device);  // once
   return cross_entropy(logits, batch.targets,
                        {.label_smoothing = settings().optimizer.label_smoothing, .class_weights = class_weights_});
+}
+
+// A weighted mean divides by the sum of its labels' weights. So that is what a piece or a worker counts for in a step.
+int64_t ImageTask::terms(const data::Batch& batch) const {
+  if (class_terms_.empty() || batch.targets.rank() != 1 || batch.targets.device() == Device::meta())
+    return Task::terms(batch);
+  int64_t total = 0;
+  for (const int64_t label : batch.targets.to_vector<int64_t>()) total += class_terms_[label];
+  return total;
 }
 
 std::function<Tensor()> ImageTask::count_accuracy() {

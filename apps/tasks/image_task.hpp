@@ -19,6 +19,7 @@ class ImageTask : public Task {
   std::string validation_digest() const override;
   data::Batch example(int64_t size) const override;
   Variable loss(const data::Batch& batch) override;
+  int64_t terms(const data::Batch& batch) const override;
   std::function<Tensor()> count_accuracy() override;
   Evaluation evaluate() override;
   training::Scores telling(training::Scores scores) const override;
@@ -46,6 +47,7 @@ class ImageTask : public Task {
   data::Preprocessing preprocessing_;
   std::shared_ptr<const data::Images> trained_, validated_;  // before any split
   Tensor class_weights_;
+  std::vector<int64_t> class_terms_;  // the same in whole numbers, which add up exactly
   bool counts_right_ = false;
   Tensor accuracy_;  // of the last batch
 };

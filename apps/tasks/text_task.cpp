@@ -101,7 +101,9 @@ TextTask::TextTask(const Job& job, Purpose purpose, Start start) : Task(job, std
     if (data::lacks_spaces(held_out_.targets)) {
       note("the references have no spaces between their words, so BLEU counts characters");
     } else if (std::all_of(held_out_.targets.begin(), held_out_.targets.end(), is_short)) {
-      note("warning: no reference has four words, so BLEU is 0 even for exact translations. Go by the loss.");
+      note(
+          "warning: no reference has four words, so the lowercased BLEU is 0 even for exact translations. Go by the "
+          "loss.");
     }
   }
 }

@@ -38,6 +38,9 @@ std::string fault_of(const std::string& name, const Attribute& attribute, const 
 const Translation& translation_of(const std::string& type) { return table().at(type).translate; }
 
 void require_supported(const Graph& graph) {
+  detail::require(graph.input.type == float32 && !graph.input.sizes.empty(), graph.path,
+                  "its input must be a batch of float32. Export it in float32, and without its preprocessing "
+                  "(--with-preprocessing).");
   std::map<std::string, Names> faults;
   for (const Node& node : graph.nodes) {
     const auto found = table().find(node.type);
@@ -61,8 +64,6 @@ void require_supported(const Graph& graph) {
   }
   detail::require(faults.empty(), graph.path, "spool does not have what these nodes need:", report,
                   "\ndocs/onnx.md lists what it has. Export the model in evaluation mode, and without quantisation.");
-  detail::require(graph.input.type == float32 && !graph.input.sizes.empty(), graph.path,
-                  "its input must be a batch of float32. Export it in float32, and without its preprocessing.");
 }
 
 Order align(Planner& planner, std::vector<Value>& values) {

@@ -87,6 +87,13 @@ TEST_CASE("balanced class weights make each class count the same") {
         .json()["loss"];
   };
   CHECK(loss("balanced") == doctest::Approx(std::log(2)).epsilon(0.01));  // the pictures tell nothing
+  const auto first_loss = [&](const std::string& flags) -> double {
+    return run("train --model resnet20 --image-size 8 --augment none --steps 1 --class-weights balanced --json " +
+                   flags + " --data",
+               {folder.path()})
+        .json()["loss"];
+  };
+  CHECK(first_loss("--batch-size 2 --accumulate 10") == doctest::Approx(first_loss("--batch-size 20")).epsilon(1e-4));
   CHECK(loss("none") == doctest::Approx(-0.9 * std::log(0.9) - 0.1 * std::log(0.1)).epsilon(0.02));
 }
 
@@ -128,6 +135,10 @@ TEST_CASE("compare gives the settings that differ, the best scores, and one pict
   CHECK_CONTAINS(run("compare", runs).out, "--mixup");
   const std::string picture = read_file(colours / "both.svg");
   for (const char* part : {"&#60;b&#62;&#38;한", ">epoch<", "Learning rate", "Accuracy"}) CHECK_CONTAINS(picture, part);
+  const Json other = run("train --resume --json --epochs 4 --learning-rate 1 --val-data " +
+                         colours / "data/train --out " + colours / "a")
+                         .json();
+  CHECK((other["best_epoch"] == 4 && run("compare --json", {colours / "a"}).json()["best_epoch"] == 4));  // chosen anew
   CHECK_CONTAINS(complaint("compare", {colours / "data"}), "it has no metrics.jsonl");
   CHECK_CONTAINS(complaint("compare --out a.png", runs), "must end in .svg");
 }

@@ -4,7 +4,7 @@
 #   statements
 # The last two are run. A ```text block that follows at once is what they must print.
 cmake_minimum_required(VERSION 3.22)
-file(GLOB pages RELATIVE ${ROOT} ${ROOT}/README.md ${ROOT}/docs/*.md)
+file(GLOB pages RELATIVE ${ROOT} ${ROOT}/README.md ${ROOT}/docs/*.md ${ROOT}/docs/course/*.md)
 
 # Cuts `rest` after the first `mark`, and sets `before` to what came before that.
 function(cut_at mark)

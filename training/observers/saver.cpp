@@ -167,16 +167,17 @@ void Saver::on_epoch(const training::Epoch& epoch) {
   if (!epoch.scores) return;
   if (loop_.saved_step == 0) loop_.checkpoint();  // so that there are no best weights without a checkpoint
   training::on_first_worker(loop_.workers, [&] {
-    const auto& [samples, loss, others] = *epoch.scores;
-    Json figures{{"epoch", epoch.number}, {"val_loss", loss}};
-    for (const auto& [name, value] : others) figures["val_" + name] = value;
-    metrics_->add(loop_.state.step, figures);
-    metrics_->write();
     RunState& state = loop_.state;
     if (!folder_->has(RunFolder::best)) {
       state.forget_best();
       state.consider_best(epoch.number);
     }
+    const auto& [samples, loss, others] = *epoch.scores;
+    Json figures{{"epoch", epoch.number}, {"val_loss", loss}};
+    for (const auto& [name, value] : others) figures["val_" + name] = value;
+    if (state.last.best_step > 0) figures["best_step"] = state.last.best_step;
+    metrics_->add(state.step, figures);
+    metrics_->write();
     if (state.last.best_step == state.step) save_weights(RunFolder::best);
   });
 }
