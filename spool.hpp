@@ -2,10 +2,11 @@
 #pragma once
 
 // It makes {1, 1, 1, 1} of the constant {1, 1, 0, 0}, and so gives a convolution another stride or padding.
-#if __GNUC__ == 12 && __GNUC_MINOR__ < 3 && defined(__AVX512F__) && \
+#if __GNUC__ == 12 && __GNUC_MINOR__ < 3 && defined(__AVX512F__) &&                                   \
     (__tune_skylake_avx512__ || __tune_cascadelake__ || __tune_cooperlake__ || __tune_cannonlake__ || \
      __tune_icelake_client__ || __tune_icelake_server__ || __tune_tigerlake__ || __tune_rocketlake__)
-#error "GCC 12.2 compiles spool's options wrongly when it tunes for this processor. Add -mtune=generic, or use another GCC."
+#error \
+    "GCC 12.2 compiles spool's options wrongly when it tunes for this processor. Add -mtune=generic, or use another GCC."
 #endif
 
 #include <spool/autograd/composed_ops.hpp>
