@@ -38,14 +38,11 @@ struct AttentionBlock {
     Tensor scores = product(queries, keys, {.transpose_b = true}, DType::float32);
     if (scale != 1) scores *= scale;
     const Tensor offsets = offsets_of(in[3], in[4], causal);
-    if (!offsets.defined()) {
-      weights = softmax(scores);
-      return;
-    }
-    // A finite floor keeps the softmax of a wholly masked row from being NaN.
-    weights = softmax(std::move(scores) + maximum(offsets, -1e30F));
-    if (in[3].defined() || in[4].defined())
-      weights *= map(Function::above, max(offsets, -1, {.keep_axis = true}), -1e30F);
+    weights = softmax(offsets.defined() ? std::move(scores) + offsets : std::move(scores));
+    if (!in[3].defined() && !in[4].defined()) return;
+    // The softmax of a wholly masked row is NaN.
+    const Tensor open = causal || in[4].defined() ? map(Function::not_equal, offsets, -INFINITY) : own(in[3]);
+    weights = map(Function::only_if, std::move(weights), open);
   }
 
   /// An axis that is broadcast stays whole.
@@ -54,14 +51,16 @@ struct AttentionBlock {
   }
 
  private:
+  /// This block's part of the mask or the bias.
+  Tensor own(const Tensor& all) const {
+    return part(part(all.rank() > 0 ? all : all.reshape({1}), -2, first, last), -1, 0, seen)
+        .to(queries.device())
+        .to(DType::float32);
+  }
+
   Tensor offsets_of(const Tensor& mask, const Tensor& bias, bool causal) const {
     Tensor total;
     const auto add = [&](const Tensor& offsets) { total = total.defined() ? total + offsets : offsets; };
-    const auto own = [&](const Tensor& all) {
-      return part(part(all.rank() > 0 ? all : all.reshape({1}), -2, first, last), -1, 0, seen)
-          .to(queries.device())
-          .to(DType::float32);
-    };
     if (mask.defined()) add(log(own(mask)));
     if (bias.defined()) add(own(bias));
     if (!causal) return total;
@@ -130,7 +129,8 @@ inline Variable attention(const Variable& queries, const Variable& keys, const V
         for (int64_t i = 0; i < blocks; ++i) {
           const Block block(in, i, scale, causal, keeps ? op.output(1) : Tensor());
           const auto add_to = [&](size_t input, const Tensor& left, const Tensor& right) {
-            Tensor term = detail::product(left, right, {.transpose_a = true}, DType::float32);
+            Tensor term =
+                detail::product(left, right, {.transpose_a = true}, blocks == 1 ? op.dtype(input) : DType::float32);
             if (block.seen < op.shape(input)[-2]) term = pad(term, -2, 0, op.shape(input)[-2] - block.seen);
             sums[input] = i == 0 ? term : std::move(sums[input]) + term;
           };
@@ -140,6 +140,7 @@ inline Variable attention(const Variable& queries, const Variable& keys, const V
           d -= sum(d * weights, -1, {.keep_axis = true});
           d *= weights;
           if (scale != 1) d *= scale;
+          d = d.to(op.dtype(0));  // once for both products
           if (op.wanted(0)) dqueries.push_back(detail::product(d, block.keys, {}, op.dtype(0)));
           if (op.wanted(1)) add_to(1, d, block.queries);
           if (op.wanted(2)) add_to(2, thin(weights, i), g);

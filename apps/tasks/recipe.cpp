@@ -32,7 +32,7 @@ Tensor balanced_weights(const std::vector<int64_t>& counts) {
 }
 
 Tensor accuracy_of(const Tensor& logits, const Tensor& targets) {
-  const Tensor guesses = argmax(logits);
+  const Tensor guesses = argmax(logits, 1);
   return mean(targets.rank() == 1 ? equal(guesses, targets) : sum(one_hot(guesses, logits.shape()[1]) * targets, 1));
 }
 

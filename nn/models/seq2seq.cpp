@@ -129,7 +129,9 @@ Seq2seq::Encoding Seq2seq::encode(const Tensor& source) {
 }
 
 Variable Seq2seq::attend(const Variable& queries, const Variable& memory, const Tensor& mask) {
-  return concatenate({attention(queries, memory, memory, {.mask = mask, .scale = 1}), queries}, -1);
+  // Sentences are short and never wholly masked, so this needs fewer launches than `attention`.
+  const Variable weights = softmax(matmul(queries, memory, {.transpose_b = true}) + log(mask));
+  return concatenate({matmul(weights, memory), queries}, -1);
 }
 
 Variable Seq2seq::logits(const Variable& joined) { return output_(drop_(tanh(combine_(joined)))); }

@@ -91,7 +91,9 @@ TEST_CASE("a release's flags and JSON keys are all there") {
       std::istringstream help(run(command + " --help").out);
       std::set<std::string> words;
       for (std::string word; help >> word;) words.insert(word.substr(word.starts_with("-h,") ? 3 : 0));
-      for (const std::string& flag : flags) CHECK_MESSAGE(words.contains(flag), flag);
+      const std::string start = command + " ";
+      for (const std::string& flag : flags)  // the help leaves out those that have no effect
+        CHECK_MESSAGE((words.contains(flag) || run(start + flag).err.find("has no flag") == std::string::npos), flag);
     }
     for (const auto& [line, keys] : record["keys"].get<std::map<std::string, Words>>()) {
       const Json result = run(line + " --json").json();
