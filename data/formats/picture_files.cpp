@@ -116,11 +116,12 @@ SourcePointer open_class_folders(const std::string& root) {
   for (const PictureFiles& own : files) {
     for (const auto& [ending, count] : own.others) others[ending] += count;
   }
-  const SourcePointer source = open_picture_files(root, std::move(classes), std::move(files));
+  SourcePointer source = open_picture_files(root, std::move(classes), std::move(files));
   source->labelling = "class folders";
   if (loose > 0)
     source->notes.push_back(note_on(root, "images that are in no class folder, and are passed over: ", loose));
   std::vector<std::string> counts;
+  counts.reserve(others.size());
   for (const auto& [ending, count] : others)
     counts.push_back(detail::text(count, " ", ending.empty() ? "without an ending" : ending));
   if (!counts.empty())

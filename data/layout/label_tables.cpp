@@ -99,6 +99,7 @@ std::optional<std::string> TableLabels::read(const std::string& path) {
       (std::ssize(found) < absent.count && 2 * std::ssize(found) < indexes_[found[0].first.part].files.size()))
     return detail::text("only ", found.size(), " of its ", table.rows.size(), " rows name one of the images");
   std::vector<std::string> labels;
+  labels.reserve(found.size());
   for (const auto& [picture, row] : found) labels.push_back(columns->label_of(table, *row));
   const std::set<std::string_view> different(labels.begin(), labels.end());
   const auto fraction = std::find_if(labels.begin(), labels.end(), is_fraction);
@@ -219,7 +220,7 @@ SourcePointer TableLabels::open(Role role, const std::string& path) const {
   std::vector<PictureFiles> files;
   files.reserve(classes.size());
   for (const std::string& name : classes) files.push_back(std::move(by_label[labels_.at(name)]));
-  const SourcePointer source = open_picture_files(path, std::move(classes), std::move(files));
+  SourcePointer source = open_picture_files(path, std::move(classes), std::move(files));
   source->labelling = first_few({descriptions.begin(), descriptions.end()});
   source->notes = std::move(own_notes);
   return source;

@@ -71,8 +71,6 @@ void Exporter::give(std::string name, Order order, size_t output) {
 
 namespace {
 
-const Order channels_first{0, 3, 1, 2};
-
 /// A forward pass between two ops that mark its ends.
 class Recording {
  public:

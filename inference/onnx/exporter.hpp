@@ -12,6 +12,8 @@ namespace spool::onnx {
 /// The network is recorded at both. An imported graph takes other steps at its own fixed size, which is rarely these.
 constexpr int64_t recorded_batch = 3, other_batch = 5;
 
+inline const Order channels_first{0, 3, 1, 2};
+
 /// One of spool's values, as the graph has it. Here the graph's order is the one in memory.
 struct Term {
   Shape shape = {}, other_shape = {};  // as spool speaks of it, at two batch sizes

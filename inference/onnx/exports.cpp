@@ -10,13 +10,11 @@ using detail::require;
 using Attributes = Exporter::Attributes;
 using Formula = std::function<std::string(Exporter&, const std::string& x)>;
 
-const Order channels_first{0, 3, 1, 2};
-
-Export unary(const Formula& formula) {
+Export export_unary(const Formula& formula) {
   return [=](Exporter& e) { e.give(formula(e, e.arranged(e.inputs[0], e.inputs[0].order)), e.inputs[0].order); };
 }
-Export unary(const char* type) {
-  return unary([=](Exporter& e, const std::string& x) { return e.add(type, {x}); });
+Export export_unary(const char* type) {
+  return export_unary([=](Exporter& e, const std::string& x) { return e.add(type, {x}); });
 }
 
 std::string activated(Exporter& e, const std::string& x, Activation activation) {
@@ -28,8 +26,8 @@ std::string activated(Exporter& e, const std::string& x, Activation activation) 
     default: return x;
   }
 }
-Export unary(Activation activation) {
-  return unary([=](Exporter& e, const std::string& x) { return activated(e, x, activation); });
+Export export_unary(Activation activation) {
+  return export_unary([=](Exporter& e, const std::string& x) { return activated(e, x, activation); });
 }
 
 /// x (1 + gate) / 2.
@@ -67,7 +65,7 @@ int position_of(const Exporter& e, const Order& order) {
 
 std::string own(Exporter& e) { return e.arranged(e.inputs[0], e.inputs[0].order); }
 
-Export reduction(const char* type) {
+Export export_reduction(const char* type) {
   return [=](Exporter& e) {
     const Order& order = e.inputs[0].order;
     const int position = position_of(e, order);
@@ -89,7 +87,7 @@ void permuted(Exporter& e, std::vector<int> axes) {
   e.give(own(e), after_permuting(e.inputs[0].order, axes));
 }
 
-void transposed(Exporter& e) {
+void export_transposed(Exporter& e) {
   const Shape& shape = e.inputs[0].shape;
   std::vector<int> axes = plain_order(shape.rank());
   std::swap(axes[shape.position(static_cast<int>(e.integer("first")))],
@@ -135,7 +133,7 @@ void split_up(Exporter& e) {
   for (int64_t i = 0, start = 0; i < std::ssize(sizes); start += sizes[i++]) slice_of(e, start, start + sizes[i], 1, i);
 }
 
-void padded(Exporter& e) {
+void export_padded(Exporter& e) {
   const Order& order = e.inputs[0].order;
   Integers pads(2 * order.size());
   pads[position_of(e, order)] = e.integer("before");
@@ -154,7 +152,7 @@ std::string matrices(Exporter& e, const Term& x, bool turned) {
   return e.arranged(x, order);
 }
 
-void product(Exporter& e) {
+void export_product(Exporter& e) {
   const Names both{matrices(e, e.inputs[0], e.integer("transpose_a") == 1),
                    matrices(e, e.inputs[1], e.integer("transpose_b") == 1)};
   e.give(e.add("MatMul", both), plain_order(e.outputs[0].rank()));
@@ -166,7 +164,7 @@ Names with_bias(Exporter& e, Names names) {
   return names;
 }
 
-void dense_layer(Exporter& e) {
+void export_dense_layer(Exporter& e) {
   const Term& x = e.inputs[0];
   const bool rows = x.rank() == 2 && e.inputs[1].constant.defined();
   const Names from = with_bias(e, {e.plain(x), matrices(e, e.inputs[1], !rows)});
@@ -188,7 +186,7 @@ std::string convolved(Exporter& e, const char* type, Attributes more) {
   return e.add(type, with_bias(e, {e.arranged(e.inputs[0], channels_first), e.arranged(weight, {3, 2, 0, 1})}), more);
 }
 
-void convolution(Exporter& e) {
+void export_convolution(Exporter& e) {
   const std::string y = convolved(
       e, "Conv", {{"dilations", Attribute::of(e.integers("dilation"))}, {"group", Attribute::of(e.integer("groups"))}});
   e.give(e.integer("relu") == 1 ? e.add("Relu", {y}) : y, channels_first);
@@ -216,7 +214,7 @@ void layer_normalized(Exporter& e) {
          plain_order(e.inputs[0].rank()));
 }
 
-Export pooling(const std::string& type) {
+Export export_pooling(const std::string& type) {
   return [=](Exporter& e) {
     Attributes attributes = window_of(e, e.integers("kernel"));
     attributes["ceil_mode"] = Attribute::of(e.integer("ceil_mode"));
@@ -245,7 +243,7 @@ void adaptive_pooling(Exporter& e) {
   e.give(y, channels_first);
 }
 
-void resized(Exporter& e) {
+void export_resized(Exporter& e) {
   const bool linear = e.integer("bilinear") == 1;
   const std::string x = e.arranged(e.inputs[0], channels_first);
   const std::string sizes =
@@ -289,38 +287,38 @@ void looked_up(Exporter& e) {
 const std::map<std::string, Export>& exports() {
   using In = const std::string&;
   static const std::map<std::string, Export> all{
-      {"abs", unary("Abs")},
-      {"cos", unary("Cos")},
-      {"erf", unary("Erf")},
-      {"exp", unary("Exp")},
-      {"log", unary("Log")},
-      {"negate", unary("Neg")},
-      {"sigmoid", unary("Sigmoid")},
-      {"sin", unary("Sin")},
-      {"softplus", unary("Softplus")},
-      {"sqrt", unary("Sqrt")},
-      {"tanh", unary("Tanh")},
-      {"convert", unary(Activation::none)},
-      {"relu", unary(Activation::relu)},
-      {"relu6", unary(Activation::relu6)},
-      {"silu", unary(Activation::silu)},
-      {"hard_swish", unary(Activation::hard_swish)},
-      {"square", unary([](Exporter& e, In x) {
+      {"abs", export_unary("Abs")},
+      {"cos", export_unary("Cos")},
+      {"erf", export_unary("Erf")},
+      {"exp", export_unary("Exp")},
+      {"log", export_unary("Log")},
+      {"negate", export_unary("Neg")},
+      {"sigmoid", export_unary("Sigmoid")},
+      {"sin", export_unary("Sin")},
+      {"softplus", export_unary("Softplus")},
+      {"sqrt", export_unary("Sqrt")},
+      {"tanh", export_unary("Tanh")},
+      {"convert", export_unary(Activation::none)},
+      {"relu", export_unary(Activation::relu)},
+      {"relu6", export_unary(Activation::relu6)},
+      {"silu", export_unary(Activation::silu)},
+      {"hard_swish", export_unary(Activation::hard_swish)},
+      {"square", export_unary([](Exporter& e, In x) {
          return e.add("Mul", {x, x});
        })},
-      {"hard_sigmoid", unary([](Exporter& e, In x) {
+      {"hard_sigmoid", export_unary([](Exporter& e, In x) {
          return e.add("HardSigmoid", {x}, {{"alpha", Attribute::of(1.0F / 6)}});
        })},
-      {"leaky_relu", unary([](Exporter& e, In x) {
+      {"leaky_relu", export_unary([](Exporter& e, In x) {
          return e.add("LeakyRelu", {x}, {{"alpha", Attribute::of(e.real("slope"))}});
        })},
-      {"clamp", unary([](Exporter& e, In x) {
+      {"clamp", export_unary([](Exporter& e, In x) {
          return e.add("Clip", {x, e.scalar(e.real("low")), e.scalar(e.real("high"))});
        })},
-      {"gelu", unary([](Exporter& e, In x) {
+      {"gelu", export_unary([](Exporter& e, In x) {
          return gated(e, x, e.add("Erf", {e.add("Div", {x, e.scalar(std::sqrt(2.0F))})}));
        })},
-      {"gelu_tanh", unary([](Exporter& e, In x) {
+      {"gelu_tanh", export_unary([](Exporter& e, In x) {
          const std::string slope =
              e.add("Add", {e.add("Mul", {e.add("Mul", {x, x}), e.scalar(0.035677408F)}), e.scalar(0.79788456F)});
          return gated(e, x, e.add("Tanh", {e.add("Mul", {x, slope})}));
@@ -333,25 +331,25 @@ const std::map<std::string, Export>& exports() {
       {"minimum", broadcasting("Min")},
       {"maximum", broadcasting("Max")},
       {"where", broadcasting("Where")},
-      {"sum", reduction("ReduceSum")},
-      {"max", reduction("ReduceMax")},
+      {"sum", export_reduction("ReduceSum")},
+      {"max", export_reduction("ReduceMax")},
       {"softmax", along_last("Softmax")},
       {"log_softmax", along_last("LogSoftmax")},
       {"permute",
        [](Exporter& e) {
          permuted(e, {e.values("axes").begin(), e.values("axes").end()});
        }},
-      {"transpose", transposed},
+      {"transpose", export_transposed},
       {"reshape", reshaped},
       {"broadcast_to", broadcast},
       {"slice", [](Exporter& e) { slice_of(e, e.integer("start"), e.integer("stop"), e.integer("step")); }},
       {"flip", [](Exporter& e) { slice_of(e, -1, -INT64_MAX, -1); }},
       {"split", split_up},
-      {"pad", padded},
+      {"pad", export_padded},
       {"concatenate", joined},
-      {"matmul", product},
-      {"dense", dense_layer},
-      {"conv2d", convolution},
+      {"matmul", export_product},
+      {"dense", export_dense_layer},
+      {"conv2d", export_convolution},
       {"conv_transpose2d",
        [](Exporter& e) {
          e.give(convolved(e, "ConvTranspose", {{"output_padding", Attribute::of(e.integers("output_padding"))}}),
@@ -359,10 +357,10 @@ const std::map<std::string, Export>& exports() {
        }},
       {"batch_norm", batch_normalized},
       {"layer_norm", layer_normalized},
-      {"max_pool", pooling("MaxPool")},
-      {"average_pool", pooling("AveragePool")},
+      {"max_pool", export_pooling("MaxPool")},
+      {"average_pool", export_pooling("AveragePool")},
       {"adaptive_average_pool", adaptive_pooling},
-      {"resize", resized},
+      {"resize", export_resized},
       {"attention", attended},
       {"embedding", looked_up},
   };

@@ -14,6 +14,7 @@ const Attribute* find(const Node& node, const std::string& name) {
 void prune(Graph& graph) {
   std::set<std::string> needed{graph.output.name};
   std::vector<Node> kept;
+  // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot compile libstdc++'s reverse view
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     const auto is_needed = [&](const std::string& name) { return !name.empty() && needed.contains(name); };
     if (std::none_of(node->outputs.begin(), node->outputs.end(), is_needed)) continue;
@@ -50,7 +51,8 @@ std::string Node::word(const std::string& attribute, const char* otherwise) cons
 
 Integers Node::integers(const std::string& attribute, Integers otherwise) const {
   const Attribute* found = find(*this, attribute);
-  return found != nullptr ? found->whole : std::move(otherwise);
+  if (found != nullptr) return found->whole;
+  return otherwise;
 }
 
 std::string Node::title() const {

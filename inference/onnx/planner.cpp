@@ -116,6 +116,7 @@ Plan Planner::translate() {
   const Value result = images ? arranged(last, {0, 2, 3, 1}) : plain(last);
   plan_.steps.push_back({{result.number}, [](const Variables& in) { return in[0]; }});
   std::set<int> used_later;
+  // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot compile libstdc++'s reverse view
   for (auto step = plan_.steps.rbegin(); step != plan_.steps.rend(); ++step) {
     std::copy_if(step->inputs.begin(), step->inputs.end(), std::back_inserter(step->last_uses),
                  [&](int number) { return used_later.insert(number).second; });
@@ -203,7 +204,7 @@ void Planner::spend(int64_t elements) {
 
 Value Planner::as_weight(const Value& value, size_t input) {
   if (!value.is_constant() || !Layers::looks_learnt(value.constant)) return value;
-  const Parameter weight = imported.layers.parameter(node(), input, plain(value).constant, imported.device);
+  Parameter weight = imported.layers.parameter(node(), input, plain(value).constant, imported.device);
   return step({}, value.shape, plain_order(value.shape.rank()),
               [weight](const Variables&) -> Variable { return weight; });
 }

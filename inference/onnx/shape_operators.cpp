@@ -289,7 +289,7 @@ Value padded(Planner& planner) {
     require(std::min(before, after) >= 0 && std::max(before, after) < INT32_MAX, "its pads",
             "spool takes them from 0 to 2^31.");
     x = planner.compute({x}, x.order, [=, position = x.position(Planner::axis(given, axes[i]))](const Variables& in) {
-      const Variable wider = pad(in[0], position, before, after);
+      Variable wider = pad(in[0], position, before, after);
       if (fill == 0) return wider;
       return where(pad(Tensor::full(in[0].shape(), 1, in[0].value().device()), position, before, after), wider, fill);
     });

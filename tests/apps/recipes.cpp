@@ -69,8 +69,8 @@ TEST_CASE("a recipe ends with the same bytes after a kill, on other threads, and
   CHECK(bool{read_file(colours / "whole/best.safetensors") == read_file(colours / "killed/best.safetensors")});
 #ifdef SPOOL_WORKERS
   CHECK(run(line_for(colours, "two", "--workers 2 --epochs 2" + recipe)).json()["workers_agree"] == true);
-  for (const std::string epochs : {"1", "2"})
-    run(line_for(colours, "parts", "--workers 2 --resume --epochs " + epochs + recipe)).json();
+  for (const char* epochs : {"1", "2"})
+    run(line_for(colours, "parts", "--workers 2 --resume" + recipe), {"--epochs", epochs}).json();
   CHECK(bool{weights_of(colours, "two") == weights_of(colours, "parts")});
 #endif
 }
@@ -188,5 +188,5 @@ TEST_CASE("a cased translator writes its targets as they stand, and eval scores 
   const Json scores = run("eval --json --data " + data + weights).json();
   for (const char* score : {"bleu", "sacrebleu", "chrf"}) CHECK(scores[score].get<double>() == doctest::Approx(100));
   for (const char* part : {"lowercased bleu 100.00", "sacrebleu: nrefs:1|case:mixed|eff:no|tok:13a|smooth:exp|"})
-    CHECK_CONTAINS(run("eval --data " + data + weights).out, part);
+    CHECK_CONTAINS(run("eval" + weights, {"--data", data}).out, part);
 }

@@ -65,8 +65,9 @@ TEST_CASE("parts are parts, whatever they are called and however deep the classe
                                                         {"archive/data/train", "archive/data/valid"},
                                                         {"train2017", "val2017"},
                                                         {"TrainSet/images", "TestSet/images"}}) {
-    INFO(training);
-    const Download download(detail::text(training, "/cat/a.png ", training, "/dog/b.png ", validation, "/dog/c.png"));
+    const std::string files = detail::text(training, "/cat/a.png ", training, "/dog/b.png ", validation, "/dog/c.png");
+    INFO(files);
+    const Download download(files);
     CHECK(download.reading() == "a=cat b=dog | c=dog");
   }
   CHECK(Download("office/images/cat/a.png office/images/dog/b.png").reading() == "a=cat b=dog");
@@ -80,12 +81,11 @@ TEST_CASE("a table of labels gives the clean table's result, however it is saved
       "id,label\na,cat\nb,dog\nc,cat\n",
       "label,image\ncat,a.png\ndog,b.png\ncat,c.png",
       "a.png cat\nb.png dog\nc.png cat\n",
-      "\xef\xbb\xbf"
-      "Labels of May;\r\n\r\nfile; class\r\na ; cat\r\n\r\nb;dog \r\nc;cat\r\n;\r\n",
+      "\ufeffLabels of May;\r\n\r\nfile; class\r\na ; cat\r\n\r\nb;dog \r\nc;cat\r\n;\r\n",
       ",width,path,species\n0,4,train_images/a.png,cat\n1,4,train_images/b.png,dog\n2,5,train_images/c.png,cat\n",
       "file\tnumber\tname\ntrain_images\\a.png\t0\tcat\ntrain_images\\b.png\t1\tdog\ntrain_images\\c.png\t0\tcat\n",
       "image_id,cat,dog\na,1,0\nb,0,1\nc,1,0\n",
-      R"({"file": "a.png", "label": "cat"})"
+      R"({"file": "a.png", "label": "cat"})"  // NOLINT(bugprone-suspicious-missing-comma): lines of one file
       "\n"
       R"({"label": "dog", "file": "b.png"})"
       "\n"

@@ -88,6 +88,8 @@ def test_heic_and_tiff_are_named_before_training_and_their_conversions_replace_t
     folder = tmp_path / "it's here" / "a"
     folder.mkdir(parents=True)
     photograph(40, 40).save(folder / "1.jpg")
+    (folder.parent / "b").mkdir()
+    photograph(40, 40).save(folder.parent / "b" / "1.jpg")
     photograph(40, 40).save(folder / "2.tiff")
     photograph(40, 40).save(folder / "really-jpeg.tif", "jpeg")
     (folder / "3.HEIC").write_bytes(b"\0\0\0\x18ftypheic" + bytes(100))
@@ -120,7 +122,7 @@ for name, packing, first, keys in [("imagenet", "", 1, ("image/encoded", "image/
 
 def test_records_that_tensorflow_wrote_score_as_the_folders_do(labelled):
     subprocess.run([sys.executable, "-c", WRITER, labelled], check=True)
-    expected = scores(labelled, labelled / "folders")
+    expected = scores(labelled, labelled / "folders") | {"trained_on": 0}  # records have no names to know them by
     assert scores(labelled, labelled / "imagenet") == expected
     assert scores(labelled, labelled / "gzip" / "validation-*") == expected
     assert scores(labelled, labelled / "zlib", "--image-key", "x", "--label-key", "y") == expected

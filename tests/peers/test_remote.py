@@ -88,7 +88,7 @@ def test_folders_records_weights_and_text_on_s3_are_as_on_a_disk(s3, labelled):
     root, expected = "s3://data/my set+한", scores(labelled, labelled / "folders")
     for data in ("folders", "folders/", "imagenet", "gzip/validation-*"):
         found = spool("eval", "--weights", f"{root}/model.safetensors", "--data", f"{root}/{data}", **s3.account)
-        assert found == expected
+        assert found == expected | {"trained_on": 15 if "folders" in data else 0}
     translator = spool("train", "--model", "seq2seq", "--hidden", 8, "--data", f"{root}/pairs.tsv", **s3.account)
     assert translator["steps"] == 1
 
