@@ -15,7 +15,7 @@ size_t PlainTape::divide(size_t a, size_t b) {
 /// Afterwards, gradients[v] is the derivative of `result` with respect to v.
 void PlainTape::backward(size_t result) {
   gradients[result] = 1;
-  for (auto rule = rules.rbegin(); rule != rules.rend(); ++rule) (*rule)();
+  for (size_t count = rules.size(); count > 0; --count) rules[count - 1]();
 }
 
 }  // namespace course
