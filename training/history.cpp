@@ -22,7 +22,8 @@ std::string History::main_score() const {
 }
 
 const Record* History::best() const {
-  std::optional<double> chosen;  // the run's own word counts, since its validation may have changed on the way
+  // The last validation names the best step. That is trusted over the scores, since earlier ones may be of other data.
+  std::optional<double> chosen;
   for (const Record& record : records) chosen = record.find("val_loss") ? record.find("best_step") : chosen;
   for (const Record& record : records) {
     if (chosen && record.find("step") == chosen && record.find("val_loss")) return &record;

@@ -29,18 +29,21 @@ std::vector<Choice> choices_of(const BenchSettings& bench) {
   return choices;
 }
 
+/// The same command line, with one value in place of each list.
 std::string command_for(const Words& words, const Choice& choice) {
   std::string command = "exec " + shell_word(std::filesystem::read_symlink("/proc/self/exe"));
   for (size_t i = 0; i < words.size(); ++i) {
-    const bool listed = choice.contains(words[i].substr(0, words[i].find('=')));
-    if (!listed) command += " " + shell_word(words[i]);
-    i += choice.contains(words[i]) ? 1 : 0;  // and its value
+    if (choice.contains(words[i])) {
+      ++i;  // its list is the next word
+    } else if (!choice.contains(words[i].substr(0, words[i].find('=')))) {
+      command += " " + shell_word(words[i]);
+    }
   }
   for (const auto& [flag, value] : choice) command += " " + shell_word(fmt::format("{}={}", flag, value));
   return command + " --json";
 }
 
-/// Its result; or, if it has failed and said why, the choice and its "status".
+/// Runs one row and returns its JSON. A row that fails prints its own error, and gives its choice and exit "status".
 Json measure(const Words& words, const Choice& choice) {
   std::FILE* pipe = popen(command_for(words, choice).c_str(), "r");  // NOLINT(cert-env33-c): every word is quoted
   if (pipe == nullptr) throw std::system_error(errno, std::generic_category(), "cannot start a benchmark");
@@ -89,7 +92,7 @@ int bench_table(const Settings& settings, const Words& words) {
                           result["data"].get<std::string>(), version());
   }
   if (!settings.output.json) print_result(settings.output, {}, heading + table_text(rows, 2));
-  return std::min(worst, worst == 2 ? 2 : 1);
+  return worst <= 2 ? worst : 1;  // a row that a signal ended is an ordinary failure
 }
 
 }  // namespace spool::app

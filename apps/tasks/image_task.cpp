@@ -42,20 +42,20 @@ std::string_view bytes_of(const Tensor& pixels) {
   return {static_cast<const char*>(pixels.data<void>()), static_cast<size_t>(pixels.bytes())};
 }
 
-/// The label, and the name of a file of its own.
+/// A sample's label, followed by its file's name if each sample is a file.
 std::string name_of(const data::Images& images, int64_t index) {
   const std::string place = images.stored_labels() ? "" : images.place(index);
   return std::to_string(images.label(index)) + place.substr(std::min(place.rfind('/'), place.size()));
 }
 
-/// Pixels would differ between builds.
+/// Of the labels and file names only, since decoded pixels may differ between builds.
 Digest digest_of(const data::Images& images) {
   Digest digest;
   for (int64_t index = 0; index < images.size(); ++index) digest.add(name_of(images, index));
   return digest;
 }
 
-/// Their content is a thumbnail that no flag changes.
+/// The images as provenance.hpp tells samples apart: by name, and by a thumbnail that no flag changes.
 Samples samples_of(const data::Images& whole) {
   const auto images = std::make_shared<data::Images>(whole);
   images->preprocessing = {.size = 16, .crop_fraction = 1, .background = data::Colour{128, 128, 128}};
@@ -156,7 +156,8 @@ std::shared_ptr<data::Images> ImageTask::synthetic_images(Purpose purpose) const
                                  .size = preprocessing_.size});
 }
 
-// Weights from elsewhere say nothing but their channels.
+// Formats such as IDX store all pictures at one size, which is then the default. Weights that spool wrote keep their
+// own preprocessing; other weights keep their channels, mean and deviation.
 void ImageTask::follow_format(const data::Images& images) {
   if (start().described) return;
   preprocessing_.size = images.preprocessing.size;
@@ -357,7 +358,8 @@ Variable ImageTask::loss(const data::Batch& batch) {
                        {.label_smoothing = settings().optimizer.label_smoothing, .class_weights = class_weights_});
 }
 
-// A weighted mean divides by the sum of its labels' weights. So that is what a piece or a worker counts for in a step.
+// With class weights, the loss divides by the sum of its labels' weights. A step that is divided among pieces or
+// workers must weigh each part by that sum, and not by its number of samples.
 int64_t ImageTask::terms(const data::Batch& batch) const {
   if (class_terms_.empty() || batch.targets.rank() != 1 || batch.targets.device() == Device::meta())
     return Task::terms(batch);

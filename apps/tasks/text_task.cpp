@@ -9,7 +9,7 @@
 namespace spool::app {
 namespace {
 
-/// As they are written.
+/// The pairs of a table or of two aligned files, if either is given. They are not normalised yet.
 std::optional<data::SentencePairs> read_given(const std::string& table, const std::string& source,
                                               const std::string& target, data::TableOptions options) {
   options.verbatim = true;
@@ -108,7 +108,7 @@ TextTask::TextTask(const Job& job, Purpose purpose, Start start) : Task(job, std
   }
 }
 
-// A vocabulary that loses nothing learns to write its targets as they stand.
+// With cased subwords the targets stay as they are written, so that the model learns to write them exactly.
 void TextTask::normalize(data::SentencePairs& pairs) const {
   const TextSettings& flags = settings().text;
   const bool cased = target_ ? target_->is_cased() : flags.cased;
