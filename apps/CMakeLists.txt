@@ -33,7 +33,8 @@ add_library(spool_commands
   commands/train.cpp commands/translate.cpp
   compat/compat.cpp compat/reporters.cpp compat/scripts.cpp compat/seq2seq.cpp compat/tf_cnn_benchmarks.cpp
   report/data_report.cpp report/output.cpp report/profile_table.cpp report/run_report.cpp
-  tasks/descent.cpp tasks/image_data.cpp tasks/image_task.cpp tasks/memory_need.cpp tasks/provenance.cpp tasks/recipe.cpp
+  tasks/descent.cpp tasks/image_choices.cpp tasks/image_data.cpp tasks/image_task.cpp tasks/memory_need.cpp
+  tasks/provenance.cpp tasks/recipe.cpp
   tasks/scorecard.cpp tasks/start.cpp tasks/task.cpp tasks/text_data.cpp tasks/text_task.cpp)
 add_library(spool::program ALIAS spool_commands)
 set_target_properties(spool_commands PROPERTIES EXPORT_NAME program VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})

@@ -1,4 +1,4 @@
-// Job: all that a command is given.
+// Job: the settings, the models and the workers that a command runs with.
 #pragma once
 
 #include <spool/apps/cli/config.hpp>

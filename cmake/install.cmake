@@ -30,8 +30,8 @@ if(SPOOL_BUILD_APPS)
   install(FILES apps/program.hpp DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/spool/apps)
 endif()
 install(FILES README.md LICENSE TYPE DOC)
-install(DIRECTORY docs TYPE DOC)
-install(DIRECTORY apps/examples DESTINATION ${CMAKE_INSTALL_DOCDIR}/apps)
+# The manual links to the examples, and to the source from which its course teaches.
+install(DIRECTORY docs apps autograd core data inference nn optim training TYPE DOC)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/spool)
 install(EXPORT spool NAMESPACE spool:: FILE spool-targets.cmake DESTINATION ${package_folder})

@@ -1,4 +1,4 @@
-// Numbers for TensorBoard.
+// Writes figures to the event files that TensorBoard reads.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// Text files as people save them, to normalised sentences and pairs of them.
+// Reads text files, whatever their encoding and line ends, as normalised sentences or pairs of sentences.
 #pragma once
 
 #include <cstdint>

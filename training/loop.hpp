@@ -1,4 +1,4 @@
-// Private: a Trainer's insides. loop.cpp has the loop itself, and loop_setup.cpp what comes before its first step.
+// Private: the state of a Trainer. loop.cpp has the loop itself, and loop_setup.cpp what comes before its first step.
 #pragma once
 
 #include <deque>

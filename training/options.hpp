@@ -1,4 +1,4 @@
-// What a Trainer is to do.
+// A Trainer's options, its loss and its validation.
 #pragma once
 
 #include <spool/autograd/tape_options.hpp>

@@ -1,4 +1,4 @@
-// The time since something began.
+// Stopwatch: measures the seconds since it was made.
 #pragma once
 
 namespace spool::training {

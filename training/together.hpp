@@ -1,4 +1,4 @@
-// How workers succeed or fail as one.
+// Runs an action on every worker, so that an error on one of them is thrown on all.
 #pragma once
 
 #include <spool/core/workers.hpp>

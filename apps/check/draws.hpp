@@ -1,4 +1,4 @@
-// Random shapes and choices for the op cases, and the table's parts.
+// The op cases draw their random shapes and options from here. This also declares the parts of their table.
 #pragma once
 
 #include <spool/apps/check/op_cases.hpp>

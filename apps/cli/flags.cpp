@@ -49,14 +49,16 @@ void add_bench_flags(Group& bench, Settings& s) {
 
 /// The settings get the first value.
 void allow_lists(Group& bench, Settings& s) {
-  for (const std::string flag : {"--model", "--batch-size", "--precision"}) {
+  static constexpr std::array flags{"--model", "--batch-size", "--precision"};
+  for (const char* flag : flags) {
     CLI::Option* option =
         bench.get_option(flag)->delimiter(',')->multi_option_policy(CLI::MultiOptionPolicy::TakeFirst);
     option->description(option->get_description() + "; or several, with commas");
   }
   bench.final_callback([&] {
-    for (const char* flag : {"--model", "--batch-size", "--precision"}) {
-      if (const Words& values = bench.get_option(flag)->results(); values.size() > 1) s.bench.lists[flag] = values;
+    for (const char* flag : flags) {
+      if (const Words& values = bench.get_option(flag)->results(); values.size() > 1)
+        s.bench.lists.emplace_back(flag, values);
     }
   });
 }

@@ -135,8 +135,8 @@ struct BenchSettings {
   std::optional<int64_t> steps;
   int64_t warmup = 2;
   bool input_only = false, inference = false, profile = false;
-  /// The values of each of --model, --batch-size and --precision that has several.
-  std::map<std::string, Words> lists;
+  /// The flags that were given several values, each with those values.
+  std::vector<std::pair<std::string, Words>> lists;
 };
 
 struct Settings {

@@ -16,13 +16,11 @@ using Choice = std::map<std::string, std::string>;
 
 std::vector<Choice> choices_of(const BenchSettings& bench) {
   std::vector<Choice> choices(1);
-  for (const char* flag : {"--model", "--batch-size", "--precision"}) {
-    if (!bench.lists.contains(flag)) continue;
-    if (choices.size() * bench.lists.at(flag).size() > 10'000)
-      throw Error("a table of bench may have up to 10,000 rows.");
+  for (const auto& [flag, values] : bench.lists) {
+    if (choices.size() * values.size() > 10'000) throw Error("a table of bench may have up to 10,000 rows.");
     std::vector<Choice> longer;
     for (const Choice& choice : choices) {
-      for (const std::string& value : bench.lists.at(flag)) longer.emplace_back(choice)[flag] = value;
+      for (const std::string& value : values) longer.emplace_back(choice)[flag] = value;
     }
     choices = std::move(longer);
   }

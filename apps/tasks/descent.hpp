@@ -1,4 +1,4 @@
-// From the flags to what the library's Stepper and Trainer take.
+// Makes the optimizer, the schedule and the options of a step from the flags.
 #pragma once
 
 #include <spool/apps/tasks/task.hpp>

@@ -1,4 +1,4 @@
-// From the flags of a classifier's recipe to the library's options.
+// Turns the flags of a classifier's recipe, such as --augment, into the library's options.
 #pragma once
 
 #include <spool/apps/cli/settings.hpp>

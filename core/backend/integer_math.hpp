@@ -1,4 +1,4 @@
-// Private: the lines of the function table that keep integers whole, for the kernels of every device.
+// Private: the elementwise functions that give integers for integers. The kernels of every device share them.
 #pragma once
 
 #include <spool/core/backend/seam.hpp>

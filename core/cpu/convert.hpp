@@ -1,4 +1,4 @@
-// The CPU's body of the seam's `convert`.
+// The CPU's kernel that converts numbers from one dtype to another.
 #pragma once
 
 #include <spool/core/dtype.hpp>

@@ -1,4 +1,4 @@
-// Private: the instructions that a product can run on.
+// Private: names the kinds of instruction with which the CPU can multiply matrices.
 #pragma once
 
 namespace spool::cpu {

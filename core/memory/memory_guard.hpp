@@ -1,4 +1,4 @@
-// What a memory budget needs of core: a word before each new tensor, a count of bytes and work, and a place to spill.
+// Hooks for a memory budget. It is told before each tensor is allocated, can count bytes and work, and can spill.
 #pragma once
 
 #include <spool/core/tensor.hpp>

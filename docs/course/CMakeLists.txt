@@ -14,6 +14,9 @@ target_compile_options(exercises PRIVATE -Wno-unused -Wno-unused-parameter) # un
 list(LENGTH names count)
 set_tests_properties(course_exercises PROPERTIES PASS_REGULAR_EXPRESSION "Right: 0 of ${count}")
 
+add_executable(scratch EXCLUDE_FROM_ALL scratch.cpp)
+target_link_libraries(scratch PRIVATE spool)
+
 add_executable(convolution_stages convolution_stages.cpp)
 target_link_libraries(convolution_stages PRIVATE spool)
 target_compile_options(convolution_stages PRIVATE -O3 -ffp-contract=fast)

@@ -103,16 +103,20 @@ std::string check_attention() {
 
 std::string check_sums() {
   const Tensor x = normal({10'050}, 0, 100);
+  Numbers extreme = x.to_vector();  // in which the order matters even to a sum in double precision
+  extreme.front() = 1e20F;
+  extreme[5000] = -1e20F;
   std::set<float> totals;
   size_t tasks = 0;
-  for (int seed = 0; seed < 20; ++seed) {
-    totals.insert(steady_sum(x.to_vector(), [&](size_t count, const std::function<void(size_t)>& task) {
+  const auto shuffled = [&](int seed) {
+    return [&tasks, seed](size_t count, const std::function<void(size_t)>& task) {
       for (const int64_t number : Random(seed).permutation(static_cast<int64_t>(tasks = count))) task(number);
-    }));
-  }
+    };
+  };
+  for (int seed = 0; seed < 20; ++seed) totals.insert(steady_sum(extreme, shuffled(seed)));
   if (tasks != 101) return "10,050 numbers need 101 tasks, not " + std::to_string(tasks) + ".";
   return totals.size() > 1 ? "the total depends on the order of the tasks."
-                           : compare("the total", *totals.begin(), sum(x));
+                           : compare("the total", steady_sum(x.to_vector(), shuffled(0)), sum(x));
 }
 
 }  // namespace

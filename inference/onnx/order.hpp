@@ -1,4 +1,4 @@
-// Private: a tensor's axes may lie in memory in another order than a program speaks of them. ONNX says (N, C, H, W)
+// Private: a tensor's axes may lie in memory in another order than a graph names them. ONNX says (N, C, H, W)
 // where spool stores (N, H, W, C), and the reverse. Both directions carry that order along with each value, and move
 // numbers only where an op needs another.
 #pragma once
