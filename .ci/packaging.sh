@@ -104,15 +104,14 @@ embedded() {
   grep '"command".*my_program.dir' "$scratch/$1/build/compile_commands.json" | grep -Ev ' -(W|O|f|D|m|isystem)'
 }
 
-# FetchContent of the last commit, and add_subdirectory, with no options.
+# FetchContent of the last commit, with no options.
 fetched() {
   embedded fetched "$(block cmake 2)" -Dspool_repository="file://$root" -Dspool_version="$(git rev-parse HEAD)"
-  embedded added "add_subdirectory(\"$root\" spool)"$'\n'"$(block cmake 1 | grep -v find_package)"
 }
 
-# The same without any optional library.
-bare_fetched() {
-  embedded bare "$(block cmake 2)" -Dspool_repository="file://$root" -Dspool_version="$(git rev-parse HEAD)" \
+# add_subdirectory, without any optional library.
+added() {
+  embedded added "add_subdirectory(\"$root\" spool)"$'\n'"$(block cmake 1 | grep -v find_package)" \
     -DSPOOL_{CSV,CUDA,CURL,LIBJPEG,MPI,SUBWORDS,WEBP,ZIP}=OFF
 }
 

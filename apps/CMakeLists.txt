@@ -36,6 +36,7 @@ add_library(spool_commands
   tasks/descent.cpp tasks/image_choices.cpp tasks/image_data.cpp tasks/image_task.cpp tasks/memory_need.cpp
   tasks/provenance.cpp tasks/recipe.cpp
   tasks/scorecard.cpp tasks/start.cpp tasks/task.cpp tasks/text_data.cpp tasks/text_task.cpp)
+spool_compile_by_folder(spool_commands)
 add_library(spool::program ALIAS spool_commands)
 set_target_properties(spool_commands PROPERTIES EXPORT_NAME program VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})
 set_source_files_properties(commands/info.cpp PROPERTIES COMPILE_DEFINITIONS "${SPOOL_C_DEFINITIONS}")

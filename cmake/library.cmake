@@ -6,6 +6,7 @@ function(spool_add_objects target)
   target_include_directories(${target} PRIVATE ${SPOOL_INCLUDE_DIR})
   target_include_directories(${target} SYSTEM PRIVATE ${STB_INCLUDE_DIR} ${UTF8PROC_INCLUDE_DIR})
   target_link_libraries(${target} PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json ZLIB::ZLIB ${SPOOL_FMT})
+  spool_compile_by_folder(${target})
 endfunction()
 
 spool_add_objects(spool_objects
@@ -45,6 +46,8 @@ spool_add_objects(spool_objects
   inference/onnx/layers.cpp inference/onnx/math_operators.cpp inference/onnx/network.cpp inference/onnx/operators.cpp
   inference/onnx/order.cpp inference/onnx/planner.cpp inference/onnx/preprocessing.cpp inference/onnx/read_graph.cpp
   inference/onnx/shape_operators.cpp inference/onnx/write_graph.cpp)
+# Only these two print or handle signals. A program that does not use them links neither.
+set_source_files_properties(training/progress.cpp training/stop_signals.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(core/device.cpp PROPERTIES COMPILE_DEFINITIONS SPOOL_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(data/images/decode.cpp data/images/resample.cpp data/images/transform.cpp data/images/variations.cpp
   data/images/synthetic.cpp core/cpu/convert.cpp

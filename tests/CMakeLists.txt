@@ -12,6 +12,7 @@ function(spool_add_tests folder)
   list(TRANSFORM ARGN PREPEND ${folder}/)
   add_executable(${folder}_tests ${ARGN})
   target_link_libraries(${folder}_tests PRIVATE spool_test_support)
+  spool_compile_by_folder(${folder}_tests)
   add_test(NAME ${folder} COMMAND ${folder}_tests)
 endfunction()
 

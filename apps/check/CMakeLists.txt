@@ -3,3 +3,4 @@ add_library(spool_op_cases OBJECT EXCLUDE_FROM_ALL compare.cpp layer_cases.cpp l
 target_include_directories(spool_op_cases PRIVATE ${SPOOL_INCLUDE_DIR})
 target_compile_options(spool_op_cases PRIVATE $<$<CONFIG:Release,>:-O1>)
 set_source_files_properties(reference.cpp PROPERTIES COMPILE_OPTIONS -O2)
+spool_compile_by_folder(spool_op_cases)
