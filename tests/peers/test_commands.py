@@ -24,17 +24,21 @@ PAGES = ["README.md", "docs/commands.md", *re.findall(r"docs/[\w-]+\.md", HOW_TO
 # .ci/run calls the first, and the stage `acceptance` of .ci/full the others.
 RUN_ELSEWHERE = r"^(\./run-tests|tests/acceptance/pack|tar -xzf spool-acceptance|spool-acceptance/accept).*"
 EMULATED = BUILD / "tests" / "cuda" / "spool_emulated"
-# Stand-ins, as shell scripts. curl serves weights from ../downloads, and srun starts two workers.
+# Shell scripts that stand in for programs. `check` runs on emulated GPUs, TensorBoard lists a run's figures without a
+# server, curl serves weights from ../downloads, and srun starts two workers.
 PROGRAMS = {
     "spool": f"""case $1 in
-  train | bench | compat) exec '{BUILD}/spool' "$@" --steps 2 ;;
-  check) exec '{EMULATED}' "$@" --model resnet20 --precision fp32 ;;
+  train | bench)
+    case $* in *--batch-size*) ;; *) set -- "$@" --batch-size 4 ;; esac
+    exec '{BUILD}/spool' "$@" --steps 2 ;;
+  compat) exec '{BUILD}/spool' "$@" --steps 2 ;;
+  check) SPOOL_EMULATOR_FOLDER=$(mktemp -d -p "$PWD") exec '{EMULATED}' "$@" --model resnet20 --precision fp32 ;;
   *) exec '{BUILD}/spool' "$@" ;;
 esac""",
     "curl": """if [ "$1" = -LO ]; then set -- -Lo "${2##*/}" "$2"; fi
 cp "../downloads/${3#https://huggingface.co/}" "$2\"""",
     "srun": f"""while [ "$1" != spool ]; do shift; done; exec {" ".join(MPIRUN)} -np 2 "$@\"""",
-    "tensorboard": f"""'{sys.executable}' -m tensorboard.main --inspect "$@" | grep -A1 '^scalars' | grep loss""",
+    "tensorboard": f"""'{sys.executable}' -m tensorboard.main --inspect "$@" | grep -x ' *loss'""",
 }
 
 
