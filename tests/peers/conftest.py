@@ -12,6 +12,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 BUILD = Path(os.environ.get("SPOOL_BUILD") or Path(__file__).resolve().parents[2] / "build")
+EMULATED = BUILD / "tests" / "cuda" / "spool_emulated"  # the program, with the emulator for a GPU
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "plm", "isolated"]
 
 

@@ -13,7 +13,7 @@ import pytest
 import torchvision
 from safetensors.torch import save_file
 
-from conftest import BUILD, MPIRUN, command, files_in, photograph, spool
+from conftest import BUILD, EMULATED, MPIRUN, command, files_in, photograph, spool
 from fake_s3 import FakeS3
 from hosts import ADDRESSES, two_hosts
 from test_manual import ROOT
@@ -23,7 +23,6 @@ HOW_TO = (ROOT / "README.md").read_text().split("| How to |")[1].split("\n\n")[0
 PAGES = ["README.md", "docs/commands.md", *re.findall(r"docs/[\w-]+\.md", HOW_TO)]
 # .ci/run calls the first, and the stage `acceptance` of .ci/full the others.
 RUN_ELSEWHERE = r"^(\./run-tests|tests/acceptance/pack|tar -xzf spool-acceptance|spool-acceptance/accept).*"
-EMULATED = BUILD / "tests" / "cuda" / "spool_emulated"
 # Shell scripts that stand in for programs. `check` runs on emulated GPUs, TensorBoard lists a run's figures without a
 # server, curl serves weights from ../downloads, and srun starts two workers.
 PROGRAMS = {

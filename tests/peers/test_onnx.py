@@ -15,10 +15,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from safetensors.torch import load_file
 from torch import nn
 from torchvision import models, ops
 
-from conftest import BUILD, photograph, relative_error, spool
+from conftest import BUILD, EMULATED, photograph, relative_error, spool
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SLOW = bool(os.environ.get("SPOOL_SLOW"))
@@ -144,6 +145,37 @@ def test_a_family_exports(name, labelled, probe):
         net = cv2.dnn.readNetFromONNX(str(file))
         net.setInput(images.numpy())
         assert error_of(net.forward(), ours["logits"]) < 1e-4
+
+
+def test_a_programs_own_network_exports(labelled):
+    def own(*words):
+        program = BUILD / "apps" / "examples" / "own_program"
+        return json.loads(subprocess.check_output([program, *words, "--device", "cpu", "--json"], cwd=labelled))
+
+    own("train", "--model", "small_cnn", "--data", "folders", "--mean", "0", "--std", "1", "--out", "run")
+    own("export", "--weights", "run", "--out", "net.onnx")
+    photograph(32, 32).save(labelled / "one.png")
+    pixels = np.asarray(Image.open(labelled / "one.png"), np.float32).transpose(2, 0, 1)[None] / 255
+    theirs = torch.tensor(in_onnx_runtime(labelled / "net.onnx", pixels)[0]).double().log_softmax(0)
+    ours = {guess["index"]: guess["probability"] for guess in own("predict", "--weights", "run", "one.png")["top"]}
+    assert error_of(np.log([ours[index] for index in range(3)]), theirs) < 1e-4
+
+
+@pytest.mark.skipif(not SLOW or not EMULATED.exists(), reason="slow, and needs the emulator of CUDA")
+@pytest.mark.parametrize("name", SMALL)
+def test_an_imported_network_takes_the_cpus_step_on_the_gpu(name, labelled):
+    model, images = network(name)
+    torch.onnx.export(model, (images[:2],), labelled / "net.onnx", verbose=False, **KEEPING["old"])
+
+    def weights(run, device, rate):
+        subprocess.run([EMULATED, "train", "--model", "net.onnx", "--data", "folders", "--batch-size", "4",
+                        "--steps", "1", "--optimizer", "sgd", "--learning-rate", rate, "--device", device,
+                        "--out", run], cwd=labelled, check=True)
+        state = load_file(labelled / run / "model.safetensors")
+        return torch.cat([state[key].flatten() for key in sorted(state) if state[key].is_floating_point()])
+
+    start = weights("start", "cpu", "0")
+    assert relative_error(weights("gpu", "cuda", "0.1") - start, weights("cpu", "cpu", "0.1") - start) < 2e-2
 
 
 def test_the_examples_export(probe, tmp_path):
