@@ -1,6 +1,7 @@
 // The operators that compute without weights: for each element, or along axes.
 #include <cmath>
 #include <spool/autograd/composed_ops.hpp>
+#include <spool/autograd/normalization_ops.hpp>
 #include <spool/autograd/pooling_ops.hpp>
 #include <spool/autograd/selection_ops.hpp>
 #include <spool/inference/onnx/operators.hpp>
@@ -133,7 +134,7 @@ Variable euclidean_norm(const Variable& x, const std::vector<int>& axes, ReduceO
   return sqrt(maximum(squares, std::numeric_limits<float>::min()));
 }
 
-/// GroupNorm is exported as this, between two reshapes.
+/// Before opset 21, GroupNorm is exported as this, between two reshapes.
 Value instance_normalization(Planner& planner) {
   const Value x = planner.input(0);
   require(x.shape.rank() > 2, "its input", "it must be (N, C, ...).");
@@ -151,6 +152,20 @@ Value instance_normalization(Planner& planner) {
     const Variable centred = in[0] - mean(in[0], positions, {true});
     return centred * (in[1] / sqrt(mean(square(centred), positions, {true}) + epsilon)) + in[2];
   });
+}
+
+Value group_normalization(Planner& planner) {
+  const Value x = planner.input(0);
+  require(x.shape.rank() > 1 && !x.is_constant(), "its input", "it must be computed, and be (N, C, ...).");
+  Order channels_last{0};
+  for (int axis = 2; axis < x.shape.rank(); ++axis) channels_last.push_back(Planner::axis(x, axis));
+  channels_last.push_back(Planner::axis(x, 1));
+  const int64_t groups = planner.node().integer("num_groups", 0);
+  const LayerNormOptions options{planner.node().real("epsilon", 1e-5F)};
+  std::vector<Value> values{planner.arranged(x, channels_last)};
+  for (const size_t i : {1, 2}) values.push_back(planner.as_weight(planner.input(i), i));
+  return planner.compute(values, channels_last,
+                         [=](const Variables& in) { return group_norm(in[0], groups, in[1], in[2], options); });
 }
 
 Operator normalizer(Variable (*function)(const Variable&, int)) {
@@ -220,6 +235,7 @@ Operators math_operators() {
       {"Where", {[](Planner& planner) {
          return combine(planner, 3, [](const Variables& in) { return where(in[0], in[1], in[2]); });
        }}},
+      {"GroupNormalization", {group_normalization, "epsilon num_groups stash_type"}},
       {"InstanceNormalization", {instance_normalization, "epsilon"}},
       {"ReduceL2", reduction(euclidean_norm)},
       {"ReduceMax", reduction(max)},

@@ -20,7 +20,11 @@ TEST_CASE("a budget that cannot work is refused with the smallest that can, whic
        {"resnet20 --batch-size 200", "seq2seq --batch-size 1500 --hidden 64 --embedding 32 --layers 3"}) {
     INFO(model);
     const std::string line = "train --steps 2 --dropout 0.2 --val-data none --json --model " + model;
+#if defined(__SANITIZE_ADDRESS__)  // which holds freed memory back, so that the program's own size varies
+    const int64_t least = smallest_budget(line) + 32;
+#else
     const int64_t least = smallest_budget(line);
+#endif
     const Folder folder;
     const auto free = run(line, {"--out", folder / "free"}).json();
     const auto bound = run(line, {"--out", folder / "bound", "--memory-budget", std::to_string(least) + "MiB"}).json();

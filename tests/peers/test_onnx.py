@@ -81,11 +81,14 @@ def in_onnx_runtime(file, inputs):
     return onnxruntime.InferenceSession(file).run(None, {"input": np.asarray(inputs)})[0]
 
 
-@pytest.mark.parametrize("exporter", KEEPING)
-@pytest.mark.parametrize("name", list(SMALL) + (WHOLE if SLOW else []))
-def test_an_imported_network_takes_pytorchs_step(name, exporter, probe, tmp_path):
+@pytest.mark.parametrize(("name", "flags"), [
+    *(pytest.param(name, KEEPING[exporter], id=f"{name}-{exporter}")
+      for name in list(SMALL) + (WHOLE if SLOW else []) for exporter in KEEPING),
+    pytest.param("norms", KEEPING["new"] | {"opset_version": 21}, id="norms-opset21"),  # with GroupNormalization
+])
+def test_an_imported_network_takes_pytorchs_step(name, flags, probe, tmp_path):
     (model, images), labels, file = network(name), torch.arange(4), tmp_path / "net.onnx"
-    torch.onnx.export(model, (images[:2],), file, verbose=False, **KEEPING[exporter])  # at another, fixed batch size
+    torch.onnx.export(model, (images[:2],), file, verbose=False, **flags)  # at another, fixed batch size
     start = {key: value.double() for key, value in model.state_dict().items()}
     with torch.no_grad():
         before = model.double()(images.double())
