@@ -61,7 +61,7 @@ conda_tests() (
   export SPOOL_BUILD=$1
   cmake --install "$1" --prefix "$scratch/installed" >/dev/null # of what ./run has built
   "$scratch/installed/bin/spool" --version
-  ninja -C "$1" -j "$(job_count)" apps_tests peer_probe mirror_plugin
+  ninja -C "$1" -j "$(job_count)" apps_tests peer_probe mirror_plugin own_program unet
   "$1/tests/apps_tests" --source-file='*workers.cpp,*folders.cpp,*config.cpp'
   curl-config --version
   peer_tests tests/peers
