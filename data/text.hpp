@@ -1,4 +1,4 @@
-// Reads text files, whatever their encoding and line ends, as normalised sentences or pairs of sentences.
+// Reads text files as normalised sentences, or as pairs of sentences.
 #pragma once
 
 #include <cstdint>

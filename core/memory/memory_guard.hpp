@@ -1,4 +1,4 @@
-// Hooks for a memory budget. It is told before each tensor is allocated, can count bytes and work, and can spill.
+// Hooks through which a memory budget hears of each new tensor, counts bytes and work, and spills values.
 #pragma once
 
 #include <spool/core/tensor.hpp>
