@@ -67,6 +67,7 @@ inline void convolve(const Window& w, In x, const Weights& kernel, const Epilogu
   const Scratch<> weights(taps * step), spaces(usable_threads() * block * step);
   for (int64_t tap = 0; tap < taps; ++tap) copy_numbers(kernel.tap(tap).data, {weights + tap * step}, channels);
   const Finisher finisher(epilogue, to.out, blocks, channels);
+  const bool streaming = !finisher.changes_sums() && suits_streaming(to.out, all, channels);
   with_type(x, [&]<class T>(const T*) {
     const Pointers<T> input(w, x, block);
     parallel_for(blocks, usable_threads(), [&](int64_t task, int thread) {
@@ -76,7 +77,7 @@ inline void convolve(const Window& w, In x, const Weights& kernel, const Epilogu
       int64_t offsets[largest_block];
       to.locate(first, rows, offsets);
       Fetcher fetcher;
-      fetcher.add(Matrix{to.out + offsets[0], to.pixel_step}.ahead(rows, channels));
+      if (!streaming) fetcher.add(Matrix{to.out + offsets[0], to.pixel_step}.ahead(rows, channels));
       fetcher.add(input.patches.ahead(first + rows, block, 0, channels));
       sweep(rows, channels, fetcher, [=, weight = +weights](int64_t r, int64_t c, int64_t n) SPOOL_INLINE {
         Packet sum[pixels] = {};
@@ -87,7 +88,7 @@ inline void convolve(const Window& w, In x, const Weights& kernel, const Epilogu
         }
         SPOOL_UNROLL for (int i = 0; i < pixels; ++i) store(sums + (r + i) * step + c, sum[i]);
       });
-      finisher.finish({task, offsets, rows, 0, channels, sums, step});
+      finisher.finish({task, offsets, rows, 0, channels, sums, step, streaming});
     });
   });
   finisher.merge();

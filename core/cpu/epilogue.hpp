@@ -40,6 +40,7 @@ struct Block {
   int64_t rows, column, columns;
   const float* sums = nullptr;  // if they are not in the output yet: its rows are `sums_step` apart
   int64_t sums_step = 0;
+  bool streaming = false;  // the sums go to the output unchanged, and past the caches
 };
 
 class Finisher {
@@ -63,8 +64,14 @@ class Finisher {
         for (int64_t i = grouped; i < block.columns; i += lanes)
           change<1>(out, block, i, min(i + lanes, block.columns));
       }
-      if (blocks_ > 0) measure(out, block);
+      if (blocks_ == 0) return;
+      if (block.streaming) return measure(block, [=](int64_t row) { return block.sums + row * block.sums_step; });
+      measure(block, [=](int64_t row) { return out + block.offsets[row] + block.column; });
     });
+  }
+
+  bool changes_sums() const {
+    return epilogue_.add || epilogue_.bias != nullptr || epilogue_.relu || epilogue_.norm != nullptr;
   }
 
   /// After the last block, writes the moments.
@@ -103,23 +110,22 @@ class Finisher {
         if (residual != nullptr) each([&](Packet y, int64_t j) { return y + load(residual + at + j, n); });
         if (activation != Activation::none)
           each([=](Packet y, int64_t) SPOOL_INLINE { return activate(activation, y); });
-        SPOOL_UNROLL for (int v = 0; v < N; ++v) store(out + at + v * lanes, x[v], n);
+        SPOOL_UNROLL for (int v = 0; v < N; ++v) store(out + at + v * lanes, x[v], n, block.streaming);
       }
     }
   }
 
   /// The statistics are those of the numbers as they are stored.
-  template <class T>
-  void measure(const T* out, const Block block) const {
+  template <class Locate>
+  void measure(const Block block, const Locate row_at) const {
     if (block.column == 0) counts_[block.number] = static_cast<float>(block.rows);
     float* means = partial_ + block.number * 2 * columns_ + block.column;
     for_packets(block.columns, [&](int64_t i, int64_t n) SPOOL_INLINE {
-      const T* column = out + block.column + i;
-      const Packet shift = load(column + block.offsets[0], n);
+      const Packet shift = load(row_at(0) + i, n);
       Packet sums[2] = {};  // two chains hide the latency of an addition
       Packet squares[2] = {};
       const auto take = [&](int64_t row, int chain) SPOOL_INLINE {
-        const Packet x = load(column + block.offsets[row], n) - shift;
+        const Packet x = load(row_at(row) + i, n) - shift;
         sums[chain] += x;
         squares[chain] = madd(x, x, squares[chain]);
       };

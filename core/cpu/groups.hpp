@@ -7,16 +7,29 @@
 
 namespace spool::cpu::SPOOL_ISA::grouped {
 
-/// to = or += from, for rows that are so many numbers apart.
-inline void copy_columns(int64_t rows, int64_t columns, In from, int64_t from_step, Out to, int64_t to_step,
-                         bool add = false) {
-  for (int64_t r = 0; r < rows; ++r, from = from + from_step, to = to + to_step) {
+enum class Writing { replace, add, stream };
+
+template <class From, class To>
+void copy_columns(int64_t rows, int64_t columns, const From* from, int64_t from_step, To* to, int64_t to_step,
+                  Writing writing) {
+  const bool add = writing == Writing::add, streaming = writing == Writing::stream;
+  // Only the side in the whole array, whose rows are further apart, waits for memory.
+  const bool fetch_from = from_step > to_step, fetch_to = !fetch_from && !streaming;
+  for (int64_t r = 0; r < rows; ++r, from += from_step, to += to_step) {
     for_packets(columns, [=](int64_t c, int64_t n) SPOOL_INLINE {
-      __builtin_prefetch((from + (2 * rows_ahead * from_step + c)).address);
-      __builtin_prefetch((to + (2 * rows_ahead * to_step + c)).address);
-      store(to + c, add ? load(to + c, n) + load(from + c, n) : load(from + c, n), n);
+      if (fetch_from) __builtin_prefetch(from + 4 * rows_ahead * from_step + c, 0, 2);
+      if (fetch_to) __builtin_prefetch(to + 2 * rows_ahead * to_step + c);
+      store(to + c, add ? load(to + c, n) + load(from + c, n) : load(from + c, n), n, streaming);
     });
   }
+}
+
+/// Copies rows that are so many numbers apart.
+inline void copy_columns(int64_t rows, int64_t columns, In from, int64_t from_step, Out to, int64_t to_step,
+                         Writing writing = Writing::replace) {
+  with_type(from, [&](const auto* source) {
+    with_type(to, [&](auto* target) { copy_columns(rows, columns, source, from_step, target, to_step, writing); });
+  });
 }
 
 /// A bundle's channels of some images of an array, as an array of their own.
@@ -34,7 +47,7 @@ class Part {
     copy_columns(rows_, width_, whole_, channels_, numbers(), width_);
     return numbers();
   }
-  void deliver(bool add) const { copy_columns(rows_, width_, numbers(), width_, whole_, channels_, add); }
+  void deliver(Writing writing) const { copy_columns(rows_, width_, numbers(), width_, whole_, channels_, writing); }
 
  private:
   Out whole_;
@@ -84,6 +97,11 @@ class Bundles {
     });
   }
 
+  /// How the parts go to an array of `pixels` x `channels`.
+  Writing writing_to(In array, int64_t pixels, int64_t channels) const {
+    return suits_streaming(array, pixels * count_, channels / count_) ? Writing::stream : Writing::replace;
+  }
+
   /// Calls task(chunk, bundle, its convolution, its part of x, its part of y).
   template <class Task>
   void for_parts(In x, In y, const Task& task) const {
@@ -108,11 +126,13 @@ inline void forward(const Convolution& w, In x, In weights, const Epilogue& epil
   const Bundles bundles(w);
   const Scratch<> spread(bundles.all_size());
   bundles.spread_weights(weights, spread);
+  const int64_t pixels = w.batch * w.out_height * w.out_width;
+  const Writing writing = bundles.writing_to(y, pixels, w.filters);
   bundles.for_parts(x, y, [&](int64_t, int64_t bundle, const Convolution& own, const Part& in, const Part& out) {
     convolve(own, in.fetch(), {spread + bundle * bundles.dense_size()}, {}, out.numbers());
-    out.deliver(false);
+    out.deliver(writing);
   });
-  finish_rows(epilogue, y, w.batch * w.out_height * w.out_width, w.filters);
+  finish_rows(epilogue, y, pixels, w.filters);
 }
 
 inline void input_gradient(const Convolution& w, In dy, In weights, bool add, Out dx) {
@@ -120,9 +140,10 @@ inline void input_gradient(const Convolution& w, In dy, In weights, bool add, Ou
   const Bundles bundles(w);
   const Scratch<> spread(bundles.all_size());
   bundles.spread_weights(weights, spread);
+  const Writing writing = add ? Writing::add : bundles.writing_to(dx, w.batch * w.height * w.width, w.channels);
   bundles.for_parts(dx, dy, [&](int64_t, int64_t bundle, const Convolution& own, const Part& in, const Part& out) {
     convolve_input_gradient(own, out.fetch(), {spread + bundle * bundles.dense_size()}, false, in.numbers());
-    in.deliver(add);
+    in.deliver(writing);
   });
 }
 

@@ -49,18 +49,20 @@ void batch_norm(const BatchNorm& norm, const T* x, const T* residual, T* y, uint
   const Scratch<> scale(norm.channels);
   const Affine affine(norm, scale);
   const int64_t mask_step = mask_bytes(norm.channels) / 2;
+  const bool streaming = y != x && y != residual && suits_streaming({y, norm.x.dtype}, norm.rows, norm.channels);
   const auto body = [=, activation = norm.activation](int64_t c, int64_t n, const auto& each) SPOOL_INLINE {
     each([=, line = affine.at(c, n)](int64_t row, int64_t i) SPOOL_INLINE {
       Packet value = line(load(x + i, n));
       if (residual != nullptr) value += load(residual + i, n);
-      store(y + i, activate(activation, value), n);
+      store(y + i, activate(activation, value), n, streaming);
       if (mask == nullptr) return;
       uint16_t& word = mask[row * mask_step + (c >> 4)];
       word = lanes == 16 || c % 16 == 0 ? positive_bits(value) : word | positive_bits(value) << c % 16;
     });
   };
-  parallel_for(divide_up(norm.rows, norm_chunk(norm)),
-               [&](int64_t task) { for_channels(norm, task, body, x, y, residual != nullptr ? residual : x); });
+  parallel_for(divide_up(norm.rows, norm_chunk(norm)), [&](int64_t task) {
+    for_channels(norm, task, body, x, streaming ? x : y, residual != nullptr ? residual : x);
+  });
 }
 
 inline void batch_norm(const BatchNorm& norm, In residual, Out y, uint8_t* mask) {
@@ -118,14 +120,16 @@ void batch_norm_gradient(const BatchNorm& norm, bool batch_moments, const uint16
     store(slopes + c, share * dweight * inverse, n);
   });
   if (dx == nullptr) return;
+  const bool streaming = dx != dy && dx != x && suits_streaming({dx, norm.x.dtype}, norm.rows, channels);
   const auto body = [=](int64_t c, int64_t n, const auto& each) SPOOL_INLINE {
     const Packet level = load(levels + c, n), slope = load(slopes + c, n);
     each([=, line = affine.at(c, n)](int64_t, int64_t i) SPOOL_INLINE {
       const Packet input = load(x + i, n);
-      store(dx + i, line.scale * (masked(line, input, i, n) - madd(slope, input - line.mean, level)), n);
+      const Packet gradient = line.scale * (masked(line, input, i, n) - madd(slope, input - line.mean, level));
+      store(dx + i, gradient, n, streaming);
     });
   };
-  parallel_for(chunks, [&](int64_t task) { for_channels(norm, task, body, x, dy, dx); });
+  parallel_for(chunks, [&](int64_t task) { for_channels(norm, task, body, x, dy, streaming ? dy : dx); });
 }
 
 inline void batch_norm_gradient(const BatchNorm& norm, bool batch_moments, const uint8_t* mask, Out dy, float* dweights,

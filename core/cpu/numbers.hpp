@@ -104,6 +104,22 @@ SPOOL_INLINE inline void store(Out to, Packet x, int64_t count) {
 }
 inline float load_one(In from) { return load(from, 1)[0]; }
 
+/// Whether to write an array past the caches. An ordinary store first reads its line from memory, which is a third of
+/// the traffic of a copy. A streaming store does not, but it must fill the line, and it pays only for an array that the
+/// threads' caches would not keep.
+inline bool suits_streaming(In array, int64_t rows, int64_t columns) {
+  constexpr int64_t cached_per_thread = 1 << 20;  // floats
+  return lanes == cache_line && array.dtype == DType::float32 && columns % cache_line == 0 &&
+         reinterpret_cast<uintptr_t>(array.address) % 64 == 0 && rows * columns > cached_per_thread * usable_threads();
+}
+template <class T>
+SPOOL_INLINE inline void store(T* to, Packet x, int64_t count, [[maybe_unused]] bool streaming) {
+#ifdef __AVX512F__
+  if (sizeof(T) == sizeof(float) && streaming) return _mm512_stream_ps(reinterpret_cast<float*>(to), x);
+#endif
+  store(to, x, count);
+}
+
 inline void copy_numbers(In from, Out to, int64_t size) {
   for_packets(size, [=](int64_t i, int64_t count) SPOOL_INLINE { store(to + i, load(from + i, count), count); });
 }

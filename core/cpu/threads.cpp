@@ -56,6 +56,13 @@ class FlushDenormals {
   uint64_t saved_ = get();
 };
 
+/// Makes the kernels' streaming stores visible to other threads, which C++'s atomics do not.
+void finish_streaming() {
+#ifdef __x86_64__
+  _mm_sfence();
+#endif
+}
+
 /// The tasks that a thread begins with. It gets the same part of each loop, and so finds its data in its own cache.
 struct alignas(64) Share {
   std::atomic<int64_t> next;
@@ -89,6 +96,7 @@ struct Job {
       if (!failed.exchange(true)) failure = std::current_exception();
     }
     sharing_work = false;
+    finish_streaming();
   }
 };
 
@@ -222,6 +230,7 @@ void cpu::run_tasks(int64_t count, int threads, void (*task)(const void*, int64_
   if (count <= 1 || threads == 1) {
     const FlushDenormals flush;
     for (int64_t index = 0; index < count; ++index) task(context, index, 0);
+    if (!sharing_work) finish_streaming();
     return;
   }
   thread_local ThreadPool pool;

@@ -64,6 +64,28 @@ TEST_CASE("two threads each train their own model, to the bits that they reach a
   CHECK((same_bits(one, train(1)) && same_bits(two, train(2)) && !same_bits(one, two)));
 }
 
+TEST_CASE("outputs that are written past the caches have the bits of those that are not") {
+  // One thread streams an array of more than 4 MiB, and eight threads one of more than 32 MiB.
+  const auto step = [](int threads, int64_t groups, int64_t stride) {
+    const Threads scope(threads);
+    set_seed(1);
+    nn::ConvNorm layer(128, 128, {.stride = stride, .groups = groups});
+    const Parameter x(normal({9, 62, 62, 128}));
+    Tape tape;
+    const Variable y = stride == 1 ? layer(x, normal(x.shape())) : layer(x);
+    tape.backward(sum(square(y)));
+    NamedTensors results = layer.state();
+    results.insert({{"y", y.value()}, {"dx", x.gradient()}, {"dweight", layer.conv.weight.gradient()}});
+    return results;
+  };
+  for (const int64_t groups : {32, 128}) {
+    for (const int64_t stride : {1, 2}) {
+      INFO(groups, " groups, stride ", stride);
+      CHECK(same_bits(step(1, groups, stride), step(8, groups, stride)));
+    }
+  }
+}
+
 TEST_CASE("a network names an input that is channels-first or on another device") {
   Net net;
   CHECK_ERROR(
