@@ -3,7 +3,7 @@
 
 Tuned PyTorch is channels-last, with fused Adam, and has tcmalloc preloaded (Debian's libtcmalloc-minimal4).
 For inference, the peer is the fastest of PyTorch, OpenVINO and, in float32, ONNX Runtime (runtimes.txt).
-Run it on a quiet machine. The exit status is 1 if spool misses a goal. The goals for bf16 are those of a processor
+Run it on a quiet machine. The exit status is 3 if spool misses a goal. The goals for bf16 are those of a processor
 with AVX-512 BF16.
 """
 
@@ -36,7 +36,19 @@ SPOOL = os.environ.get("SPOOL_PROGRAM", str(HERE.parents[1] / "run"))
 EXPORT = """import sys, torch, torchvision
 model = torchvision.models.get_model(sys.argv[1]).eval()
 torch.onnx.export(model, (torch.randn(2, 3, 224, 224),), sys.argv[2], optimize=False, verbose=False)"""
+MISSED = 3  # the exit status for a missed goal; Python itself gives 1 for a failure, and 2 for a wrong flag
 Figures = dict[str, float]
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def table(*columns: str) -> None:
+    """Begins a Markdown table. A benchmark prints nothing but tables on its standard output."""
+    print()
+    row(*columns)
+    print("|---" * len(columns) + "|")
 
 
 def measure(command: list[str], environment: dict[str, str]) -> Figures:
@@ -75,7 +87,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--models", nargs="*", choices=[*BATCHES, *FAMILIES], default=list(BATCHES))
     parser.add_argument("--precision", choices=list(GOALS), default="fp32")
-    parser.add_argument("--multi30k", type=Path, help="also time an epoch on this folder's train.de and train.en")
+    parser.add_argument("--multi30k", type=Path, help="also time one epoch on this folder's train.de and train.en")
     parser.add_argument("--inference", action="store_true", help="also time ResNet-50's inference")
     parser.add_argument("--onnx", nargs="+", choices=list(IMPORTED), default=[], help="also time these, imported")
     parser.add_argument("--rounds", type=int, default=3)
@@ -84,16 +96,18 @@ def main() -> int:
     if args.multi30k and "multi30k" not in goals:
         parser.error("--multi30k is timed in fp32 alone")
 
-    def compare(name: str, goal: tuple[float, float], our_words: list[str], peers: dict[str, list[str]]) -> bool:
-        mine, *others = in_turns(args.rounds, partial(ours, our_words + precision),
+    def compare(name: str, goal: tuple[float, float], our_words: list[str], peers: dict[str, list[str]],
+                rounds: int = args.rounds) -> bool:
+        mine, *others = in_turns(rounds, partial(ours, our_words + precision),
                                  *(partial(theirs, script, words) for script, *words in peers.values()))
         peer, best = max(zip(peers, others), key=lambda pair: pair[1]["samples_per_second"])
         speed, memory = (mine[key] / best[key] for key in ("samples_per_second", "peak_rss_mib"))
-        print(f"| {name} | {peer} | {mine['samples_per_second']:,.1f} | {best['samples_per_second']:,.1f} "
-              f"| {speed:.2f} | {mine['peak_rss_mib']:,.0f} | {best['peak_rss_mib']:,.0f} | {memory:.2f} |", flush=True)
+        row(name, peer, f"{mine['samples_per_second']:,.1f}", f"{best['samples_per_second']:,.1f}", f"{speed:.2f}",
+            f"{mine['peak_rss_mib']:,.0f}", f"{best['peak_rss_mib']:,.0f}", f"{memory:.2f}")
         return speed >= goal[0] and memory <= goal[1]
 
-    print("| workload | peer | spool, samples/s | peer | ratio | spool, peak MiB | peer | ratio |\n" + "|---" * 8 + "|")
+    table("workload", "peer", "spool, samples/s", "peer, samples/s", "ratio", "spool, peak MiB", "peer, peak MiB",
+          "ratio")
     met = []
     for model in args.models:
         batch, speed = FAMILIES.get(model) or (BATCHES[model], 0)
@@ -121,8 +135,9 @@ def main() -> int:
     if args.multi30k:
         files = ["--source", str(args.multi30k / "train.de"), "--target", str(args.multi30k / "train.en")]
         met.append(compare("seq2seq, an epoch of Multi30k", goals["multi30k"], ["train", "--model", "seq2seq", *files],
-                           {"PyTorch": ["torch_accuracy.py", "multi30k", str(args.multi30k), "--epochs", "1"]}))
-    return 0 if all(met) else 1
+                           {"PyTorch": ["torch_accuracy.py", "multi30k", str(args.multi30k), "--epochs", "1"]},
+                           rounds=1))  # an epoch is longer than three rounds of the others
+    return 0 if all(met) else MISSED
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Times ResNet-50 at batch 64 on the CPU under several memory budgets, in turns with tuned PyTorch, with and without a
-checkpoint on every block. Prints a table of the medians, and may plot it.
+checkpoint on every block. Prints a table of the medians, and may plot it. With --large, a step at batch 512 under
+12 GiB follows.
 
-The exit status is 1 unless 3 GiB costs at most 20% more time than no budget, and beats the checkpoints on both counts.
+The exit status is 3 unless 3 GiB costs at most 20% more time than no budget, and beats the checkpoints on both counts.
 """
 
 import argparse
@@ -11,9 +12,9 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmark import ours, theirs
+from benchmark import MISSED, flags_for, ours, row, table, theirs
 
-FLAGS = ["--model", "resnet50", "--batch-size", "64", "--warmup", "1", "--steps", "2"]
+FLAGS = flags_for("resnet50", 64, 2)
 Points = dict[str, tuple[float, float]]  # peak GiB, seconds a step
 
 
@@ -45,6 +46,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--plot", type=Path, help="an SVG file to write")
+    parser.add_argument("--large", action="store_true")
     args = parser.parse_args()
     runs = {"spool, no budget": partial(ours, ["bench", *FLAGS])}
     for budget in ("3GiB", "2.25GiB", "1.75GiB"):
@@ -55,13 +57,17 @@ def main() -> int:
     points = {name: (statistics.median(each[name]["peak_rss_mib"] for each in rounds) / 1024,
                      statistics.median(each[name]["step_seconds"] for each in rounds)) for name in runs}
     free = points["spool, no budget"][1]
-    print("| run | peak MiB | seconds a step | time over spool's with no budget |\n" + "|---" * 4 + "|")
+    table("run", "peak MiB", "seconds a step", "time for an image, to spool with no budget")
     for name, (gibibytes, seconds) in points.items():
-        print(f"| {name} | {gibibytes * 1024:,.0f} | {seconds:.2f} | {seconds / free:.2f} |")
+        row(name, f"{gibibytes * 1024:,.0f}", f"{seconds:.2f}", f"{seconds / free:.2f}")
+    if args.large:
+        large = ours(["bench", *flags_for("resnet50", 512, 1), "--memory-budget", "12GiB"])
+        seconds = large["step_seconds"]
+        row("spool, 12GiB, batch 512", f"{large['peak_rss_mib']:,.0f}", f"{seconds:.2f}", f"{seconds / 8 / free:.2f}")
     if args.plot:
         args.plot.write_text(plot(points))
     bound, peer = points["spool, 3GiB"], points["PyTorch with checkpoints"]
-    return 0 if bound[1] <= 1.2 * free and bound[0] < peer[0] and bound[1] < peer[1] else 1
+    return 0 if bound[1] <= 1.2 * free and bound[0] < peer[0] and bound[1] < peer[1] else MISSED
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""The figures in float32: spool, tuned PyTorch, PyTorch as installed and Keras, in turns, as a table and a chart.
+"""The figures in float32: spool, tuned PyTorch, PyTorch as installed and Keras, in turns, as two tables and a chart.
 
-The exit status is 1 if spool misses a goal against tuned PyTorch.
+The exit status is 3 if spool misses a goal against tuned PyTorch.
 """
 
 import argparse
@@ -9,7 +9,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from benchmark import BATCHES, GOALS, HERE, STEPS, flags_for, measure, ours, theirs
+from benchmark import BATCHES, GOALS, HERE, MISSED, STEPS, flags_for, measure, ours, row, table, theirs
 
 COLOURS = {"spool": "#1f66b0", "tuned PyTorch": "#d4600a", "PyTorch as installed": "#efb98c", "Keras": "#8f8f8f"}
 Results = dict[str, list[tuple[float, float]]]  # by workload: each program's samples/s and peak MiB
@@ -31,12 +31,13 @@ def chart(results: Results) -> str:
         ratios = [[each[panel] / figures[1][panel] for each in figures] for figures in results.values()]
         unit = 270 / max(map(max, ratios))
         parts.append(f"<text x='{left}' y='54' font-weight='bold'>{title}</text>")
-        for row, group in enumerate(ratios):
+        for line, group in enumerate(ratios):
             for bar, (ratio, colour) in enumerate(zip(group, COLOURS.values(), strict=True)):
-                y = 66 + 76 * row + 15 * bar
+                y = 66 + 76 * line + 15 * bar
                 parts.append(f"<rect x='{left}' y='{y}' width='{ratio * unit:.1f}' height='13' fill='{colour}'/>"
                              f"<text x='{left + ratio * unit + 4:.1f}' y='{y + 11}'>{ratio:.2f}</text>")
-    parts += [f"<text x='130' y='{100 + 76 * row}' text-anchor='end'>{name}</text>" for row, name in enumerate(results)]
+    parts += [f"<text x='130' y='{100 + 76 * line}' text-anchor='end'>{name}</text>"
+              for line, name in enumerate(results)]
     return (f"<svg xmlns='http://www.w3.org/2000/svg' width='800' height='{62 + 76 * len(results)}' "
             "font-family='sans-serif' font-size='12'>\n<rect width='100%' height='100%' fill='white'/>\n"
             + "\n".join(parts) + "\n</svg>\n")
@@ -47,8 +48,6 @@ def main() -> int:
     parser.add_argument("--chart", type=Path, default=HERE.parents[1] / "docs/speed.svg")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    print("| samples/s; peak MiB | " + " | ".join(COLOURS) + " | speed, to tuned | memory, to tuned |")
-    print("|---" * 7 + "|")
     results: Results = {}
     met = []
     for model in BATCHES:
@@ -59,11 +58,13 @@ def main() -> int:
                                     statistics.median(run["peak_rss_mib"] for run in runs))
                                    for runs in zip(*rounds, strict=True)]
         speed, memory = (figures[0][kind] / figures[1][kind] for kind in (0, 1))
-        cells = " | ".join(f"{rate:,.1f}; {mebibytes:,.0f}" for rate, mebibytes in figures)
-        print(f"| {name} | {cells} | {speed:.2f} | {memory:.2f} |", flush=True)
         met.append(speed >= least_speed and memory <= most_memory)
+    for kind, (unit, form) in enumerate((("samples/s", ",.1f"), ("peak MiB", ",.0f"))):
+        table(unit, *COLOURS, "spool, to tuned PyTorch")
+        for name, figures in results.items():
+            row(name, *(format(each[kind], form) for each in figures), f"{figures[0][kind] / figures[1][kind]:.2f}")
     args.chart.write_text(chart(results))
-    return 0 if all(met) else 1
+    return 0 if all(met) else MISSED
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Doubles each kind of input up to ten times what users bring, and times the refusals of inputs that are too large.
 
-The exit status is 1 if a time grows faster than n log n, or if a refusal takes two seconds under ulimit -v of 1 GiB.
+The exit status is 3 if a time grows faster than n log n, or if a refusal takes two seconds under ulimit -v of 1 GiB.
 Arguments, such as "rows of labels", choose among the kinds.
 """
 
@@ -19,7 +19,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from benchmark import SPOOL
+from benchmark import MISSED, SPOOL, row, table
 from fake_s3 import FakeS3
 
 NOISE = 1.3  # by which a time may pass n log n, for caches and the clock
@@ -60,8 +60,8 @@ def records(count: int) -> str:
     return f"{IMAGES} --data " + saved("a.tfrecord", Path("two").read_bytes() * (count // 2))
 
 
-def table(row: str, count: int) -> str:
-    return "info --data " + saved("table", "".join(row.replace("#", str(i)) for i in range(count)))
+def repeated(line: str, count: int) -> str:
+    return "info --data " + saved("table", "".join(line.replace("#", str(i)) for i in range(count)))
 
 
 def labelled(count: int) -> str:
@@ -70,6 +70,15 @@ def labelled(count: int) -> str:
         Path(f"kaggle{count}/train/{i}.jpg").touch()
     saved(f"kaggle{count}/train.csv", "id,label\n" + "".join(f"{i},class {i % 1000}\n" for i in range(count)))
     return f"info --data kaggle{count}"
+
+
+def class_folders(count: int) -> str:
+    """Adds to the files of the last, smaller call."""
+    for label in range(1000):
+        (folder := Path(f"classes/{label}")).mkdir(parents=True, exist_ok=True)
+        for i in range(len(os.listdir(folder)), count // 1000):
+            (folder / f"{i}.jpg").touch()
+    return "info --data classes"
 
 
 def pickled(count: int) -> str:
@@ -111,20 +120,20 @@ def grows_gently(name: str, largest: int, make: Callable[[int], str], status: in
     for size in sizes:
         line = make(size)
         times.append(min(run(line, status, variables)[1] for _ in range(3)))
-    print(f"| {name} | {largest:,} | {' | '.join(f'{seconds:.2f}' for seconds in times)} |", flush=True)
+    row(name, f"{largest:,}", *(f"{seconds:.2f}" for seconds in times))
     return times[3] / times[1] <= NOISE * 4 * math.log(sizes[3]) / math.log(sizes[1])
 
 
 def is_refused_soon(name: str, line: str, before: str = "") -> bool:
     seconds = run(line, 2, {}, f"ulimit -v {1 << 20}; {before}")[0]
-    print(f"| {name} | {seconds:.2f} |", flush=True)
+    row(name, f"{seconds:.2f}")
     return seconds < 2
 
 
 def main() -> int:
     with tempfile.TemporaryDirectory() as folder, FakeS3() as server:
         os.chdir(folder)
-        print("| input | n | seconds at n / 8 | n / 4 | n / 2 | n |\n|---|---|---|---|---|---|")
+        table("input", "n", "seconds at n / 8", "at n / 4", "at n / 2", "at n")
         kinds: list[tuple[str, int, Callable[[int], str], int]] = [
             ("tensors in a header", 400_000, weights, 2),  # all are read, and then do not fit the model
             ("bytes in a line of words", 10_000_000, lambda size: long_line("a b ", size), 0),
@@ -133,16 +142,17 @@ def main() -> int:
              lambda size: long_line("{", size, "--subwords"), 0),
             ("sentence pairs", 4_000_000,
              lambda count: f"{TEXT} " + saved("pairs.tsv", "".join(f"a {i}\tb {i}\n" for i in range(count))), 0),
-            ("rows of quoted CSV", 400_000, lambda count: table('"A, #.","B\n#."\n', count), 0),
-            ("lines of JSON", 400_000, lambda count: table('{"en": "A #.", "de": "B #."}\n', count), 0),
+            ("rows of quoted CSV", 400_000, lambda count: repeated('"A, #.","B\n#."\n', count), 0),
+            ("lines of JSON", 400_000, lambda count: repeated('{"en": "A #.", "de": "B #."}\n', count), 0),
             ("rows of labels", 400_000, labelled, 0),
+            ("files in class folders", 1_280_000, class_folders, 0),
             ("tensors in a PyTorch file", 100_000, pickled, 2),
             ("TFRecords", 12_800_000, records, 0),
             ("keys in a listing", 1_000_000, lambda count: listing(server, count), 0),
             ("values in a config", 10_000, lambda count: config(f"milestones: {list(range(count))}"), 0),
         ]
         good = [grows_gently(*kind, server.account) for kind in kinds if not sys.argv[1:] or kind[0] in sys.argv]
-        print("\n| refused input | seconds |\n|---|---|")
+        table("refused input", "seconds")
         aliases = f"a: &a {[1] * 1000}\n" + "".join(f"k{i}: *a\n" for i in range(50_000))
         good += [is_refused_soon("5 GiB of text", f"{TEXT} " + saved("pairs.tsv", "", 5 << 30)),
                  is_refused_soon("endless standard input", f"{TEXT} -", "yes |"),
@@ -151,7 +161,7 @@ def main() -> int:
                  is_refused_soon("300,000 milestones", config(f"milestones: {[1] * 300_000}")),
                  is_refused_soon("a head of 50 million rows", weights(1, 50_000_000, "fc.weight")),
                  is_refused_soon("a batch of a billion", "train --model resnet20 --batch-size 1000000000")]
-    return 0 if all(good) else 1
+    return 0 if all(good) else MISSED
 
 
 if __name__ == "__main__":

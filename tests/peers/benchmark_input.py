@@ -2,7 +2,7 @@
 """Times the loaders of spool, PyTorch and tf.data in turns, on a folder of class folders of JPEG files.
 
 Each uses all cores, and yields normalised floats in batches of 32, after a random resized crop to 224 and a flip.
-The exit status is 1 unless spool is 3 times as fast as PyTorch, and 1.25 times as fast as tf.data.
+The exit status is 3 unless spool is 3 times as fast as PyTorch, and 1.25 times as fast as tf.data.
 With --trivial, TrivialAugment and random erasing follow. tf.data has neither, and the goal is 2 times PyTorch.
 """
 
@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-from benchmark import ours, theirs
+from benchmark import MISSED, ours, row, table, theirs
 
 BATCH, WARMUP, STEPS = 32, 10, 150
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -76,10 +76,10 @@ def main() -> int:
     rounds = [[ours(line), *(theirs(Path(__file__).name, [str(args.folder), "--only", peer]) for peer in peers)]
               for _ in range(args.rounds)]
     own, *rates = (statistics.median(run["samples_per_second"] for run in runs) for runs in zip(*rounds, strict=True))
-    print(f"| loader | images/s | spool's ratio |\n|---|---|---|\n| spool | {own:,.0f} | |")
+    table("peer", "spool, images/s", "peer, images/s", "ratio")
     for peer, rate in zip(peers, rates, strict=True):
-        print(f"| {peer} | {rate:,.0f} | {own / rate:.2f} |")
-    return 0 if all(own >= PEERS[peer][1] * rate for peer, rate in zip(peers, rates, strict=True)) else 1
+        row(peer, f"{own:,.0f}", f"{rate:,.0f}", f"{own / rate:.2f}")
+    return 0 if all(own >= PEERS[peer][1] * rate for peer, rate in zip(peers, rates, strict=True)) else MISSED
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times 2 workers of one thread against one such worker, and against DistributedDataParallel over gloo, in turns.
 
-The exit status is 1 unless they reach 90% of twice one worker, and beat PyTorch.
+The exit status is 3 unless they reach 90% of twice one worker, and beat PyTorch.
 With --links, which needs root, it times two hosts on links of these rates, beside the model in docs/workers.md.
 """
 
@@ -10,7 +10,7 @@ import ctypes.util
 import statistics
 import sys
 
-from benchmark import BATCHES, HERE, SPOOL, measure, ours
+from benchmark import BATCHES, HERE, MISSED, SPOOL, measure, ours, row, table
 from hosts import ADDRESSES, two_hosts
 
 
@@ -26,7 +26,8 @@ def scaling(model: str, rounds: int) -> bool:
              "LD_PRELOAD": ctypes.util.find_library("tcmalloc_minimal") or sys.exit("the peer needs tcmalloc")}
     runs = [(ours(bench), ours([*bench, "--workers", "2"]), measure(torchrun, tuned)) for _ in range(rounds)]
     one, two, peer = (statistics.median(run["samples_per_second"] for run in side) for side in zip(*runs, strict=True))
-    print(f"| {model} | {one:.1f} | {two:.1f} | {two / 2 / one:.0%} | {peer:.1f} | {two / peer:.2f} |", flush=True)
+    row(f"{model}, batch {BATCHES[model]}", f"{one:.1f}", f"{two:.1f}", f"{two / 2 / one:.0%}", f"{peer:.1f}",
+        f"{two / peer:.2f}")
     return two >= 0.9 * 2 * one and two > peer
 
 
@@ -36,8 +37,8 @@ def overlap(model: str, rate: str) -> None:
                              "--hosts", ",".join(ADDRESSES)], {})
     compute, network = max(worker["compute_seconds"] for worker in run["per_worker"]), run["allreduce_seconds"]
     step, modelled = run["step_seconds"], compute + max(network / 12, network - compute / 2)
-    print(f"| {model} | {rate} | {compute:.2f} | {network:.2f} | {step:.2f} | {1 - (step - compute) / network:.0%} "
-          f"| {modelled:.2f} |", flush=True)
+    row(model, rate, f"{compute:.2f}", f"{network:.2f}", f"{step:.2f}", f"{1 - (step - compute) / network:.0%}",
+        f"{modelled:.2f}")
 
 
 def main() -> int:
@@ -47,14 +48,14 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     if args.links:
-        print("| model | link | compute, s | all-reduce, s | step, s | hidden | modelled, s |\n" + "|---" * 7 + "|")
+        table("model", "link", "compute, s", "all-reduce, s", "step, s", "hidden", "modelled step, s")
         for model in args.models:
             for rate in args.links:
                 overlap(model, rate)
         return 0
-    print("| model | 1 worker, samples/s | 2 workers | of twice one | PyTorch's 2 | ratio |\n" + "|---" * 6 + "|")
+    table("workload", "1 worker, samples/s", "2 workers", "of twice one", "PyTorch's 2 workers", "ratio")
     met = [scaling(model, args.rounds) for model in args.models]
-    return 0 if all(met) else 1
+    return 0 if all(met) else MISSED
 
 
 if __name__ == "__main__":

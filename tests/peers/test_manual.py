@@ -1,9 +1,12 @@
-"""The manual's links."""
+"""The manual's links, and the tables that the benchmarks write into it."""
 
 import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
+import benchmark_page
 from conftest import BUILD
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -39,3 +42,17 @@ def test_no_link_is_dead_in_the_checkout():
 def test_no_link_is_dead_in_an_install(tmp_path):
     subprocess.run(["cmake", "--install", BUILD, "--prefix", tmp_path], check=True, stdout=subprocess.DEVNULL)
     assert not dead_links(tmp_path / "share" / "doc" / "spool")
+
+
+def test_a_benchmark_replaces_its_own_tables_in_order():
+    page = "<!-- a -->\n| 1 |\n| 2 |\n\ntext\n\n<!-- b -->\n| 3 |\n\n<!-- a -->\n| 4 |\n"
+    assert (benchmark_page.filled(page, "a", "\n| \\1 |\n\n| y |\n| z |\n")
+            == "<!-- a -->\n| \\1 |\n\ntext\n\n<!-- b -->\n| 3 |\n\n<!-- a -->\n| y |\n| z |\n")
+    with pytest.raises(ValueError, match="a gave 1 tables, and .* has places for 2"):
+        benchmark_page.filled(page, "a", "| x |\n")
+
+
+def test_one_command_writes_every_table_of_the_benchmarks_but_that_of_the_gpu():
+    page = re.sub(r"## On a GPU.*?(?=\n## |\Z)", "", benchmark_page.PAGE.read_text(), flags=re.DOTALL)
+    lines_above = re.findall(r"(.*)\n" + benchmark_page.TABLE, page)
+    assert set(lines_above) == {f"<!-- {name} -->" for name in ["machine", *benchmark_page.parts(None, None)]}
