@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <array>
+#include <set>
 #include <spool/apps/report/output.hpp>
 #include <spool/data/images.hpp>
 #include <spool/inference/onnx.hpp>
@@ -111,17 +113,26 @@ Words adapt_names(NamedTensors& tensors, const NamedTensors& expected) {
   return notes;
 }
 
-/// The classes and the channels may differ.
-bool fits(NamedTensors tensors, const nn::ImageModel& row) {
+/// What a model fixes of a tensor's shape, since the channels may differ: the rank, the outputs and a kernel's width.
+using Outline = std::array<int64_t, 3>;
+Outline outline_of(const Tensor& tensor) {
+  return {tensor.rank(), tensor.rank() > 0 ? tensor.shape()[0] : 0, tensor.rank() > 2 ? tensor.shape()[-1] : 0};
+}
+
+/// `outlines` are those of the stored tensors. They rule most models out, without the cost of adapting every name.
+bool fits(const NamedTensors& stored, const std::set<Outline>& outlines, const nn::ImageModel& row) {
   const NamedTensors expected = state_of(row);
+  const auto must_match = [&](const std::string& name, const Tensor& wanted) {
+    return holds_fractions(wanted) && !name.starts_with(row.traits.head + ".");  // the classes may differ
+  };
+  for (const auto& [name, wanted] : expected) {
+    if (must_match(name, wanted) && !outlines.contains(outline_of(wanted))) return false;
+  }
+  NamedTensors tensors = stored;
   adapt_names(tensors, expected);
   for (const auto& [name, wanted] : expected) {
     const auto found = tensors.extract(name);
-    if (!holds_fractions(wanted) || name.starts_with(row.traits.head + ".")) continue;
-    if (found.empty() || found.mapped().rank() != wanted.rank() ||
-        (wanted.rank() > 0 && found.mapped().shape()[0] != wanted.shape()[0]) ||
-        (wanted.rank() > 2 && found.mapped().shape()[-1] != wanted.shape()[-1]))
-      return false;
+    if (must_match(name, wanted) && (found.empty() || outline_of(found.mapped()) != outline_of(wanted))) return false;
   }
   return tensors.empty();
 }
@@ -149,9 +160,11 @@ void adapt(ModelFile& file, const nn::ImageModel& row, const nn::ImageModels& mo
 }  // namespace
 
 std::string advice_on_model(const ModelFile& file, const nn::ImageModels& models) {
+  std::set<Outline> outlines;
+  for (const auto& [name, tensor] : file.tensors) outlines.insert(outline_of(tensor));
   Words fitting;
   for (const nn::ImageModel& row : models) {
-    if (fits(file.tensors, row)) fitting.push_back("--model " + row.name);
+    if (fits(file.tensors, outlines, row)) fitting.push_back("--model " + row.name);
   }
   if (!fitting.empty()) return fmt::format("Its tensors fit {}.", fmt::join(fitting, " or "));
   return "Its tensors fit none of this program's models, which have torchvision's names and shapes; `spool info` lists "
