@@ -50,7 +50,7 @@ def filled(page: str, name: str, output: str) -> str:
 
 def machine() -> str:
     """A table of what the figures depend on."""
-    line = [ROOT / "run", "bench", "--model", "resnet20", "--steps", "1", "--device", "cpu", "--json"]
+    line = [str(ROOT / "run"), "bench", "--model", "resnet20", "--steps", "1", "--device", "cpu", "--json"]
     run = json.loads(subprocess.check_output(line))
     processor = Path("/proc/cpuinfo").read_text()
     family, model = (re.findall(rf"^{field}\s*: (\d+)", processor, re.M)[0] for field in ("cpu family", "model"))
