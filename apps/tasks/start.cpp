@@ -113,7 +113,8 @@ Words adapt_names(NamedTensors& tensors, const NamedTensors& expected) {
   return notes;
 }
 
-/// What a model fixes of a tensor's shape, since the channels may differ: the rank, the outputs and a kernel's width.
+/// A tensor's rank, its number of outputs, and a kernel's width. The number of inputs is left out, because weights for
+/// grey images fit the same model as weights for RGB.
 using Outline = std::array<int64_t, 3>;
 Outline outline_of(const Tensor& tensor) {
   return {tensor.rank(), tensor.rank() > 0 ? tensor.shape()[0] : 0, tensor.rank() > 2 ? tensor.shape()[-1] : 0};

@@ -7,13 +7,14 @@
 
 namespace spool::cpu::SPOOL_ISA::grouped {
 
+/// How a copy writes: with ordinary stores, by adding to what is there, or with streaming stores.
 enum class Writing { replace, add, stream };
 
 template <class From, class To>
 void copy_columns(int64_t rows, int64_t columns, const From* from, int64_t from_step, To* to, int64_t to_step,
                   Writing writing) {
   const bool add = writing == Writing::add, streaming = writing == Writing::stream;
-  // Only the side in the whole array, whose rows are further apart, waits for memory.
+  // One side is a small array in cache. The other, whose rows are further apart, is the one to prefetch.
   const bool fetch_from = from_step > to_step, fetch_to = !fetch_from && !streaming;
   for (int64_t r = 0; r < rows; ++r, from += from_step, to += to_step) {
     for_packets(columns, [=](int64_t c, int64_t n) SPOOL_INLINE {

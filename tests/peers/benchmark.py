@@ -21,6 +21,7 @@ from functools import partial
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
 BATCHES = {"resnet50": 32, "vgg16": 16, "resnet56": 128, "seq2seq": 64}
 # The batch, and the goal for speed in either precision. That for memory is 0.8.
 FAMILIES = {"mobilenet_v2": (32, 2), "resnext50_32x4d": (16, 1.3), "resnet101": (16, 1.3), "vit_b_32": (32, 1.1)}
@@ -32,7 +33,7 @@ GOALS = {"fp32": {"resnet50": (1.45, 0.8), "vgg16": (3, 0.9), "resnet56": (2, 0.
 # Trained from ONNX files, with their batch norms kept: the batch, and the goal. The first is held against the built-in.
 IMPORTED = {"resnet50": (16, 0.95), "efficientnet_b0": (32, 1.2), "densenet121": (16, 1.2)}
 STEPS = {"resnet50": 3, "vgg16": 3, "resnet56": 7, "seq2seq": 11}
-SPOOL = os.environ.get("SPOOL_PROGRAM", str(HERE.parents[1] / "run"))
+SPOOL = os.environ.get("SPOOL_PROGRAM", str(ROOT / "run"))
 EXPORT = """import sys, torch, torchvision
 model = torchvision.models.get_model(sys.argv[1]).eval()
 torch.onnx.export(model, (torch.randn(2, 3, 224, 224),), sys.argv[2], optimize=False, verbose=False)"""

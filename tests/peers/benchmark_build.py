@@ -10,9 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmark import HERE, row, table
-
-ROOT = HERE.parents[1]
+from benchmark import ROOT, row, table
 
 
 def seconds_of(*command: str | Path) -> float:

@@ -9,7 +9,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from benchmark import BATCHES, GOALS, HERE, MISSED, STEPS, flags_for, measure, ours, row, table, theirs
+from benchmark import BATCHES, GOALS, HERE, MISSED, ROOT, STEPS, flags_for, measure, ours, row, table, theirs
 
 COLOURS = {"spool": "#1f66b0", "tuned PyTorch": "#d4600a", "PyTorch as installed": "#efb98c", "Keras": "#8f8f8f"}
 Results = dict[str, list[tuple[float, float]]]  # by workload: each program's samples/s and peak MiB
@@ -45,7 +45,7 @@ def chart(results: Results) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--chart", type=Path, default=HERE.parents[1] / "docs/speed.svg")
+    parser.add_argument("--chart", type=Path, default=ROOT / "docs/speed.svg")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     results: Results = {}

@@ -73,7 +73,7 @@ def labelled(count: int) -> str:
 
 
 def class_folders(count: int) -> str:
-    """Adds to the files of the last, smaller call."""
+    """The sizes come in rising order, so each call only adds the files that are missing."""
     for label in range(1000):
         (folder := Path(f"classes/{label}")).mkdir(parents=True, exist_ok=True)
         for i in range(len(os.listdir(folder)), count // 1000):

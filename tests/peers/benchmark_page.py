@@ -6,7 +6,6 @@ saved after each part. A missed goal is named at the end, and makes the exit sta
 """
 
 import argparse
-import json
 import os
 import re
 import subprocess
@@ -14,9 +13,8 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmark import BATCHES, FAMILIES, HERE, IMPORTED, MISSED
+from benchmark import FAMILIES, HERE, IMPORTED, MISSED, ROOT, measure
 
-ROOT = HERE.parents[1]
 PAGE = ROOT / "docs/benchmarks.md"
 PEERS = {"PyTorch": "torch", "Keras": "keras", "TensorFlow": "tensorflow-cpu", "ONNX Runtime": "onnxruntime",
          "OpenVINO": "openvino"}
@@ -28,7 +26,7 @@ def parts(photos: Path | None, multi30k: Path | None) -> dict[str, list[object]]
     return {"training": ["benchmark_chart.py"],
             "families": ["benchmark.py", "--models", *FAMILIES, "--onnx", *IMPORTED],
             "inference": ["benchmark.py", "--models", "--inference"],
-            "bf16": ["benchmark.py", "--precision", "bf16", "--models", *BATCHES],
+            "bf16": ["benchmark.py", "--precision", "bf16"],
             "multi30k": ["benchmark.py", "--models", "--multi30k", multi30k],
             "shapes": ["benchmark_shapes.py", "--photos", photos],
             "budget": ["benchmark_budget.py", "--large", "--plot", ROOT / "docs/budget.svg"],
@@ -51,7 +49,7 @@ def filled(page: str, name: str, output: str) -> str:
 def machine() -> str:
     """A table of what the figures depend on."""
     line = [str(ROOT / "run"), "bench", "--model", "resnet20", "--steps", "1", "--device", "cpu", "--json"]
-    run = json.loads(subprocess.check_output(line))
+    run = measure(line, {})
     processor = Path("/proc/cpuinfo").read_text()
     family, model = (re.findall(rf"^{field}\s*: (\d+)", processor, re.M)[0] for field in ("cpu family", "model"))
     facts = {"processor": f"{run['processor']} (family {family}, model {model})",

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmark import HERE, MISSED, Figures, flags_for, in_turns, measure, ours, row, table, theirs
+from benchmark import MISSED, ROOT, Figures, flags_for, in_turns, measure, ours, row, table, theirs
 
-ODD_SHAPES = str(HERE.parents[1] / "build/tests/odd_shapes")
+ODD_SHAPES = str(ROOT / "build/tests/odd_shapes")
 # Model, batch, image size or channels, and timed steps.
 SHAPES = [("resnet50", 1, 224, 9), ("resnet50", 7, 224, 3), ("resnet56", 256, 32, 3), ("resnet50", 16, 97, 3),
           ("resnet50", 4, 320, 3), ("vgg16", 1, 224, 3), ("seq2seq", 1, 0, 21), ("seq2seq", 7, 0, 11),

@@ -10,12 +10,12 @@ import ctypes.util
 import statistics
 import sys
 
-from benchmark import BATCHES, HERE, MISSED, SPOOL, measure, ours, row, table
+from benchmark import BATCHES, HERE, MISSED, SPOOL, flags_for, measure, ours, row, table
 from hosts import ADDRESSES, two_hosts
 
 
 def flags(model: str) -> list[str]:
-    return ["--model", model, "--batch-size", str(BATCHES[model]), "--warmup", "1", "--steps", "4"]
+    return flags_for(model, BATCHES[model], 4)
 
 
 def scaling(model: str, rounds: int) -> bool:
