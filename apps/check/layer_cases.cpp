@@ -47,8 +47,10 @@ Instance convolution(const Shape& x, int64_t filters, Extent kernel, Convolution
 Instance any_convolution(Random& random) {
   const Extent kernel = coin(random) ? any_extent(random, 1, 5) : pick(random, {1, 3, 7}),
                padding = any_extent(random, 0, 3);
-  const ConvolutionOptions options{any_extent(random, 1, 3), padding,
-                                   coin(random) ? Activation::relu : Activation::none};
+  const Extent stride = any_extent(random, 1, 3);
+  // Winograd's sums in bf16 are not exact, so one near 0 could open a ReLU that float32 closes.
+  const bool winograd = kernel.height == 3 && kernel.width == 3 && stride.height * stride.width == 1;
+  const ConvolutionOptions options{stride, padding, coin(random) && !winograd ? Activation::relu : Activation::none};
   const Shape x = any_images(random, {std::max<int64_t>(kernel.height - 2 * padding.height, 1),
                                       std::max<int64_t>(kernel.width - 2 * padding.width, 1)});
   const int64_t filters = any_channels(random);

@@ -44,11 +44,8 @@ class ColumnProduct {
                                        : 1024;
     chunk_ = even_part(depth_, max(least, divide_up(depth_ * parts, 64)), form.depth_unit());
     chunks_ = max(1, divide_up(depth_, chunk_));
-    slab_ = even_part(chunk_,
-                      form.amx() && rows_ + columns_ > 192 ? 384
-                      : form.amx()                         ? 96
-                                                           : 96 * form.per_cell(),
-                      form.depth_unit());
+    const int64_t most_steps = !form.amx() ? 256 * form.per_cell() : rows_ + columns_ > 192 ? 384 : 96;
+    slab_ = even_part(chunk_, most_steps, form.depth_unit());
 
     // These cuts change no bit, so they follow the number of threads.
     strip_columns_ =
@@ -91,7 +88,7 @@ class ColumnProduct {
     int64_t chunk, row, rows, column, columns;
     float *left, *turned;  // a slab of the left as it comes, and as AMX takes it
     float *panels, *spare;
-    float* sums;  // the tiles for pairs do not make them in the output
+    float* sums;  // the tiles for pairs keep them here between slabs
   };
 
   void pack_left(const Task& task, int64_t first, int64_t steps) const {
@@ -109,8 +106,10 @@ class ColumnProduct {
     const auto result_row = [&](int64_t r) { return result + (task.row + r) * columns_ + task.column; };
     const float* from[most_rows];
     float* to[most_rows];
+    int64_t result_rows[most_rows];
     for (int64_t r = 0; r < (form_.pairs() ? block_rows_ : task.rows); ++r) {
       from[r] = form_.amx() ? task.turned + r * turned_step_ : task.left + r;
+      result_rows[r] = r * columns_;
       to[r] = form_.pairs() ? task.sums + r * sums_step_ : result_row(r);
     }
     const int64_t begin = task.chunk * chunk_, end = min(depth_, begin + chunk_);
@@ -134,6 +133,8 @@ class ColumnProduct {
                       .out = to,
                       .add = !form_.pairs() && first > begin,
                       .resume = form_.pairs() && first > begin,
+                      .result = {form_.tile == Tile::dot && first + slab_ >= end ? result_row(0) : nullptr},
+                      .result_rows = result_rows,
                       .fetcher = &fetcher};
       const Ahead next = right_.ahead(first + steps, slab_, task.column, task.columns);
       fetcher.add(left_.ahead(first + steps, slab_, task.row, task.rows));
@@ -143,7 +144,7 @@ class ColumnProduct {
     }
     if (turned_)
       return transpose(task.sums, sums_step_, task.rows, task.columns, result + task.column * rows_ + task.row, rows_);
-    for (int64_t r = 0; r < task.rows && form_.pairs(); ++r) copy_numbers({to[r]}, {result_row(r)}, task.columns);
+    for (int64_t r = 0; r < task.rows && form_.amx(); ++r) copy_numbers({to[r]}, {result_row(r)}, task.columns);
   }
 
   Form form_;

@@ -36,8 +36,8 @@ inline void matmul(const Matmul& m, In a, In b, const Epilogue& epilogue, Out ou
 
 inline bool takes_winograd(const Convolution& w) { return winograd::suits(w) && !Form::of(w.precision).amx(); }
 
-/// For Winograd's gradients, which read these two.
-inline Form gradient_form(const Convolution& w, In first, In second) {
+/// Winograd multiplies pairs only where both of its arrays are bfloat16.
+inline Form winograd_form(const Convolution& w, In first, In second) {
   const bool halves = first.dtype == DType::bfloat16 && second.dtype == DType::bfloat16;
   return halves ? Form::of(w.precision) : Form{};
 }
@@ -47,10 +47,9 @@ inline void convolve(const Convolution& w, In x, In weights, const Epilogue& epi
   const int64_t tap = w.channels / w.groups * w.filters;
   if (depthwise::suits(w))
     return depthwise::convolve(w, x, {matrix, 1, w.filters, 1, 0, tap}, epilogue, {y, w.filters});
-  // Small images fill Winograd's tiles badly, so a direct product of pairs beats its float32 there.
-  const bool small = Form::of(w.precision).pairs() && w.out_height * w.out_width < 64;
-  if (takes_winograd(w) && !small)
-    return winograd::convolve({}, w, x, {matrix, w.channels, w.filters, 3, tap, 3 * tap, w.kept}, epilogue, y);
+  if (takes_winograd(w))
+    return winograd::convolve(winograd_form(w, x, y), w, x, {matrix, w.channels, w.filters, 3, tap, 3 * tap, w.kept},
+                              epilogue, y);
   const int64_t depth = w.kernel_height * w.kernel_width * w.channels;
   RowProduct(Form::of(w.precision), w, x.dtype,
              {.first = matrix, .tap_depth = depth, .columns = w.filters, .kept = w.kept})
@@ -59,7 +58,7 @@ inline void convolve(const Convolution& w, In x, In weights, const Epilogue& epi
 
 inline void convolve_weight_gradient(const Convolution& w, In x, In dy, float* dweights) {
   if (depthwise::suits(w)) return depthwise::weight_gradient(w, x, dy, dweights);
-  if (takes_winograd(w)) return winograd::weight_gradient(gradient_form(w, x, dy), w, x, dy, dweights);
+  if (takes_winograd(w)) return winograd::weight_gradient(winograd_form(w, x, dy), w, x, dy, dweights);
   const Patches patches(w, x);
   ColumnProduct(Form::of(w.precision), patches, {Patches::matrix(patches.rows(), w.filters), dy}).run(dweights);
 }
@@ -111,7 +110,7 @@ inline void convolve_input_gradient(const Convolution& w, In dy, In weights, boo
                             .across = back.kernel_width,
                             .across_step = -across.tap_step * tap,
                             .down_step = -down.tap_step * w.kernel_width * tap};
-      if (takes_winograd(w)) return winograd::convolve(gradient_form(w, dy, dx), back, dy, flipped, {.add = add}, dx);
+      if (takes_winograd(w)) return winograd::convolve(winograd_form(w, dy, dx), back, dy, flipped, {.add = add}, dx);
       const Scatter to{.out = dx + (top * line + start * w.channels),
                        .pixel_step = w.stride_width * w.channels,
                        .height = down.pixels,

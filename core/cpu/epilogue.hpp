@@ -58,107 +58,111 @@ class Finisher {
 
   void finish(const Block& block) const {
     with_type(out_, [&](auto* out) {
-      if (block.sums != nullptr || epilogue_.bias != nullptr || epilogue_.relu || epilogue_.norm != nullptr) {
-        const int64_t grouped = block.columns / (4 * lanes) * 4 * lanes;
-        if (grouped > 0) change<4>(out, block, 0, grouped);
-        for (int64_t i = grouped; i < block.columns; i += lanes)
-          change<1>(out, block, i, min(i + lanes, block.columns));
-      }
-      if (blocks_ == 0) return;
-      if (block.streaming) return measure(block, [=](int64_t row) { return block.sums + row * block.sums_step; });
-      measure(block, [=](int64_t row) { return out + block.offsets[row] + block.column; });
+      int64_t i = 0;
+      for (; i + 4 * lanes <= block.columns; i += 4 * lanes) finish_columns<4>(out, block, i, lanes);
+      for (; i + 2 * lanes <= block.columns; i += 2 * lanes) finish_columns<2>(out, block, i, lanes);
+      for (; i < block.columns; i += lanes) finish_columns<1>(out, block, i, block.columns - i);
     });
   }
 
-  bool changes_sums() const {
-    return epilogue_.add || epilogue_.bias != nullptr || epilogue_.relu || epilogue_.norm != nullptr;
-  }
+  /// Whether anything but `add` changes the sums.
+  bool maps_sums() const { return epilogue_.bias != nullptr || epilogue_.relu || epilogue_.norm != nullptr; }
 
   /// After the last block, writes the moments.
   void merge() const {
     if (blocks_ == 0) return;
-    parallel_rows(divide_up(columns_, cache_line), blocks_ * cache_line, [&](int64_t strip, int64_t end) {
-      for (; strip < end; ++strip) merge_strip(strip * cache_line, min(cache_line, columns_ - strip * cache_line));
+    parallel_rows(divide_up(columns_, lanes), blocks_ * lanes, [&](int64_t packet, int64_t end) {
+      for (; packet < end; ++packet) merge_packet(packet * lanes, columns_ - packet * lanes);
     });
   }
 
  private:
-  /// Takes a block's columns from `first` up to `last` in groups of N packets, which share the branches.
+  /// N packets of each row from the block's column `first` on, with `n` numbers each. They share the branches.
   template <int N, class T>
-  SPOOL_INLINE void change(T* out, const Block block, int64_t first, int64_t last) const {
-    const int64_t n = N > 1 ? lanes : last - first;
-    const Affine affine = affine_;
+  SPOOL_INLINE void finish_columns(T* out, const Block& block, int64_t first, int64_t n) const {
+    T* columns = out + block.column + first;
+    if (block.sums != nullptr || maps_sums()) change<N>(columns, block, first, n);
+    if (blocks_ == 0) return;
+    if (block.column + first == 0) counts_[block.number] = static_cast<float>(block.rows);
+    float* means = partial_ + block.number * 2 * columns_ + block.column + first;
+    if (block.streaming)
+      return measure<N>([&](int64_t row) { return block.sums + row * block.sums_step + first; }, block.rows, n, means);
+    measure<N>([&](int64_t row) { return columns + block.offsets[row]; }, block.rows, n, means);
+  }
+
+  template <int N, class T>
+  __attribute__((noinline)) void change(T* out, const Block block, int64_t first, int64_t count) const {
+    const int64_t n = N > 1 ? lanes : count, c = block.column + first;
     const float* bias = epilogue_.bias;
     const auto* residual = static_cast<const T*>(epilogue_.residual.address);
     const bool add = epilogue_.add, rectify = epilogue_.relu, norm = epilogue_.norm != nullptr;
     const Activation activation = norm ? epilogue_.norm->activation : Activation::none;
+    Affine::Line lines[N] = {};
+    SPOOL_UNROLL for (int v = 0; v < N; ++v) {
+      if (norm) lines[v] = affine_.at(c + v * lanes, n);
+    }
     for (int64_t row = 0; row < block.rows; ++row) {
-      for (int64_t i = first; i < last; i += N * lanes) {
-        const int64_t c = block.column + i, at = block.offsets[row] + c;
-        Packet x[N];
-        const auto each = [&](const auto& next)
-                              SPOOL_INLINE { SPOOL_UNROLL for (int v = 0; v < N; ++v) x[v] = next(x[v], v * lanes); };
-        if (block.sums == nullptr) {
-          each([&](Packet, int64_t j) { return load(out + at + j, n); });
-        } else {
-          each([&](Packet, int64_t j) { return load(block.sums + row * block.sums_step + i + j, n); });
-          if (add) each([&](Packet y, int64_t j) { return y + load(out + at + j, n); });
-        }
-        if (bias != nullptr) each([&](Packet y, int64_t j) { return y + load(bias + c + j, n); });
-        if (rectify) each([](Packet y, int64_t) { return relu(y); });
-        if (norm) each([&](Packet y, int64_t j) { return affine.at(c + j, n)(y); });
-        if (residual != nullptr) each([&](Packet y, int64_t j) { return y + load(residual + at + j, n); });
-        if (activation != Activation::none)
-          each([=](Packet y, int64_t) SPOOL_INLINE { return activate(activation, y); });
-        SPOOL_UNROLL for (int v = 0; v < N; ++v) store(out + at + v * lanes, x[v], n, block.streaming);
+      const int64_t at = block.offsets[row];
+      Packet x[N];
+      const auto each = [&](const auto& next)
+                            SPOOL_INLINE { SPOOL_UNROLL for (int v = 0; v < N; ++v) x[v] = next(x[v], v * lanes); };
+      if (block.sums == nullptr) {
+        each([&](Packet, int64_t j) { return load(out + at + j, n); });
+      } else {
+        each([&](Packet, int64_t j) { return load(block.sums + row * block.sums_step + first + j, n); });
+        if (add) each([&](Packet y, int64_t j) { return y + load(out + at + j, n); });
       }
+      if (bias != nullptr) each([&](Packet y, int64_t j) { return y + load(bias + c + j, n); });
+      if (rectify) each([](Packet y, int64_t) { return relu(y); });
+      if (norm) each([&](Packet y, int64_t j) { return lines[j / lanes](y); });
+      if (residual != nullptr) each([&](Packet y, int64_t j) { return y + load(residual + at + c + j, n); });
+      if (activation == Activation::relu) {  // the usual one, without a branch for each packet
+        each([](Packet y, int64_t) { return relu(y); });
+      } else if (activation != Activation::none) {
+        each([=](Packet y, int64_t) SPOOL_INLINE { return activate(activation, y); });
+      }
+      SPOOL_UNROLL for (int v = 0; v < N; ++v) store(out + at + v * lanes, x[v], n, block.streaming);
     }
   }
 
   /// The statistics are those of the numbers as they are stored.
-  template <class Locate>
-  void measure(const Block block, const Locate row_at) const {
-    if (block.column == 0) counts_[block.number] = static_cast<float>(block.rows);
-    float* means = partial_ + block.number * 2 * columns_ + block.column;
-    for_packets(block.columns, [&](int64_t i, int64_t n) SPOOL_INLINE {
-      const Packet shift = load(row_at(0) + i, n);
-      Packet sums[2] = {};  // two chains hide the latency of an addition
-      Packet squares[2] = {};
-      const auto take = [&](int64_t row, int chain) SPOOL_INLINE {
-        const Packet x = load(row_at(row) + i, n) - shift;
-        sums[chain] += x;
-        squares[chain] = madd(x, x, squares[chain]);
-      };
-      for (int64_t row = block.rows % 2; row < block.rows; row += 2) {  // the first row adds nothing
-        take(row, 0);
-        take(row + 1, 1);
+  template <int N, class Locate>
+  SPOOL_INLINE void measure(const Locate row_at, int64_t rows, int64_t n, float* means) const {
+    Packet shifts[N];
+    Packet sums[N] = {};
+    Packet squares[N] = {};
+    SPOOL_UNROLL for (int v = 0; v < N; ++v) shifts[v] = load(row_at(0) + v * lanes, n);
+    for (int64_t row = 1; row < rows; ++row) {
+      SPOOL_UNROLL for (int v = 0; v < N; ++v) {
+        const Packet x = load(row_at(row) + v * lanes, n) - shifts[v];
+        sums[v] += x;
+        squares[v] = madd(x, x, squares[v]);
       }
-      const Packet sum = sums[0] + sums[1], mean = sum / static_cast<float>(block.rows);
-      store(means + i, shift + mean, n);
-      store(means + columns_ + i, relu(squares[0] + squares[1] - mean * sum), n);
-    });
+    }
+    SPOOL_UNROLL for (int v = 0; v < N; ++v) {
+      const Packet mean = sums[v] / static_cast<float>(rows);
+      store(means + v * lanes, shifts[v] + mean, n);
+      store(means + columns_ + v * lanes, relu(squares[v] - mean * sums[v]), n);
+    }
   }
 
-  void merge_strip(int64_t column, int64_t width) const {
-    const float* shift = partial_ + column;
-    double sums[cache_line] = {};
-    double squares[cache_line] = {};
+  void merge_packet(int64_t column, int64_t n) const {
+    using Doubles = double __attribute__((vector_size(2 * sizeof(Packet))));
+    const Doubles shift = __builtin_convertvector(load(partial_ + column, n), Doubles);
+    Doubles sums{};
+    Doubles squares{};
     double rows = 0;
     for (int64_t block = 0; block < blocks_; ++block) {
-      const float* means = shift + block * 2 * columns_;
+      const float* means = partial_ + block * 2 * columns_ + column;
       const double count = counts_[block];
+      const Doubles offset = __builtin_convertvector(load(means, n), Doubles) - shift;
       rows += count;
-      for (int64_t i = 0; i < width; ++i) {
-        const double offset = static_cast<double>(means[i]) - shift[i];
-        sums[i] += count * offset;
-        squares[i] += count * offset * offset + means[columns_ + i];
-      }
+      sums += count * offset;
+      squares += count * offset * offset + __builtin_convertvector(load(means + columns_, n), Doubles);
     }
-    for (int64_t i = 0; i < width; ++i) {
-      const double offset = sums[i] / rows, variance = squares[i] / rows - offset * offset;
-      epilogue_.moments[column + i] = static_cast<float>(shift[i] + offset);
-      epilogue_.moments[columns_ + column + i] = static_cast<float>(variance < 0 ? 0 : variance);
-    }
+    const Doubles offset = sums / rows, variance = squares / rows - offset * offset;
+    store(epilogue_.moments + column, __builtin_convertvector(shift + offset, Packet), n);
+    store(epilogue_.moments + columns_ + column, relu(__builtin_convertvector(variance, Packet)), n);
   }
 
   Epilogue epilogue_;

@@ -5,10 +5,18 @@
 
 namespace spool::cpu::SPOOL_ISA {
 
-/// Eigen's stops short of the largest float, so a large argument is taken in two factors.
-inline Packet exp(Packet x) {
-  const Packet value = Eigen::internal::pexp(x > 80.0F ? x - 16.0F : x);
-  return x < -87.3F ? zero : isnan(x) ? x : x > 80.0F ? value * 8886110.5F : value;
+/// exp(x) = 2^n * exp(r), with a whole n and |r| <= ln(2) / 2, where Taylor's series needs eight terms. Below -87 it is
+/// 0.
+SPOOL_INLINE inline Packet exp(Packet x) {
+  x = x < -87.3F ? repeat(-87.3F) : x > 88.8F ? repeat(88.8F) : x;
+  constexpr float rounder = 0x1.8p23F;  // a sum with it has no fraction, and its low bits hold the whole number
+  const Packet rounded = madd(1.44269504F, x, repeat(rounder)), n = rounded - rounder;
+  const Packet r = madd(2.12194440e-4F, n, madd(-0.693359375F, n, x));  // ln(2) in two parts, the first exact
+  Packet twice = repeat(2.0F / 5040);
+  SPOOL_UNROLL for (const float factorial : {720.0F, 120.0F, 24.0F, 6.0F, 2.0F, 1.0F, 1.0F}) {
+    twice = madd(twice, r, repeat(2 / factorial));
+  }
+  return twice * packet_of((bits_of(rounded) + 126) << 23);  // 2^(n - 1), since 2^128 is no float
 }
 inline Packet log(Packet x) { return Eigen::internal::plog(x); }
 inline Packet log1p(Packet x) { return Eigen::internal::generic_plog1p(x); }

@@ -14,9 +14,7 @@ inline Packet dot_pairs(Packet a, Packet b, Packet sum) {
 #ifdef __AVX512BF16__
   return _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(a), reinterpret_cast<__m512bh>(b));
 #else
-  const auto first = [](Packet cells) { return packet_of(bits_of(cells) << 16); };
-  const auto second = [](Packet cells) { return packet_of(bits_of(cells) & 0xffff0000U); };
-  return madd(first(a), first(b), madd(second(a), second(b), sum));
+  return madd(first_of_pairs(a), first_of_pairs(b), madd(second_of_pairs(a), second_of_pairs(b), sum));
 #endif
 }
 

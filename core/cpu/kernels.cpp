@@ -11,7 +11,7 @@ namespace spool::cpu::SPOOL_ISA {
 
 inline double spin(Precision precision, int64_t rounds) {
   const Form form = Form::of(precision);
-  return form.amx() ? spin_squares(rounds) : form.pairs() ? 2 * spin<dot_pairs>(rounds) : spin<madd>(rounds);
+  return form.amx() ? spin_squares(rounds) : form.pairs() ? 2 * spin<true>(rounds) : spin<false>(rounds);
 }
 
 const Kernels& kernels() {

@@ -20,8 +20,11 @@ constexpr int tile_packets = 2;
 /// How many columns one panel of the right operand holds.
 constexpr int64_t panel_width(int64_t columns) { return min(tile_packets * lanes, round_up(columns, lanes)); }
 
-/// a * b + c: `madd` or `dot_pairs`.
-using Step = Packet (*)(Packet, Packet, Packet);
+/// a * b + c, for floats or for pairs.
+template <bool Pairs>
+SPOOL_INLINE inline Packet step(Packet a, Packet b, Packet c) {
+  return Pairs ? dot_pairs(a, b, c) : madd(a, b, c);
+}
 
 /// out(r, c) = the sum over taps t and steps k of left(t, r, k) * right(t * depth + k, c).
 struct Product {
@@ -35,8 +38,11 @@ struct Product {
 
   float* const* out = nullptr;  // out(r, c) = out[r][out_offset + c]
   int64_t out_offset = 0;
-  bool add = false;       // to what is there
-  bool resume = false;    // the sums begin with what is there, so a depth that comes in pieces gives the same bits
+  bool add = false;     // to what is there
+  bool resume = false;  // the sums begin with what is there, so a depth that comes in pieces gives the same bits
+  // If given, the sums of pairs end here and not in `out`: (r, c) goes to result[result_rows[r] + c].
+  Out result = {};
+  const int64_t* result_rows = nullptr;
   bool streaming = true;  // the first tiles of each panel fetch the next panel
   Ahead ahead = {};
   Fetcher* fetcher = nullptr;  // for what is less urgent: it takes a step before each tile
@@ -47,26 +53,44 @@ struct Product {
 
 /// One tile: `Rows` rows from `row` on, and `count` columns from `column` on. Each step also prefetches a line of
 /// `ahead`.
-template <Step Madd, int Rows, int Packets>
+template <bool Pairs, int Rows, int Packets>
 SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t column, int64_t count, const float* right,
                                        const char* ahead, int64_t ahead_step) {
+  const bool has_result = Pairs && p.result.address != nullptr;
   Packet sums[Rows][Packets];
-  const auto for_sums = [&, out = p.out + row, offset = p.out_offset + column](const auto& visit) SPOOL_INLINE {
+  // These call visit(sum, address, v) for each packet: with its place in `out`, or with that of the finished sum.
+  const auto for_sums = [&](const auto& row_at, const auto& visit) SPOOL_INLINE {
+    const int64_t top = afresh(row);
     SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
-      float* first = out[r] + offset;
+      auto* first = afresh(row_at(top + r) + column);
       SPOOL_UNROLL for (int v = 0; v < Packets; ++v) visit(sums[r][v], first + v * lanes, v);
     }
   };
-  for_sums([](Packet& sum, const float* out, int v) SPOOL_INLINE {
-    sum = zero;
-    if (v * lanes % cache_line == 0) __builtin_prefetch(out, 1);
-  });
-  if (p.resume) for_sums([](Packet& sum, const float* out, int) SPOOL_INLINE { sum = load(out); });
+  const auto in_out = [&](const auto& visit) SPOOL_INLINE {
+    for_sums([out = p.out, offset = p.out_offset](int64_t r) SPOOL_INLINE { return out[r] + offset; }, visit);
+  };
+  const auto at_end = [&](const auto& visit) SPOOL_INLINE {
+    if (!has_result) return in_out(visit);
+    with_type(p.result, [&, rows = p.result_rows](auto* result) SPOOL_INLINE {
+      for_sums([=](int64_t r) SPOOL_INLINE { return result + rows[r]; }, visit);
+    });
+  };
+  if (!Pairs || has_result) {  // a buffer is in cache already
+    at_end([](Packet&, const auto* to, int v) SPOOL_INLINE {
+      if (v * lanes * sizeof(*to) % 64 == 0) __builtin_prefetch(to, 1);
+    });
+  }
+  if (p.resume) {
+    in_out([](Packet& sum, const float* out, int) SPOOL_INLINE { sum = load(out); });
+  } else {
+    SPOOL_UNROLL for (int i = 0; i < Rows; ++i) SPOOL_UNROLL for (int v = 0; v < Packets; ++v) sums[i][v] = zero;
+  }
   const int64_t left_step = p.left_step, right_step = p.right_step, end = p.left_offset + p.depth * left_step;
-  for (int64_t tap = 0; tap < p.taps; ++tap) {
+  for (int64_t tap = 0, taps = p.depth > 0 ? p.taps : 0; tap < taps; ++tap) {
     const float* left[Rows];
     SPOOL_UNROLL for (int r = 0; r < Rows; ++r) left[r] = p.left[tap * p.rows + row + r];
-    for (int64_t k = p.left_offset; k != end; k += left_step, right += right_step) {
+    int64_t k = p.left_offset;
+    do {
       Packet panel_row[Packets];
       SPOOL_UNROLL for (int v = 0; v < Packets; ++v) panel_row[v] = load(right + v * lanes);
       if constexpr (Packets == tile_packets) {
@@ -75,21 +99,23 @@ SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t co
       }
       SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
         const Packet number = repeat(left[r][k]);
-        SPOOL_UNROLL for (int v = 0; v < Packets; ++v) sums[r][v] = Madd(number, panel_row[v], sums[r][v]);
+        SPOOL_UNROLL for (int v = 0; v < Packets; ++v) sums[r][v] = step<Pairs>(number, panel_row[v], sums[r][v]);
       }
-    }
+      k += left_step, right += right_step;
+    } while (k != end);
   }
   const auto write = [&](int64_t columns) SPOOL_INLINE {
     const auto filled = [=](int v) { return v + 1 < Packets ? lanes : columns - v * lanes; };
-    if (p.add) for_sums([&](Packet& sum, const float* out, int v) SPOOL_INLINE { sum += load(out, filled(v)); });
-    for_sums([&](Packet sum, float* out, int v) SPOOL_INLINE { store(out, sum, filled(v)); });
+    if (p.add)
+      return at_end([&](Packet sum, auto* to, int v) SPOOL_INLINE { store(to, sum + load(to, filled(v)), filled(v)); });
+    at_end([&](Packet sum, auto* to, int v) SPOOL_INLINE { store(to, sum, filled(v)); });
   };
   count == Packets* lanes ? write(Packets * lanes) : write(count);
 }
 
 /// One panel against the rows from `row` on, in the tallest tiles that fit. Each fetches a column of what is ahead;
 /// `line` counts those.
-template <Step Madd, int Packets, int Rows = (2 * Packets <= tile_packets ? 8 : 6)>
+template <bool Pairs, int Packets, int Rows = (2 * Packets <= tile_packets ? 8 : 6)>
 __attribute__((noinline)) void multiply_panel(const Product& p, int64_t row, int64_t column, int64_t count,
                                               const float* right, int64_t& line) {
   const int64_t fetched = p.taps * p.depth * lanes / 2;
@@ -99,18 +125,19 @@ __attribute__((noinline)) void multiply_panel(const Product& p, int64_t row, int
     const bool own = line < p.ahead.lines, fetch = p.streaming && p.right_step == p.width && tile < 2 * tile_packets;
     const char* ahead =
         own ? p.ahead.first + line++ * 64 : reinterpret_cast<const char*>(fetch ? next + tile * fetched : right);
-    multiply_tile<Madd, Rows, Packets>(p, row, column, count, right, ahead, own ? p.ahead.step : sizeof(Packet) / 2);
+    multiply_tile<Pairs, Rows, Packets>(p, row, column, count, right, ahead, own ? p.ahead.step : sizeof(Packet) / 2);
   }
   if constexpr (Rows > 1) {
-    if (row < p.rows) multiply_panel<Madd, Packets, (Rows > 4 ? 4 : Rows / 2)>(p, row, column, count, right, line);
+    if (row < p.rows) multiply_panel<Pairs, Packets, (Rows > 4 ? 4 : Rows / 2)>(p, row, column, count, right, line);
   }
 }
 
-template <Step Madd = madd>
+template <bool Pairs>
 void multiply(const Product& p) {
   using Panel = void (*)(const Product&, int64_t, int64_t, int64_t, const float*, int64_t&);
-  static constexpr Panel by_width[] = {multiply_panel<Madd, 1>, multiply_panel<Madd, 2>,
-                                       multiply_panel<Madd, min(3, tile_packets)>, multiply_panel<Madd, tile_packets>};
+  static constexpr Panel by_width[] = {multiply_panel<Pairs, 1>, multiply_panel<Pairs, 2>,
+                                       multiply_panel<Pairs, min(3, tile_packets)>,
+                                       multiply_panel<Pairs, tile_packets>};
   const float* right = p.right;
   int64_t line = 0;
   for (int64_t column = 0; column < p.columns; column += p.width, right += p.panel_step) {
@@ -120,7 +147,7 @@ void multiply(const Product& p) {
 }
 
 /// The most that a tile could do: as many sums, with nothing to load.
-template <Step Madd>
+template <bool Pairs>
 double spin(int64_t rounds) {
   constexpr int chains = 6 * tile_packets;
   const int64_t tasks = int64_t{4} * usable_threads();
@@ -129,7 +156,7 @@ double spin(int64_t rounds) {
     Packet sums[chains];
     _Pragma("GCC unroll 24") for (int i = 0; i < chains; ++i) sums[i] = repeat(static_cast<float>(i));
     for (int64_t round = 0; round < rounds; ++round) {
-      _Pragma("GCC unroll 24") for (Packet& sum : sums) sum = Madd(factor, factor, sum);
+      _Pragma("GCC unroll 24") for (Packet& sum : sums) sum = step<Pairs>(factor, factor, sum);
     }
     _Pragma("GCC unroll 24") for (const Packet sum : sums) { [[maybe_unused]] const volatile Packet kept = sum; }
   });

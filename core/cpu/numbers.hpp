@@ -42,6 +42,20 @@ inline Bits zero_extend(HalfBits halves) {
 #endif
 }
 
+/// Each lane has the nearest bfloat16 of `first` in its lower half, and that of `second` in its upper.
+inline Packet paired(Packet first, Packet second) {
+#ifdef __AVX512BF16__
+  const Bits order = Bits{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x10001U + (16U << 16);
+  return reinterpret_cast<Packet>(_mm512_permutexvar_epi16(
+      reinterpret_cast<__m512i>(order), reinterpret_cast<__m512i>(_mm512_cvtne2ps_pbh(second, first))));
+#else
+  return packet_of(nearest_bfloat16(first) | nearest_bfloat16(second) << 16);
+#endif
+}
+
+inline Packet first_of_pairs(Packet pairs) { return packet_of(bits_of(pairs) << 16); }
+inline Packet second_of_pairs(Packet pairs) { return packet_of(bits_of(pairs) & 0xffff0000U); }
+
 /// Reads `count` numbers as bfloat16, or a packet's worth if that is fewer; the other lanes are 0.
 SPOOL_INLINE inline HalfBits load_halves(const float* from, int64_t count) { return narrow(load(from, count)); }
 SPOOL_INLINE inline HalfBits load_halves(const Bfloat16* from, int64_t count) {
@@ -108,14 +122,16 @@ inline float load_one(In from) { return load(from, 1)[0]; }
 /// the traffic of a copy. A streaming store does not, but it must fill the line, and it pays only for an array that the
 /// threads' caches would not keep.
 inline bool suits_streaming(In array, int64_t rows, int64_t columns) {
-  constexpr int64_t cached_per_thread = 1 << 20;  // floats
-  return lanes == cache_line && array.dtype == DType::float32 && columns % cache_line == 0 &&
-         reinterpret_cast<uintptr_t>(array.address) % 64 == 0 && rows * columns > cached_per_thread * usable_threads();
+  constexpr int64_t cached_per_thread = 4 << 20;
+  const int64_t row_bytes = columns * number_bytes(array);
+  return lanes == cache_line && row_bytes % 64 == 0 && reinterpret_cast<uintptr_t>(array.address) % 64 == 0 &&
+         rows * row_bytes > cached_per_thread * usable_threads();
 }
 template <class T>
 SPOOL_INLINE inline void store(T* to, Packet x, int64_t count, [[maybe_unused]] bool streaming) {
 #ifdef __AVX512F__
   if (sizeof(T) == sizeof(float) && streaming) return _mm512_stream_ps(reinterpret_cast<float*>(to), x);
+  if (streaming) return _mm256_stream_si256(reinterpret_cast<__m256i*>(to), reinterpret_cast<__m256i>(narrow(x)));
 #endif
   store(to, x, count);
 }

@@ -11,6 +11,7 @@
 #include <spool/core/backend/seam.hpp>
 #include <spool/core/cpu/threads.hpp>
 #include <spool/core/memory/allocator.hpp>
+#include <utility>
 
 #define SPOOL_UNROLL _Pragma("GCC unroll 16")
 
@@ -31,6 +32,14 @@ constexpr int64_t even_part(int64_t total, int64_t most, int64_t unit = 1) {
   return total == 0 ? unit : round_up(divide_up(total, divide_up(total, most)), unit);
 }
 
+/// The same number, which the compiler must take for a new one. So it works out the addresses that follow from it where
+/// they are used. Otherwise it may do that before a loop, and keep dozens of them on the stack.
+template <class T>
+SPOOL_INLINE inline T afresh(T number) {
+  asm volatile("" : "+r"(number));
+  return number;
+}
+
 inline Packet repeat(float value) { return Eigen::internal::pset1<Packet>(value); }
 /// a * b + c, fused where the processor can.
 inline Packet madd(Packet a, Packet b, Packet c) { return Eigen::internal::pmadd(a, b, c); }
@@ -45,6 +54,15 @@ inline Packet lane_numbers() { return Eigen::internal::plset<Packet>(0); }
 /// x in the first `count` lanes, `other` in the rest.
 inline Packet first_lanes(Packet x, int64_t count, Packet other = zero) {
   return count >= lanes ? x : lane_numbers() < static_cast<float>(count) ? x : other;
+}
+
+/// Lane i of the result is lane Source(i) of `first` and `second` in a row.
+template <auto Source>
+SPOOL_INLINE inline Packet shuffle(Packet first, Packet second) {
+  return [=]<int... Lane>(std::integer_sequence<int, Lane...>) SPOOL_INLINE {
+    return __builtin_shufflevector(first, second, Source(Lane)...);
+  }
+  (std::make_integer_sequence<int, lanes>());
 }
 
 /// Bit k says whether lane k is above 0.

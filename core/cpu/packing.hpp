@@ -33,7 +33,7 @@ struct Form {
 
   void multiply(const Product& product) const {
     if (amx()) return multiply_squares(product);
-    pairs() ? SPOOL_ISA::multiply<dot_pairs>(product) : SPOOL_ISA::multiply(product);
+    pairs() ? SPOOL_ISA::multiply<true>(product) : SPOOL_ISA::multiply<false>(product);
   }
 };
 
@@ -60,6 +60,8 @@ SPOOL_INLINE inline Packet cells_along(const T* from, int64_t count) {
 template <bool Pairs, class T>
 SPOOL_INLINE inline Packet cells_across(const T* row, const T* below, int64_t count) {
   if constexpr (!Pairs) return load(row, count);
+  if constexpr (sizeof(T) == sizeof(float))
+    return paired(load(row, count), below != nullptr ? load(below, count) : zero);
   const Bits first = zero_extend(load_halves(row, count));
   return packet_of(below != nullptr ? first | zero_extend(load_halves(below, count)) << 16 : first);
 }
@@ -95,14 +97,23 @@ constexpr int64_t rows_ahead = 8;
 
 template <bool Pairs, class T>
 void pack_rows(const T* from, int64_t step, int64_t rows, int64_t columns, const Panels to) {
-  float* first = to.first;
-  for (int64_t r = 0; r < rows; r += Pairs ? 2 : 1, first += to.width) {
+  constexpr int64_t per_cell = Pairs ? 2 : 1, line = 64 / sizeof(T);
+  const int64_t ahead = rows_ahead * step;
+  for (int64_t r = 0; r < rows; r += per_cell) {
     const T *row = from + r * step, *below = r + 1 < rows ? row + step : nullptr;
-    float* panel = first;
+    float* panel = to.below(r / per_cell).first;
     for (int64_t c = 0; c < columns; panel += to.step) {
-      for (int64_t i = 0; i < to.width; i += lanes, c += lanes) {
-        __builtin_prefetch(row + rows_ahead * step + c);
-        if (Pairs) __builtin_prefetch(row + (rows_ahead + 1) * step + c);
+      int64_t i = 0;
+      // Whole cache lines need none of the checks.
+      for (const int64_t whole = Pairs && below == nullptr ? 0 : min(to.width, columns - c); i + line <= whole;
+           c += line) {
+        __builtin_prefetch(row + ahead + c);
+        if (Pairs) __builtin_prefetch(row + ahead + step + c);
+        SPOOL_UNROLL for (int64_t j = 0; j < line; j += lanes, i += lanes)
+            store(panel + i, cells_across<Pairs>(row + c + j, row + step + c + j, lanes));
+      }
+      for (; i < to.width; i += lanes, c += lanes) {
+        __builtin_prefetch(row + ahead + c);
         store(panel + i,
               c < columns ? cells_across<Pairs>(row + c, below != nullptr ? below + c : nullptr, columns - c) : zero);
       }

@@ -5,7 +5,7 @@
 //
 //   tile     stays in L1          stays in L2                  sums
 //   floats   a panel's slice      the block of the left        in the output, if that is float32
-//   dot      the same             the same                     in a buffer
+//   dot      nothing for long     the block and the slice      in a buffer, but the last slice can write the output
 //   amx      32 rows of the left  the strip of all the panels  in a buffer
 #pragma once
 
@@ -60,8 +60,9 @@ class RowProduct {
         panels_(space_) {
     // Slices of float32 begin at fixed places, so that zeros at the end of the depth, as from masked padding, change
     // no bit. A panel's slice fills L1, but a matrix gains from deeper ones, which pass over the output less often.
-    // Pairs are summed in one go, so their slices may be even.
-    const int64_t usual = (Patches::is_matrix(window) || tile_packets * lanes <= 16 ? 512 : 128) * form.per_cell();
+    // So do pairs. They are summed in one go, so their slices may be even.
+    const bool deep = Patches::is_matrix(window) || form.pairs() || tile_packets * lanes <= 16;
+    const int64_t usual = (deep ? 512 : 128) * form.per_cell();
     const int64_t segment = max(shape_.segment(), 1);
     stretch_ = in_place_ && segment > usual ? segment : max(depth_, 1);
     slice_ = in_place_ && segment <= usual ? usual / segment * segment : usual;
@@ -79,6 +80,9 @@ class RowProduct {
     const Patches left(window, x, by_lines_, form_.per_cell());
     const Plan plan = plan_for(left, epilogue.moments != nullptr, to.out.dtype);
     const Finisher finisher(epilogue, to.out, plan.blocks, weights_.columns);
+    // The finisher takes the sums from the buffer where the tile cannot write them, or they would be rounded twice.
+    const bool direct = form_.tile == Tile::dot && (to.out.dtype == DType::float32 || !finisher.maps_sums());
+    const bool delayed = plan.buffered && !direct;
     const int threads = static_cast<int>(min(usable_threads(), plan.blocks * plan.strips));
     const Scratch<> spaces(threads * plan.space), zeros(in_place_ ? left.segment() : 0);
     const Scratch<const float*> tables(threads * plan.table_size);
@@ -102,14 +106,15 @@ class RowProduct {
       for (int64_t r = 0; r < (plan.buffered ? plan.block_rows : rows); ++r)
         out[r] = plan.buffered ? sums + r * plan.sums_step : static_cast<float*>(to.out.address) + offsets[r] + column;
 
-      const Task task{first, rows, column, columns, table, out, space, epilogue.add && !plan.buffered};
+      const Out result = direct ? to.out + column : Out{};
+      const Task task{first, rows, column, columns, table, out, space, epilogue.add && !delayed, result, offsets};
       Fetcher fetcher = fetcher_for(left, plan, task);
-      for (const In later : {plan.buffered ? In(to.out) : In(), epilogue.residual}) {
+      for (const In later : {delayed ? In(to.out) : In(), epilogue.residual}) {
         if (later.address != nullptr)
           fetcher.add(Matrix{later + offsets[0] + column, to.pixel_step}.ahead(rows, columns));
       }
       multiply_slices(left, plan, task, fetcher);
-      finisher.finish({block, offsets, rows, column, columns, sums, plan.sums_step});
+      finisher.finish({block, offsets, rows, column, columns, delayed ? sums : nullptr, plan.sums_step});
     });
     finisher.merge();
   }
@@ -134,6 +139,8 @@ class RowProduct {
     float* const* out;
     float* space;
     bool add;
+    Out result;  // where the last slice writes, if not to `out`
+    const int64_t* offsets;
   };
 
   /// Whether the tile can read the input where it is. A few channels make poor rows for that.
@@ -165,7 +172,7 @@ class RowProduct {
   /// Batch statistics are summed by blocks, so if they are `measured` the sizes alone decide the rows.
   Plan task_size(int64_t rows, bool measured) const {
     const int64_t columns = weights_.columns, unit = form_.row_unit(), panels = divide_up(columns, 64);
-    const int64_t usual = form_.amx() && columns <= 32 ? most_rows : 96;
+    const int64_t usual = form_.amx() && columns <= 32 ? most_rows : form_.tile == Tile::dot ? 192 : 96;
     const int64_t most = rows <= lone_rows ? lone_rows : min(usual, max(48, rows * panels / 64));
     const int64_t height = measured || !whole_ || panels >= usable_threads() ? even_part(rows, most, unit)
                                                                              : shared_part(rows, most, unit, panels);
@@ -173,7 +180,7 @@ class RowProduct {
     if (!form_.amx()) {
       // A copy of the left should serve many columns. One row waits for memory, which comes faster in longer runs.
       const int64_t in_cache = blocks <= 4 ? 64 : form_.cells(slice_) > 128 ? 128 : 256;
-      const int64_t widest = !in_place_ ? 256 : rows == 1 ? 128 : in_cache;
+      const int64_t widest = !in_place_ ? 256 * form_.per_cell() : rows == 1 ? 128 : in_cache;
       return {height, shared_part(columns, widest, width_, blocks)};
     }
     const int64_t cached = (blocks > 1 ? 1024 : 256) * 256 / max(whole_ ? form_.cells(depth_) : 256, 1);
@@ -199,6 +206,7 @@ class RowProduct {
       steps = min(min(slice_, stretch_ - k % stretch_), depth_ - k);
       const Panels own{task.space + plan.panels_at, width_, form_.cells(steps) * width_};
       const Panels panels = whole_ ? all_panels(panels_, k, task.column) : own;
+      const bool last = k + steps >= depth_;
       Product product{.columns = task.columns,
                       .taps = in_place_ ? divide_up(steps, segment) : 1,
                       .depth = form_.cells(in_place_ ? min(steps, segment) : steps),
@@ -208,8 +216,9 @@ class RowProduct {
                       .right_step = width_,
                       .panel_step = panels.step,
                       .width = width_,
-                      .add = !form_.pairs() && (k > 0 || task.add),
+                      .add = form_.pairs() ? last && task.add : k > 0 || task.add,
                       .resume = form_.pairs() && k > 0,
+                      .result = last ? task.result : Out{},
                       .fetcher = &fetcher};
       if (!whole_) {
         pack_slice(k, steps, task.column, task.columns, own);
@@ -219,6 +228,7 @@ class RowProduct {
       for (int64_t r = 0; r < task.rows; r += plan.copied_rows) {
         product.rows = min(plan.copied_rows, task.rows - r);
         product.out = task.out + r;
+        product.result_rows = task.offsets + r;
         const int64_t size = product.depth * form_.per_cell();
         if (!in_place_) left.copy(form_.pairs(), task.first + r, product.rows, k, size, task.space, plan.left_step);
         form_.multiply(product);

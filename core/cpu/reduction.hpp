@@ -18,16 +18,23 @@ struct Max {
   static Packet join(Packet a, Packet b) { return larger(a, b); }
 };
 
+template <class Join, int Half = lanes / 2>
+SPOOL_INLINE inline float join_lanes(Packet x) {
+  if constexpr (Half == 0) {
+    return x[0];
+  } else {
+    return join_lanes<Join, Half / 2>(Join::join(x, shuffle<[](int lane) { return lane ^ Half; }>(x, x)));
+  }
+}
+
 /// Joins the packets term(i, count) of a row of `size` floats into one number.
 template <class Join, class Term>
 float reduce_row(int64_t size, const Term& term) {
   const Packet start = repeat(Join::start);
   Packet total = start;
-  for_packets(size,
-              [&](int64_t i, int64_t count) { total = Join::join(total, first_lanes(term(i, count), count, start)); });
-  Packet result = start;
-  for (int64_t lane = 0; lane < lanes; ++lane) result = Join::join(result, repeat(total[lane]));
-  return result[0];
+  for_packets(size, [&](int64_t i, int64_t count)
+                        SPOOL_INLINE { total = Join::join(total, first_lanes(term(i, count), count, start)); });
+  return join_lanes<Join>(total);
 }
 
 template <class Join>
@@ -54,9 +61,11 @@ void reduce_with(const Axis& axis, In x, float* out) {
         continue;
       }
       for_packets(columns, [&](int64_t i, int64_t count) { store(to + i, repeat(Join::start), count); });
-      for (int64_t row = 0; row < rows; ++row, from = from + inner) {
-        for_packets(columns, [=](int64_t i, int64_t count) {
-          store(to + i, Join::join(load(to + i, count), load(from + i, count)), count);
+      for (int64_t row = 0; row < rows; row += 8, from = from + 8 * inner) {  // several rows keep memory busier
+        for_packets(columns, [=, some = min(8, rows - row)](int64_t i, int64_t count) SPOOL_INLINE {
+          Packet total = load(to + i, count);
+          for (int64_t r = 0; r < some; ++r) total = Join::join(total, load(from + (r * inner + i), count));
+          store(to + i, total, count);
         });
       }
     }

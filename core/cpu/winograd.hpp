@@ -6,8 +6,8 @@
 // Across channels, each of the 36 elementwise products becomes a matrix product. A task transforms a block of tiles,
 // multiplies, and transforms back, so that the intermediates stay in cache.
 //
-// The transforms are always in float32. With AVX-512 BF16, the two gradients round their results to pairs for the
-// products, which costs about 1% of error. The forward pass does not: there, an error opens or shuts ReLUs.
+// The transforms are always in float32. With AVX-512 BF16, their results are rounded to pairs for the products.
+// That costs about 1% of error, four times as much as in a direct product of pairs.
 #pragma once
 
 #include <spool/core/cpu/column_product.hpp>
@@ -80,7 +80,7 @@ inline void convolve(Form form, const Window& w, In x, const Weights& taps, cons
 
     parallel_grid(group, block, [&](int64_t member, int64_t t) {
       if (t < tiles_of(member))
-        tiles.spread<Bt, Cells::columns>(form, first_tile(member) + t, x, zeros, v[t] + place(member), false, in);
+        tiles.spread<Bt, Cells::columns>(form, first_tile(member) + t, x, zeros, v[t] + place(member), in);
     });
 
     const int64_t strip = shared_part(columns, columns, width, 36 * group);
@@ -152,7 +152,8 @@ inline void weight_gradient(Form form, const Window& w, In x, In dy, float* dwei
   const int64_t channels = w.channels, filters = w.filters, width = panel_width(filters),
                 columns = round_up(filters, lanes);
   const bool narrow = channels * filters <= 64 * 64;
-  const int64_t chunk = narrow ? even_part(tiles.count, max(64, divide_up(tiles.count, 64))) : tiles.count;
+  const int64_t chunk =
+      narrow ? even_part(tiles.count, max(64, divide_up(tiles.count, 64)), form.per_cell()) : tiles.count;
   const int64_t chunks = divide_up(tiles.count, chunk), group = group_size(chunks),
                 slab = even_part(chunk, (narrow ? 32 : 128) * form.per_cell(), form.per_cell());
   const int64_t rows = form.cells(slab);
@@ -176,11 +177,10 @@ inline void weight_gradient(Form form, const Window& w, In x, In dy, float* dwei
           return min(min(slab, chunk - done), tiles.count - first_tile(member));
         };
         parallel_grid(group, rows, [&](int64_t member, int64_t row) {
-          float *of_x = v + place(member) + row * in.row_step, *of_dy = m + place(member) + row * out.row_step;
-          for (int64_t t = row * form.per_cell(); t < min((row + 1) * form.per_cell(), tiles_of(member)); ++t) {
-            tiles.spread<Bt, Cells::rows>(form, first_tile(member) + t, x, zeros, of_x, t % 2 != 0, in);
-            tiles.spread<A, Cells::rows>(form, first_tile(member) + t, dy, zeros, of_dy, t % 2 != 0, out);
-          }
+          if (row * form.per_cell() >= tiles_of(member)) return;
+          const int64_t tile = first_tile(member) + row * form.per_cell();
+          tiles.spread<Bt, Cells::rows>(form, tile, x, zeros, v + place(member) + row * in.row_step, in);
+          tiles.spread<A, Cells::rows>(form, tile, dy, zeros, m + place(member) + row * out.row_step, out);
         });
         const int64_t strip = shared_part(columns, columns, width, 36 * group);
         parallel_grid(36, group * divide_up(columns, strip), [&](int64_t plane, int64_t part) {
@@ -204,8 +204,9 @@ inline void weight_gradient(Form form, const Window& w, In x, In dy, float* dwei
       parallel_grid(group, channels, [&](int64_t member, int64_t c) {
         float* dg = result + ((task * group + member) * 9 * channels + c) * filters;
         for_packets(filters, [&, from = u[c] + place(member)](int64_t f, int64_t n) SPOOL_INLINE {
-          transform<Gt>([&](int i) SPOOL_INLINE { return load(from + i * sums.step + f); },
-                        [&](int i, Packet value) SPOOL_INLINE { store(dg + i * channels * filters + f, value, n); });
+          transform<Gt>([&](int64_t i) SPOOL_INLINE { return load(from + i * sums.step + f); },
+                        [&](int64_t i, Packet value)
+                            SPOOL_INLINE { store(dg + i * channels * filters + f, value, n); });
         });
       });
     });

@@ -81,14 +81,14 @@ SPOOL_INLINE inline void transform(const Read& read, const Write& write) {
   Packet half[M::out][M::in];
   Packet from[M::in];
   Packet to[M::out];
-  SPOOL_UNROLL for (int x = 0; x < M::in; ++x) {
-    SPOOL_UNROLL for (int y = 0; y < M::in; ++y) from[y] = read(y * M::in + x);
+  SPOOL_UNROLL for (int64_t x = 0; x < M::in; ++x) {
+    SPOOL_UNROLL for (int64_t y = 0; y < M::in; ++y) from[y] = read(y * M::in + x);
     M::apply(from, to);
-    SPOOL_UNROLL for (int y = 0; y < M::out; ++y) half[y][x] = to[y];
+    SPOOL_UNROLL for (int64_t y = 0; y < M::out; ++y) half[y][x] = to[y];
   }
-  SPOOL_UNROLL for (int y = 0; y < M::out; ++y) {
+  SPOOL_UNROLL for (int64_t y = 0; y < M::out; ++y) {
     M::apply(half[y], to);
-    SPOOL_UNROLL for (int x = 0; x < M::out; ++x) write(y * M::out + x, to[x]);
+    SPOOL_UNROLL for (int64_t x = 0; x < M::out; ++x) write(y * M::out + x, to[x]);
   }
 }
 
@@ -112,15 +112,21 @@ struct Planes {
 /// How transformed numbers fill the cells of a plane: as floats, or in pairs of neighbouring columns or rows.
 enum class Cells { floats, columns, rows };
 
-/// Stores a packet of `row` from its `column` on. In a pair of rows, the even one must come first.
-template <Cells Kind>
-SPOOL_INLINE inline void store_cells(float* row, int64_t column, bool odd, Packet value) {
-  if constexpr (Kind == Cells::floats) store(row + column, value);
-  if constexpr (Kind == Cells::columns) store(reinterpret_cast<Bfloat16*>(row) + column, value);
-  if constexpr (Kind == Cells::rows) {
-    const Bits half = zero_extend(narrow(value));
-    store(row + column, packet_of(odd ? bits_of(load(row + column)) | half << 16 : half));
+/// Transforms the square read(0, i), and for pairs of rows also read(1, i), into `row` of the planes from `column` on.
+template <class M, Cells Kind, class Read>
+SPOOL_INLINE inline void transform_into(const Read& read, float* row, int64_t column, int64_t plane_step) {
+  constexpr bool two = Kind == Cells::rows;
+  Packet even[36];
+  if constexpr (two) {
+    transform<M>([&](int64_t i) SPOOL_INLINE { return read(0, i); },
+                 [&](int64_t i, Packet value) SPOOL_INLINE { even[i] = value; });
   }
+  const auto write = [&, step = afresh(plane_step)](int64_t i, Packet value) SPOOL_INLINE {
+    float* cells = row + i * step;
+    if constexpr (Kind == Cells::columns) return store(reinterpret_cast<Bfloat16*>(cells) + column, value);
+    store(cells + column, two ? paired(even[i], value) : value);
+  };
+  transform<M>([&](int64_t i) SPOOL_INLINE { return read(two, i); }, write);
 }
 
 /// The output of a convolution, cut into tiles of 4x4 pixels.
@@ -133,48 +139,47 @@ struct Tiles {
     note_flops(2.0 * 36 * static_cast<double>(count * w.channels * w.filters));
   }
 
-  /// Calls body(pixel, band) for what a tile reads (Size 6) or yields (Size 4). pixel(i) is the address of its pixel i,
-  /// or `outside` beyond the image, and `band` the distance to the tile below, which is worth prefetching.
-  template <int Size, class Float, class Body>
-  SPOOL_INLINE void with_pixels(int64_t tile, Float* data, Float* outside, const Body& body) const {
+  /// The addresses of the pixels that a tile reads (Size 6) or yields (Size 4), or `outside` for those beyond the
+  /// image.
+  template <int Size, class T>
+  __attribute__((noinline)) void locate(int64_t tile, T* data, T* outside, T** pixels) const {
     constexpr bool input = Size == 6;
     const int64_t height = input ? w.height : w.out_height, width = input ? w.width : w.out_width;
     const int64_t channels = input ? w.channels : w.filters, line = tile / across, image = line / down;
     const int64_t top = (line - image * down) * 4 - (input ? w.padding_height : 0);
     const int64_t left = (tile - line * across) * 4 - (input ? w.padding_width : 0);
-    const int64_t corner = ((image * height + top) * width + left) * channels, row = width * channels;
-    const auto at = [=](int i) SPOOL_INLINE { return data + (corner + i / Size * row + i % Size * channels); };
-    if (top >= 0 && left >= 0 && top + Size <= height && left + Size <= width) return body(at, 4 * row);
-    const auto inside = [](int64_t start, int64_t size) {  // a bit for each of the positions from `start` on
-      return ((1 << min(Size, size - start)) - 1) & -(1 << max(-start, 0));
-    };
-    body([=, rows = inside(top, height), columns = inside(left, width)](int i)
-             SPOOL_INLINE { return (rows >> (i / Size) & columns >> (i % Size) & 1) != 0 ? at(i) : outside; },
-         4 * row);
+    for (int64_t y = top; y < top + Size; ++y) {
+      const auto limit = static_cast<uint64_t>(y >= 0 && y < height && tile < count ? width : 0);
+      const int64_t first = (image * height + y) * width;
+      SPOOL_UNROLL for (int64_t x = left; x < left + Size; ++x) {
+        *pixels++ = static_cast<uint64_t>(x) < limit ? data + (first + x) * channels : outside;
+      }
+    }
   }
 
   /// Transforms a tile of the input (M is Bt) or of the output's gradient (A) into a row of the 36 planes. If the form
-  /// has pairs, the data is bfloat16, and they are of this `Kind`.
+  /// has pairs, the data is bfloat16, and they are of this `Kind`. A pair of rows takes the next tile too, or zeros
+  /// after the last.
   template <class M, Cells Kind>
-  void spread(Form form, int64_t tile, In data, const void* zeros, float* row, bool odd, const Planes& planes) const {
-    if (form.pairs())
-      return spread_as<M, Kind>(tile, static_cast<const Bfloat16*>(data.address), zeros, row, odd, planes);
-    with_type(data, [&](const auto* numbers) { spread_as<M, Cells::floats>(tile, numbers, zeros, row, odd, planes); });
+  void spread(Form form, int64_t tile, In data, const void* zeros, float* row, const Planes& planes) const {
+    if (form.pairs()) return spread_as<M, Kind>(tile, static_cast<const Bfloat16*>(data.address), zeros, row, planes);
+    with_type(data, [&](const auto* numbers) { spread_as<M, Cells::floats>(tile, numbers, zeros, row, planes); });
   }
   template <class M, Cells Kind, class T>
-  __attribute__((noinline)) void spread_as(int64_t tile, const T* data, const void* zeros, float* row, bool odd,
-                                           const Planes& planes) const {
-    const auto body = [=, this, to = planes](const auto& pixel, int64_t band) SPOOL_INLINE {
-      for_packets(M::in == 6 ? w.channels : w.filters, [&](int64_t c, int64_t n) SPOOL_INLINE {
-        const auto read = [&](int i) SPOOL_INLINE {
-          if (M::in == 4 || (i / 6 >= 2 && i % 6 >= 1 && i % 6 <= 4)) __builtin_prefetch(pixel(i) + c + band, 0, 2);
-          return load(pixel(i) + c, n);
-        };
-        transform<M>(read, [&, at = to.offset(c)](int i, Packet value)
-                               SPOOL_INLINE { store_cells<Kind>(row + i * to.step, at, odd, value); });
-      });
-    };
-    with_pixels<M::in>(tile, data, static_cast<const T*>(zeros), body);
+  __attribute__((noinline)) void spread_as(int64_t tile, const T* data, const void* zeros, float* row,
+                                           const Planes planes) const {
+    constexpr bool input = M::in == 6;
+    const T* pixels[2][M::in * M::in];
+    for (int64_t t = 0; t < (Kind == Cells::rows ? 2 : 1); ++t)
+      locate<M::in>(tile + t, data, static_cast<const T*>(zeros), pixels[t]);
+    const int64_t channels = input ? w.channels : w.filters, below = 4 * (input ? w.width : w.out_width) * channels;
+    for_packets(channels, [&](int64_t c, int64_t n) SPOOL_INLINE {
+      const auto read = [&](int64_t t, int64_t i) SPOOL_INLINE {
+        if (!input || i >= 12) __builtin_prefetch(pixels[t][i] + c + below, 0, 2);  // what is new to the tile below
+        return load(pixels[t][i] + c, n);
+      };
+      transform_into<M, Kind>(read, row, planes.offset(c), planes.step);
+    });
   }
 
   /// Transforms the columns from `first` up to `last` of a row of the 36 planes back into a tile of `y`. Lists its
@@ -182,19 +187,21 @@ struct Tiles {
   template <class T>
   __attribute__((noinline)) int64_t* collect(int64_t tile, const float* row, int64_t plane_step, int64_t first,
                                              int64_t last, bool add, T* y, T* discard, int64_t* listed) const {
-    with_pixels<4>(tile, y, discard, [=, &listed](const auto& pixel, int64_t band) SPOOL_INLINE {
-      for_packets(last - first, [&](int64_t offset, int64_t n) SPOOL_INLINE {
-        const int64_t c = first + offset;
-        const auto write = [&](int i, Packet value) SPOOL_INLINE {
-          __builtin_prefetch(pixel(i) + c + band, 1, 2);
-          store(pixel(i) + c, add ? load(pixel(i) + c, n) + value : value, n);
-        };
-        transform<At>([&](int i) SPOOL_INLINE { return load(row + i * plane_step + c); }, write);
-      });
-      SPOOL_UNROLL for (int i = 0; i < 16; ++i) {
-        if (pixel(i) != discard) *listed++ = pixel(i) - y;
-      }
+    T* pixels[16];
+    locate<4>(tile, y, discard, pixels);
+    for_packets(last - first, [&, below = 4 * w.out_width * w.filters](int64_t offset, int64_t n) SPOOL_INLINE {
+      const int64_t c = first + offset;
+      const auto write = [&](int64_t i, Packet value) SPOOL_INLINE {
+        T* to = pixels[i] + c;
+        __builtin_prefetch(to + below, 1, 2);
+        store(to, add ? load(to, n) + value : value, n);
+      };
+      const int64_t step = afresh(plane_step);
+      transform<At>([&](int64_t i) SPOOL_INLINE { return load(row + i * step + c); }, write);
     });
+    SPOOL_UNROLL for (const T* pixel : pixels) {
+      if (pixel != discard) *listed++ = pixel - y;
+    }
     return listed;
   }
 };
@@ -206,12 +213,12 @@ void transform_weights(const Weights& taps, int64_t row, int64_t rows, int64_t c
   alignas(64) float g[9][cache_line * (tile_packets * lanes + 1)];
   for (int tap = 0; tap < 9; ++tap)
     pack({}, taps.tap(tap).from(row, column), rows, min(width, taps.columns - column), {g[tap], width, 0});
-  for (int64_t r = 0; r < rows; ++r) {
-    float* cells = to + (Kind == Cells::rows ? r / 2 : r) * width;
+  constexpr int64_t per_cell = Kind == Cells::rows ? 2 : 1;
+  for (int64_t r = 0; r < rows; r += per_cell, to += width) {
     for (int64_t c = 0; c < width; c += lanes) {
-      transform<G>([&](int i) SPOOL_INLINE { return load(g[i] + r * width + c); },
-                   [&](int i, Packet value)
-                       SPOOL_INLINE { store_cells<Kind>(cells + i * step, c, r % 2 != 0, value); });
+      const auto read = [&](int64_t down, int64_t i)
+                            SPOOL_INLINE { return r + down < rows ? load(g[i] + (r + down) * width + c) : zero; };
+      transform_into<G, Kind>(read, to, c, step);
     }
   }
 }

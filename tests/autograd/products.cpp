@@ -63,10 +63,11 @@ TEST_CASE("in bf16, each pass of a convolution is its float32 result, rounded on
     const Tensor x = operand({2, side, side + 1, channels}), weight = operand({kernel, kernel, channels, filters});
     const auto forward = [&](DType dtype) { return detail::conv2d(x.to(dtype), weight, {}, sliding, false, nullptr); };
     const Tensor dy = operand(forward(DType::float32).shape()), earlier = operand(x.shape());
-    check_rounding(forward);
-    // With AVX-512 BF16, Winograd's gradients round their transformed operands too.
-    const bool transformed = instruction_set().starts_with("avx512_bf16") && kernel == 3 && sliding.stride.height == 1;
+    // With AVX-512 BF16, Winograd rounds its transformed operands too.
+    const bool transformed = instruction_set().starts_with("avx512_bf16") && kernel == 3 &&
+                             sliding.stride.height == 1 && std::min(channels, filters) >= 8;
     const float slack = transformed ? 3e-2F : 2e-5F;
+    check_rounding(forward, slack);
     check_rounding(
         [&](DType dtype) {
           const Tensor sum = seed % 2 == 0 ? earlier.to(dtype).clone() : Tensor();
@@ -76,6 +77,18 @@ TEST_CASE("in bf16, each pass of a convolution is its float32 result, rounded on
     check_rounding(
         [&](DType dtype) { return detail::conv2d_weight_gradient(x.to(dtype), dy.to(dtype), weight.shape(), sliding); },
         slack);
+  }
+}
+
+TEST_CASE("the ReLU inside a 3x3 convolution gives the bits of a separate one") {
+  for (const Precision precision : {Precision::fp32, Precision::bf16}) {
+    const PrecisionScope scope(precision);
+    const Tensor x = operand({2, 9, 10, 19}).to(stored_as(precision));
+    const Tensor weight = operand({3, 3, 19, 117}), bias = operand({117});
+    const auto forward = [&](bool rectify) {
+      return detail::conv2d(x, weight, bias, {1, 1}, rectify, nullptr).to(DType::float32);
+    };
+    CHECK(forward(true).to_vector() == relu(forward(false)).to_vector());
   }
 }
 
