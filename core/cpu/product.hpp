@@ -60,8 +60,9 @@ class RowProduct {
         panels_(space_) {
     // Slices of float32 begin at fixed places, so that zeros at the end of the depth, as from masked padding, change
     // no bit. A panel's slice fills L1, but a matrix gains from deeper ones, which pass over the output less often.
-    // So do pairs. They are summed in one go, so their slices may be even.
-    const bool deep = Patches::is_matrix(window) || form.pairs() || tile_packets * lanes <= 16;
+    // So does every product on AMD's processors with AVX-512 BF16, whose L2 keeps up with the tile. Pairs are summed in
+    // one go, so their slices may be even.
+    const bool deep = Patches::is_matrix(window) || bf16_tile() == Tile::dot || tile_packets * lanes <= 16;
     const int64_t usual = (deep ? 512 : 128) * form.per_cell();
     const int64_t segment = max(shape_.segment(), 1);
     stretch_ = in_place_ && segment > usual ? segment : max(depth_, 1);

@@ -58,6 +58,18 @@ TEST_CASE("large and tiny values keep their digits") {
         doctest::Approx(1));
 }
 
+TEST_CASE("exp is within two roundings over its whole range, and keeps infinity and NaN") {
+  const Tensor x = uniform({100'000}, -86.9F, 88.7F, RandomKey{1});
+  const std::vector<float> arguments = x.to_vector(), found = exp(x).to_vector();
+  double worst = 0;
+  for (size_t i = 0; i < found.size(); ++i)
+    worst = std::max(worst, std::abs(found[i] / std::exp(static_cast<double>(arguments[i])) - 1));
+  CHECK(worst <= 0x1p-23);
+  const std::vector<float> edges = exp(floats({5}, {0, -INFINITY, -200, INFINITY, NAN})).to_vector();
+  CHECK(std::vector(edges.begin(), edges.end() - 1) == std::vector<float>{1, 0, 0, INFINITY});
+  CHECK(std::isnan(edges.back()));
+}
+
 TEST_CASE("a NaN takes a pool's gradient, passes a maximum, and stays out of what `where` does not choose") {
   const Parameter x(floats({1, 2, 2, 1}, {1, NAN, 5, 2}));
   Tape tape;

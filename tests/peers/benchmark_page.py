@@ -13,7 +13,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmark import FAMILIES, HERE, IMPORTED, MISSED, ROOT, measure
+from benchmark import BATCHES, FAMILIES, HERE, IMPORTED, MISSED, ROOT, measure
 
 PAGE = ROOT / "docs/benchmarks.md"
 PEERS = {"PyTorch": "torch", "Keras": "keras", "TensorFlow": "tensorflow-cpu", "ONNX Runtime": "onnxruntime",
@@ -26,7 +26,7 @@ def parts(photos: Path | None, multi30k: Path | None) -> dict[str, list[object]]
     return {"training": ["benchmark_chart.py"],
             "families": ["benchmark.py", "--models", *FAMILIES, "--onnx", *IMPORTED],
             "inference": ["benchmark.py", "--models", "--inference"],
-            "bf16": ["benchmark.py", "--precision", "bf16"],
+            "bf16": ["benchmark.py", "--precision", "bf16", "--models", *BATCHES, *FAMILIES, "--inference"],
             "multi30k": ["benchmark.py", "--models", "--multi30k", multi30k],
             "shapes": ["benchmark_shapes.py", "--photos", photos],
             "budget": ["benchmark_budget.py", "--large", "--plot", ROOT / "docs/budget.svg"],
@@ -61,6 +61,20 @@ def machine() -> str:
     return "| measured with | |\n|---|---|\n" + "".join(f"| {name} | {value} |\n" for name, value in facts.items())
 
 
+def with_machine(page: str, here: str, names: set[str]) -> str:
+    """The page with the table `here` over each of these parts. A machine's table holds for all parts up to the next."""
+    sections = re.split("(?=<!-- machine -->)", page)
+    for index, section in enumerate(sections):
+        own = set(re.findall(r"<!-- (\w+) -->", section)) - {"machine"}
+        if not own & names or here in section:
+            continue
+        if own - names:
+            raise ValueError(f"the figures of {', '.join(sorted(own - names))} are from another machine or other "
+                             f"versions, so add them to --parts. This machine has:\n{here}")
+        sections[index] = filled(section, "machine", here)
+    return "".join(sections)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--photos", type=Path, required=True, help="class folders of JPEG files")
@@ -70,12 +84,12 @@ def main() -> int:
     for path in (args.photos, args.multi30k / "train.de", args.multi30k / "train.en"):
         if not path.exists():
             parser.error(f"{path} does not exist")
-    here = machine()
-    if args.parts and here not in PAGE.read_text():
-        parser.error(f"the page's other figures are from another machine or other versions, so leave out --parts. "
-                     f"This machine has:\n{here}")
+    try:
+        page = with_machine(PAGE.read_text(), machine(), set(args.parts or parts(None, None)))
+    except ValueError as error:
+        parser.error(str(error))
     subprocess.run(["ninja", "-C", ROOT / "build", "odd_shapes"], check=True)
-    PAGE.write_text(filled(PAGE.read_text(), "machine", here))
+    PAGE.write_text(page)
     os.environ["SPOOL_PROGRAM"] = str(ROOT / "build/spool")  # so that no time is that of ./run checking the build
     missed, failed = [], []
     for name, (script, *words) in parts(args.photos, args.multi30k).items():
