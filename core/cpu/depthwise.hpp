@@ -50,7 +50,7 @@ class Pointers {
 };
 
 /// As many neighbouring channels as a packet has room for in memory. For bfloat16 those are two packets, the even
-/// channels and the odd ones, which a shift and a mask part faster than they could be widened in order.
+/// channels and the odd ones, since a shift and a mask are cheaper than widening the channels in order.
 template <int Packets>
 struct Channels {
   static constexpr int64_t size = Packets * lanes, pixels = most_pixels / Packets;
@@ -153,15 +153,15 @@ template <class T, class U>
 void sum_products(const Window& w, In x, In dy, float* dweights) {
   using Group = ChannelsOf<T>;
   const int64_t channels = w.channels, taps = w.kernel_height * w.kernel_width;
-  const int64_t groups = divide_up(channels, Group::size) * taps;
+  const int64_t groups = round_up(divide_up(channels, Group::size) * taps, 4);  // so threads share no cache line
   const int64_t all = w.batch * w.out_height * w.out_width, block = block_size(w);
   const int64_t chunk = round_up(max(divide_up(all, 64), 128), block), chunks = divide_up(all, chunk);
   const Pointers<T> input(w, x, block);
   const Pointers<U> gradient(Patches::matrix(all, channels), dy, block);
-  const Scratch<Group> spaces(usable_threads() * round_up(groups, 4));
+  const Scratch<Group> spaces(usable_threads() * groups);
   sum_of_chunks(chunks, taps * channels, dweights, [&](float* results) {
     parallel_for(chunks, usable_threads(), [&](int64_t task, int thread) {
-      Group* sums = spaces + thread * round_up(groups, 4);
+      Group* sums = spaces + thread * groups;
       clear_numbers({sums}, groups * Group::size);
       for (int64_t first = task * chunk; first < min(all, (task + 1) * chunk); first += block) {
         const int64_t rows = min(block, all - first);

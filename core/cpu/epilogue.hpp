@@ -85,9 +85,13 @@ class Finisher {
     if (blocks_ == 0) return;
     if (block.column + first == 0) counts_[block.number] = static_cast<float>(block.rows);
     float* means = partial_ + block.number * 2 * columns_ + block.column + first;
-    if (block.streaming)
-      return measure<N>([&](int64_t row) { return block.sums + row * block.sums_step + first; }, block.rows, n, means);
-    measure<N>([&](int64_t row) { return columns + block.offsets[row]; }, block.rows, n, means);
+    // The statistics are those of the numbers as they are stored, even where reading those back would be slow.
+    const auto stored = [&](int64_t row, int64_t j) SPOOL_INLINE { return load(columns + block.offsets[row] + j, n); };
+    const auto streamed = [&](int64_t row, int64_t j) SPOOL_INLINE {
+      const Packet sum = load(block.sums + row * block.sums_step + first + j, n);
+      return sizeof(T) == sizeof(float) ? sum : packet_of(zero_extend(narrow(sum)) << 16);
+    };
+    block.streaming ? measure<N>(streamed, block.rows, n, means) : measure<N>(stored, block.rows, n, means);
   }
 
   template <int N, class T>
@@ -125,16 +129,15 @@ class Finisher {
     }
   }
 
-  /// The statistics are those of the numbers as they are stored.
-  template <int N, class Locate>
-  SPOOL_INLINE void measure(const Locate row_at, int64_t rows, int64_t n, float* means) const {
+  template <int N, class Read>
+  SPOOL_INLINE void measure(const Read read, int64_t rows, int64_t n, float* means) const {
     Packet shifts[N];
     Packet sums[N] = {};
     Packet squares[N] = {};
-    SPOOL_UNROLL for (int v = 0; v < N; ++v) shifts[v] = load(row_at(0) + v * lanes, n);
+    SPOOL_UNROLL for (int v = 0; v < N; ++v) shifts[v] = read(0, v * lanes);
     for (int64_t row = 1; row < rows; ++row) {
       SPOOL_UNROLL for (int v = 0; v < N; ++v) {
-        const Packet x = load(row_at(row) + v * lanes, n) - shifts[v];
+        const Packet x = read(row, v * lanes) - shifts[v];
         sums[v] += x;
         squares[v] = madd(x, x, squares[v]);
       }

@@ -122,7 +122,7 @@ inline float load_one(In from) { return load(from, 1)[0]; }
 /// the traffic of a copy. A streaming store does not, but it must fill the line, and it pays only for an array that the
 /// threads' caches would not keep.
 inline bool suits_streaming(In array, int64_t rows, int64_t columns) {
-  constexpr int64_t cached_per_thread = 4 << 20;
+  constexpr int64_t cached_per_thread = 4 << 20;  // bytes
   const int64_t row_bytes = columns * number_bytes(array);
   return lanes == cache_line && row_bytes % 64 == 0 && reinterpret_cast<uintptr_t>(array.address) % 64 == 0 &&
          rows * row_bytes > cached_per_thread * usable_threads();

@@ -59,10 +59,10 @@ inline Packet first_lanes(Packet x, int64_t count, Packet other = zero) {
 /// Lane i of the result is lane Source(i) of `first` and `second` in a row.
 template <auto Source>
 SPOOL_INLINE inline Packet shuffle(Packet first, Packet second) {
-  return [=]<int... Lane>(std::integer_sequence<int, Lane...>) SPOOL_INLINE {
+  const auto with_lanes = [=]<int... Lane>(std::integer_sequence<int, Lane...>) SPOOL_INLINE {
     return __builtin_shufflevector(first, second, Source(Lane)...);
-  }
-  (std::make_integer_sequence<int, lanes>());
+  };
+  return with_lanes(std::make_integer_sequence<int, lanes>());
 }
 
 /// Bit k says whether lane k is above 0.

@@ -56,11 +56,13 @@ class Patches {
     for_runs(w.out_height, w.out_width, first, count, [&](int64_t i, int64_t image, int64_t y, int64_t x, int64_t n) {
       y = y * w.stride_height + down, x = x * w.stride_width + across;
       const int64_t line = (image * w.height + y) * w.width, width = y >= 0 && y < w.height ? w.width : 0;
-      const Cell **next = to + i, **end = next + n;
+      const Cell** next = to + i;
+      const Cell** end = next + n;
       for (; next < end && x < 0; x += w.stride_width) *next++ = zeros;
       while (next < end && x + (end - next - 1) * w.stride_width >= width) *--end = zeros;
-      _Pragma("GCC unroll 4") for (int64_t at = (line + x) * cells; next < end; at += w.stride_width * cells)* next++ =
-          input + at;
+      _Pragma("GCC unroll 4") for (int64_t at = (line + x) * cells; next < end; at += w.stride_width * cells) {
+        *next++ = input + at;
+      }
     });
   }
 

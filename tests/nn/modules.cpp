@@ -72,16 +72,20 @@ TEST_CASE("outputs that are written past the caches have the bits of those that 
     nn::ConvNorm layer(128, 128, {.stride = stride, .groups = groups});
     const Parameter x(normal({9, 62, 62, 128}));
     Tape tape;
-    const Variable y = stride == 1 ? layer(x, normal(x.shape())) : layer(x);
+    const Variable input = convert(x, stored_as(current_precision()));
+    const Variable y = stride == 1 ? layer(input, normal(x.shape())) : layer(input);
     tape.backward(sum(square(y)));
     NamedTensors results = layer.state();
     results.insert({{"y", y.value()}, {"dx", x.gradient()}, {"dweight", layer.conv.weight.gradient()}});
     return results;
   };
-  for (const int64_t groups : {32, 128}) {
-    for (const int64_t stride : {1, 2}) {
-      INFO(groups, " groups, stride ", stride);
-      CHECK(same_bits(step(1, groups, stride), step(8, groups, stride)));
+  for (const Precision precision : {Precision::fp32, Precision::bf16}) {
+    const PrecisionScope scope(precision);
+    for (const int64_t groups : {32, 128}) {
+      for (const int64_t stride : {1, 2}) {
+        INFO(groups, " groups, stride ", stride, ", ", to_string(precision));
+        CHECK(same_bits(step(1, groups, stride), step(8, groups, stride)));
+      }
     }
   }
 }

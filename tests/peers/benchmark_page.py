@@ -24,9 +24,10 @@ TABLE = r"(?:\|.*\n)+"
 def parts(photos: Path | None, multi30k: Path | None) -> dict[str, list[object]]:
     """The script and the arguments that fill the tables under each of the page's `<!-- name -->` comments."""
     return {"training": ["benchmark_chart.py"],
-            "families": ["benchmark.py", "--models", *FAMILIES, "--onnx", *IMPORTED],
+            "families": ["benchmark.py", "--models", *FAMILIES],
             "inference": ["benchmark.py", "--models", "--inference"],
             "bf16": ["benchmark.py", "--precision", "bf16", "--models", *BATCHES, *FAMILIES, "--inference"],
+            "onnx": ["benchmark.py", "--models", "--onnx", *IMPORTED],
             "multi30k": ["benchmark.py", "--models", "--multi30k", multi30k],
             "shapes": ["benchmark_shapes.py", "--photos", photos],
             "budget": ["benchmark_budget.py", "--large", "--plot", ROOT / "docs/budget.svg"],

@@ -56,3 +56,11 @@ def test_one_command_writes_every_table_of_the_benchmarks_but_that_of_the_gpu():
     page = re.sub(r"## On a GPU.*?(?=\n## |\Z)", "", benchmark_page.PAGE.read_text(), flags=re.DOTALL)
     lines_above = re.findall(r"(.*)\n" + benchmark_page.TABLE, page)
     assert set(lines_above) == {f"<!-- {name} -->" for name in ["machine", *benchmark_page.parts(None, None)]}
+
+
+def test_a_machine_is_replaced_only_with_all_of_its_figures():
+    page = "<!-- machine -->\n| x |\n\n<!-- a -->\n| 1 |\n\n<!-- machine -->\n| y |\n\n<!-- b -->\n<!-- c -->\n"
+    assert benchmark_page.with_machine(page, "| z |\n", {"a"}) == page.replace("| x |", "| z |")
+    assert benchmark_page.with_machine(page, "| y |\n", {"b"}) == page
+    with pytest.raises(ValueError, match="the figures of c are from another machine"):
+        benchmark_page.with_machine(page, "| z |\n", {"b"})
