@@ -85,7 +85,7 @@ class Finisher {
     if (blocks_ == 0) return;
     if (block.column + first == 0) counts_[block.number] = static_cast<float>(block.rows);
     float* means = partial_ + block.number * 2 * columns_ + block.column + first;
-    // The statistics are those of the numbers as they are stored, even where reading those back would be slow.
+    // The statistics are those of the stored numbers. Streamed ones have left the cache, so the sums are rounded again.
     const auto stored = [&](int64_t row, int64_t j) SPOOL_INLINE { return load(columns + block.offsets[row] + j, n); };
     const auto streamed = [&](int64_t row, int64_t j) SPOOL_INLINE {
       const Packet sum = load(block.sums + row * block.sums_step + first + j, n);

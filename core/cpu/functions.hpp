@@ -5,8 +5,8 @@
 
 namespace spool::cpu::SPOOL_ISA {
 
-/// exp(x) = 2^n * exp(r), with a whole n and |r| <= ln(2) / 2, where Taylor's series needs eight terms. Below -87 it is
-/// 0.
+/// exp(x) = 2^n * exp(r), where n is a whole number and |r| <= ln(2) / 2. Eight terms of Taylor's series give exp(r).
+/// Since 2^128 is no float, the two factors are 2^(n - 1) and `twice` exp(r). The result is 0 for x below -87.
 SPOOL_INLINE inline Packet exp(Packet x) {
   x = x < -87.3F ? repeat(-87.3F) : x > 88.8F ? repeat(88.8F) : x;
   constexpr float rounder = 0x1.8p23F;  // a sum with it has no fraction, and its low bits hold the whole number
@@ -16,7 +16,7 @@ SPOOL_INLINE inline Packet exp(Packet x) {
   SPOOL_UNROLL for (const float factorial : {720.0F, 120.0F, 24.0F, 6.0F, 2.0F, 1.0F, 1.0F}) {
     twice = madd(twice, r, repeat(2 / factorial));
   }
-  return twice * packet_of((bits_of(rounded) + 126) << 23);  // 2^(n - 1), since 2^128 is no float
+  return twice * packet_of((bits_of(rounded) + 126) << 23);  // the bits of 2^(n - 1)
 }
 inline Packet log(Packet x) { return Eigen::internal::plog(x); }
 inline Packet log1p(Packet x) { return Eigen::internal::generic_plog1p(x); }

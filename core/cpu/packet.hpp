@@ -32,8 +32,8 @@ constexpr int64_t even_part(int64_t total, int64_t most, int64_t unit = 1) {
   return total == 0 ? unit : round_up(divide_up(total, divide_up(total, most)), unit);
 }
 
-/// The same number, which the compiler must take for a new one. So it works out the addresses that follow from it where
-/// they are used. Otherwise it may do that before a loop, and keep dozens of them on the stack.
+/// Returns its argument, but hides that from the compiler. Addresses that depend on the result are then computed where
+/// they are used. Otherwise the compiler may compute dozens of them before a loop, and keep them on the stack.
 template <class T>
 SPOOL_INLINE inline T afresh(T number) {
   asm volatile("" : "+r"(number));
@@ -56,7 +56,7 @@ inline Packet first_lanes(Packet x, int64_t count, Packet other = zero) {
   return count >= lanes ? x : lane_numbers() < static_cast<float>(count) ? x : other;
 }
 
-/// Lane i of the result is lane Source(i) of `first` and `second` in a row.
+/// Lane i of the result is lane Source(i) of the operands, where the lanes of `second` follow those of `first`.
 template <auto Source>
 SPOOL_INLINE inline Packet shuffle(Packet first, Packet second) {
   const auto with_lanes = [=]<int... Lane>(std::integer_sequence<int, Lane...>) SPOOL_INLINE {

@@ -56,6 +56,7 @@ class Patches {
     for_runs(w.out_height, w.out_width, first, count, [&](int64_t i, int64_t image, int64_t y, int64_t x, int64_t n) {
       y = y * w.stride_height + down, x = x * w.stride_width + across;
       const int64_t line = (image * w.height + y) * w.width, width = y >= 0 && y < w.height ? w.width : 0;
+      // The padding is filled in from both ends of the run, so that the pixels between need no check.
       const Cell** next = to + i;
       const Cell** end = next + n;
       for (; next < end && x < 0; x += w.stride_width) *next++ = zeros;

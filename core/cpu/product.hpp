@@ -81,7 +81,8 @@ class RowProduct {
     const Patches left(window, x, by_lines_, form_.per_cell());
     const Plan plan = plan_for(left, epilogue.moments != nullptr, to.out.dtype);
     const Finisher finisher(epilogue, to.out, plan.blocks, weights_.columns);
-    // The finisher takes the sums from the buffer where the tile cannot write them, or they would be rounded twice.
+    // The dot tile writes the output directly, unless the finisher would then round those sums a second time. Other
+    // buffered sums are delayed: the finisher writes them.
     const bool direct = form_.tile == Tile::dot && (to.out.dtype == DType::float32 || !finisher.maps_sums());
     const bool delayed = plan.buffered && !direct;
     const int threads = static_cast<int>(min(usable_threads(), plan.blocks * plan.strips));

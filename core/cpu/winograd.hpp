@@ -152,6 +152,7 @@ inline void weight_gradient(Form form, const Window& w, In x, In dy, float* dwei
   const int64_t channels = w.channels, filters = w.filters, width = panel_width(filters),
                 columns = round_up(filters, lanes);
   const bool narrow = channels * filters <= 64 * 64;
+  // Tiles are transformed in pairs, so a chunk must not end inside one.
   const int64_t chunk =
       narrow ? even_part(tiles.count, max(64, divide_up(tiles.count, 64)), form.per_cell()) : tiles.count;
   const int64_t chunks = divide_up(tiles.count, chunk), group = group_size(chunks),

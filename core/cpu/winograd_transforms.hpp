@@ -149,6 +149,7 @@ struct Tiles {
     const int64_t top = (line - image * down) * 4 - (input ? w.padding_height : 0);
     const int64_t left = (tile - line * across) * 4 - (input ? w.padding_width : 0);
     for (int64_t y = top; y < top + Size; ++y) {
+      // A negative x is huge as an unsigned number, so one comparison checks both edges.
       const auto limit = static_cast<uint64_t>(y >= 0 && y < height && tile < count ? width : 0);
       const int64_t first = (image * height + y) * width;
       SPOOL_UNROLL for (int64_t x = left; x < left + Size; ++x) {
