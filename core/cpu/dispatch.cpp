@@ -6,7 +6,7 @@
 #include <spool/core/error.hpp>
 #include <vector>
 
-#ifdef __x86_64__
+#ifdef SPOOL_BUILT_AVX512_BF16
 #include <cpuid.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -30,7 +30,7 @@ struct Build {
   cpu::Tile tile = cpu::Tile::floats;
 };
 
-#ifdef __x86_64__
+#ifdef SPOOL_BUILT_AVX512_BF16
 bool has_amx() {
   unsigned registers[4] = {};
   __get_cpuid_count(7, 0, &registers[0], &registers[1], &registers[2], &registers[3]);
@@ -49,19 +49,19 @@ Build choose() {
   const char* variable = std::getenv("SPOOL_ISA");
   const std::string wanted = variable != nullptr ? variable : "";
   std::vector<Build> usable{{"baseline", cpu::baseline::kernels}};
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    usable.push_back({"avx2", cpu::avx2::kernels});
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512vl")) {
-      usable.push_back({"avx512", cpu::avx512::kernels});
-    }
+#ifdef SPOOL_BUILT_AVX2
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) usable.push_back({"avx2", cpu::avx2::kernels});
+#endif
+#ifdef SPOOL_BUILT_AVX512
+  if (usable.back().name == "avx2" && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+    usable.push_back({"avx512", cpu::avx512::kernels});
   }
 #endif
   // The best build without the instructions for bfloat16 has their models.
   std::vector<Build> all{{"avx512_bf16_model", usable.back().kernels, cpu::Tile::dot},
                          {"amx_model", usable.back().kernels, cpu::Tile::amx}};
-#ifdef __x86_64__
+#ifdef SPOOL_BUILT_AVX512_BF16
   if (usable.back().name == "avx512" && __builtin_cpu_supports("avx512bf16")) {
     usable.push_back({"avx512_bf16", cpu::avx512_bf16::kernels, cpu::Tile::dot});
     const bool declined = wanted.starts_with("avx") || wanted == "baseline";  // asking enlarges every signal's frame
