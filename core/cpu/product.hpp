@@ -224,7 +224,9 @@ class RowProduct {
                       .fetcher = &fetcher};
       if (!whole_) {
         pack_slice(k, steps, task.column, task.columns, own);
-        const bool more = k + steps < depth_ && !weights_.first.transposed;
+        // One row leaves no time between its fetches. With AVX2, on a Zen 1, they made it three times as slow.
+        const bool crowded = task.rows == 1 && lanes == 8;
+        const bool more = k + steps < depth_ && !weights_.first.transposed && !crowded;
         product.fetch(more ? weights_.from(k + steps, task.column).ahead(steps, task.columns) : Ahead{});
       }
       for (int64_t r = 0; r < task.rows; r += plan.copied_rows) {
