@@ -224,7 +224,8 @@ class RowProduct {
                       .fetcher = &fetcher};
       if (!whole_) {
         pack_slice(k, steps, task.column, task.columns, own);
-        // One row leaves no time between its fetches. With AVX2, on a Zen 1, they made it three times as slow.
+        // A single row has too little arithmetic to hide the prefetches of the next slice. With AVX2 (8 lanes) they
+        // triple its time on AMD's Zen 1, so they are left out there.
         const bool crowded = task.rows == 1 && lanes == 8;
         const bool more = k + steps < depth_ && !weights_.first.transposed && !crowded;
         product.fetch(more ? weights_.from(k + steps, task.column).ahead(steps, task.columns) : Ahead{});
