@@ -12,7 +12,6 @@ dependencies:
   - nlohmann_json
   - zlib
   - fmt >=9
-  - cli11
   - yaml-cpp
   - doctest
   - libutf8proc

@@ -1,14 +1,6 @@
 // All of spool's public interface.
 #pragma once
 
-// It makes {1, 1, 1, 1} of the constant {1, 1, 0, 0}, and so gives a convolution another stride or padding.
-#if __GNUC__ == 12 && __GNUC_MINOR__ < 3 && defined(__AVX512F__) &&                                   \
-    (__tune_skylake_avx512__ || __tune_cascadelake__ || __tune_cooperlake__ || __tune_cannonlake__ || \
-     __tune_icelake_client__ || __tune_icelake_server__ || __tune_tigerlake__ || __tune_rocketlake__)
-#error \
-    "GCC 12.2 compiles spool's options wrongly when it tunes for this processor. Add -mtune=generic, or use another GCC."
-#endif
-
 #include <spool/autograd/composed_ops.hpp>
 #include <spool/autograd/gradient_check.hpp>
 #include <spool/autograd/inspect.hpp>
@@ -20,6 +12,7 @@
 #include <spool/core/io/file_system.hpp>
 #include <spool/core/io/safetensors.hpp>
 #include <spool/core/profile.hpp>
+#include <spool/core/wording.hpp>
 #include <spool/data/bleu.hpp>
 #include <spool/data/events.hpp>
 #include <spool/data/images.hpp>
@@ -49,6 +42,9 @@
 #include <spool/optim/rmsprop.hpp>
 #include <spool/optim/schedule.hpp>
 #include <spool/optim/sgd.hpp>
+#include <spool/tasks/classification.hpp>
+#include <spool/tasks/session.hpp>
+#include <spool/tasks/translation.hpp>
 #include <spool/training/history.hpp>
 #include <spool/training/memory_plan.hpp>
 #include <spool/training/progress.hpp>

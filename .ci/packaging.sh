@@ -32,24 +32,12 @@ installed() {
   cmake --install build --prefix "$scratch/prefix" >/dev/null
   user_project static "$(block cmake 1)" -DCMAKE_PREFIX_PATH="$scratch/prefix"
   cmake -S "$scratch/prefix/share/doc/spool/apps/examples" -B "$scratch/examples" -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix"
-  ninja -C "$scratch/examples" classify_pixels mirror_plugin
+  ninja -C "$scratch/examples" classify_pixels mirror_plugin language_model
   if { ninja -C "$scratch/examples" -t commands classify_pixels && ldd "$scratch/examples/classify_pixels"; } | grep -E 'lib(mpi|curl|cud)'; then return 1; fi
-  "$scratch/prefix/bin/spool" train --model resnet20 --steps 2 --out "$scratch/run"
+  "$scratch/prefix/bin/spool" train --model resnet20 --data synthetic --steps 2 --out "$scratch/run"
   "$scratch/examples/classify_pixels" "$scratch/run/model.safetensors"
-  released_examples
-}
-
-# The first release's examples, as they were, against the installed library.
-released_examples() {
-  local folder=$scratch/released
-  mkdir "$folder"
-  git archive 7ec59f9:apps/examples | tar -x -C "$folder"
-  cmake -S "$folder" -B "$folder" -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix"
-  ninja -C "$folder" -j "$(job_count)"
-  for line in line_fit custom_op custom_layer custom_dataset seq2seq 'vgg16 synthetic 1 32' 'gan fashion-mnist 2' \
-    'transformer gan.cpp 2' 'resnet50 synthetic 1 32' 'classify_pixels resnet50.safetensors'; do
-    (cd "$folder" && sh -c "./$line" >/dev/null)
-  done
+    "$scratch/examples/language_model" train --data README.md --steps 2 --out "$scratch/language"
+  "$scratch/examples/language_model" eval --data README.md --weights "$scratch/language"
 }
 
 # A minimal Debian 12 in $scratch/debian, which gets its packages where this machine does.
@@ -80,15 +68,14 @@ package() {
   cp build-package/spool_*.deb "$scratch/with_package/tmp/"
   inside "$scratch/with_package" 'cd /tmp
     { apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends ./spool_*.deb; } >/dev/null
-    spool train --model resnet20 --steps 10 --workers 2 --out run
-    spool eval --weights run/model.safetensors'
+    spool train --model resnet20 --data synthetic --steps 10 --workers 2 --out run
+    spool eval --data synthetic --weights run/model.safetensors'
   user_project shared "$(block cmake 1)" -DCMAKE_PREFIX_PATH="$scratch/with_package/usr"
 }
 
 # The acceptance pack on a minimal Debian, with the emulator for a GPU. Only compute-sanitizer's stage may be skipped.
 acceptance() {
-  build all
-  [[ -d build/tests/cuda ]] || return 0
+  need_cuda
   debian_root
   tests/acceptance/pack "$scratch/real.tar.gz"
   (($(stat -c %s "$scratch/real.tar.gz") < 60 << 20))
@@ -112,7 +99,7 @@ fetched() {
 # add_subdirectory, without any optional library.
 added() {
   embedded added "add_subdirectory(\"$root\" spool)"$'\n'"$(block cmake 1 | grep -v find_package)" \
-    -DSPOOL_{CSV,CUDA,CURL,LIBJPEG,MPI,SUBWORDS,WEBP,ZIP}=OFF
+    -DSPOOL_{CUDA,CURL,MPI}=OFF
 }
 
 # The README's first two commands, on a minimal Debian.

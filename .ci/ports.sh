@@ -1,6 +1,5 @@
 # shellcheck shell=bash disable=SC2154
 # Stages of .ci/full: other processors, compilers and sources of libraries.
-library_tests=(core_tests autograd_tests nn_tests optim_tests data_tests inference_tests)
 
 # The one binary, on a processor that has only x86-64's first instructions.
 without_avx() {
@@ -10,7 +9,7 @@ without_avx() {
   qemu-x86_64 -cpu qemu64 build/spool train --model seq2seq --hidden 32 --batch-size 2 --steps 2 --val-data none --device cpu
 }
 
-# The kernels' tests, cross-compiled. The three libraries that they link are unpacked, not installed.
+# The kernels' tests, cross-compiled. The libraries that they link are unpacked, not installed.
 aarch64() {
   need qemu-user g++-aarch64-linux-gnu
   local libraries=$root/build-aarch64/libraries
@@ -19,24 +18,25 @@ aarch64() {
     local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures::=arm64 -o Dir::State::Lists="$libraries/lists"
       -o Dir::State::status=/dev/null -o Dir::Cache="$libraries" -o APT::Sandbox::User=root)
     "${apt[@]}" update
-    (cd "$libraries" && "${apt[@]}" download zlib1g-dev libfmt9 libfmt-dev libutf8proc2 libutf8proc-dev)
+    (cd "$libraries" && "${apt[@]}" download zlib1g{,-dev} libfmt{9,-dev} libutf8proc{2,-dev} libjpeg62-turbo{,-dev} \
+      libwebp{7,-dev} libzip{4,-dev} libsentencepiece{0,-dev})
     for file in "$libraries"/*.deb; do dpkg-deb --extract "$file" "$libraries"; done
   fi
   cmake -S . -B build-aarch64 -G Ninja -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
     -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CROSSCOMPILING_EMULATOR='qemu-aarch64;-L;/usr/aarch64-linux-gnu' \
     -DCMAKE_PREFIX_PATH="$libraries/usr" -DZLIB_LIBRARY="$libraries/usr/lib/aarch64-linux-gnu/libz.a" \
-    -DSPOOL_WARNINGS_AS_ERRORS=ON -DSPOOL_{BUILD_APPS,CSV,CUDA,CURL,LIBJPEG,MPI,SUBWORDS,WEBP,ZIP}=OFF
+    -DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined -DSPOOL_WARNINGS_AS_ERRORS=ON -DSPOOL_{BUILD_APPS,CUDA,CURL,MPI}=OFF
   ninja -C build-aarch64 -j "$(job_count)" autograd_tests
   run_tests build-aarch64 -R '^ops_baseline$'
 }
 
-# Clang with libc++, as a shared library.
-libcxx() {
-  need clang libc++-dev libc++abi-dev
-  cmake -S . -B build-libcxx -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS=-stdlib=libc++ -DBUILD_SHARED_LIBS=ON \
-    -DSPOOL_WARNINGS_AS_ERRORS=ON -DSPOOL_{BUILD_APPS,CUDA}=OFF
-  ninja -C build-libcxx -j "$(job_count)" "${library_tests[@]}"
-  run_tests build-libcxx -R '^(core|autograd|nn|optim|data|inference)$'
+# Clang, as a shared library.
+clang() {
+  need clang
+  cmake -S . -B build-clang -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DBUILD_SHARED_LIBS=ON -DSPOOL_WARNINGS_AS_ERRORS=ON \
+    -DSPOOL_{BUILD_APPS,CUDA}=OFF
+  ninja -C build-clang -j "$(job_count)" {core,autograd,nn,optim,data,inference}_tests
+  run_tests build-clang -R '^(core|autograd|nn|optim|data|inference)/|^ops_baseline'
 }
 
 # ./run as a user without root, with environment.yml's compiler and libraries, which are far newer than Debian's.
@@ -47,7 +47,7 @@ conda() {
   chmod a+rx "$scratch"
   chown -R nobody "$scratch/home"
   (cd "$scratch/home" && setpriv --reuid=nobody --regid=nogroup --clear-groups env -i HOME="$scratch/home" PATH=/usr/bin:/bin \
-    "$(command -v micromamba)" run --prefix "$scratch/conda" ./run train --model resnet20 --steps 5 --workers 2 --out out | tail -n 3)
+    "$(command -v micromamba)" run --prefix "$scratch/conda" ./run train --model resnet20 --data synthetic --steps 5 --workers 2 --out out | tail -n 3)
   grep -q "^STB_INCLUDE_DIR:PATH=$scratch/conda" "$scratch/home/build/CMakeCache.txt"
   if ldd "$scratch/home/build/spool" | grep -E 'lib(stdc|fmt|yaml|mpi|curl|jpeg|utf8|sentence|webp|zip)' | grep -v "$scratch/conda"; then return 1; fi
   conda_tests "$scratch/home/build"

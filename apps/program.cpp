@@ -3,99 +3,174 @@
 
 #include <fmt/format.h>
 
-#include <map>
 #include <spool/apps/cluster/cluster.hpp>
 #include <spool/apps/commands/commands.hpp>
 #include <spool/apps/compat/compat.hpp>
 #include <spool/core/io/file_system.hpp>
-#include <spool/data/loader.hpp>
 
 namespace spool::app {
 namespace {
 
 struct Command {
-  int (*run)(const Job&);
-  bool shares_work = true;  // between workers
-  bool computes = true;     // on the device, which must therefore be there
+  const char *name, *summary, *example;
+  int (*run)(Job&);
+  bool shares_work = false;    // between workers
+  std::string arguments = {};  // in the help; "..." takes several, and "[...]" may be left out
 };
 
-Command command_named(const std::string& name) {
-  const std::map<std::string, Command> commands{
-      {"train", {.run = train}},
-      {"eval", {.run = eval}},
-      {"bench", {.run = bench}},
-      {"check", {.run = check}},
-      {"predict", {.run = predict, .shares_work = false}},
-      {"translate", {.run = translate, .shares_work = false}},
-      {"export", {.run = export_model, .shares_work = false, .computes = false}},
-      {"compare", {.run = compare, .shares_work = false, .computes = false}},
-      {"info", {.run = info, .shares_work = false, .computes = false}}};
-  return commands.at(name);
+// clang-format off
+const Command commands[] = {
+    {"train", "Train a model", "--model resnet18 --data photos/ --epochs 30", train, true},
+    {"eval", "Print a model's loss, and its accuracy or BLEU", "--weights runs/photos --data photos/", eval, true},
+    {"predict", "Print the likeliest classes of image files, or of folders of them", "--weights runs/photos cat.jpg", predict, false, "IMAGE..."},
+    {"translate", "Translate each line of a file, or of standard input", "--weights runs/de-en --beam 5 news.de", translate, false, "[FILE]"},
+    {"export", "Write an image model as an ONNX file", "--weights runs/photos --out photos.onnx", export_model},
+    {"compare", "Print how runs differ, beside their best scores", "runs/a runs/b --out both.svg", compare, false, "RUN..."},
+    {"bench", "Time training steps; --model, --batch-size and --precision take lists", "--model resnet18,resnet50 --batch-size 16,32", bench, true},
+    {"info", "Describe this build and machine, a model, or how --data is read", "--data photos/", info},
+    {"check", "Compare every kernel and model on a GPU with the CPU", "--precision bf16", check, true},
+    {"compat", "Run a replaced TensorFlow script, with its flags and log lines", "", nullptr}};
+// clang-format on
+
+std::string overview() {
+  std::string text =
+      "spool trains, evaluates and times neural networks.\nUsage: spool COMMAND [FLAGS], spool COMMAND --help, or "
+      "spool --version\n";
+  for (const Command& command : commands) text += fmt::format("\n  {:<11}{}", command.name, command.summary);
+  return text + "\n\nExample: spool train --model resnet20 --data fashion-mnist";
 }
 
-/// The loader has the cores to itself unless the CPU trains. Over a network, its threads mostly wait.
-int usual_loader_threads(const Settings& settings) {
-  const bool alone = settings.bench.input_only || settings.machine.device != Device::cpu();
-  return std::max(alone ? std::min(thread_count(), 32) : data::default_loader_threads(),
-                  is_local(settings.data.path) ? 1 : 16);
-}
-
-void require_usable(const MachineSettings& machine, Precision precision) {
-  if (machine.device == Device::cpu()) {
-    if (!supports(machine.device, precision))
-      throw Error(fmt::format("--precision {} needs a GPU: the CPU computes in fp32 or bf16.", to_string(precision)));
-    if (machine.autotune) throw Error("--autotune needs a GPU.");
-    if (machine.cuda_graph.value_or(false)) throw Error("--cuda-graph needs a GPU.");
+const Command& command_named(const std::string& name) {
+  Words names;
+  for (const Command& command : commands) {
+    if (names.emplace_back(command.name) == name) return command;
   }
-  synchronize(machine.device);  // throws if it cannot be used
-  if (!supports(machine.device, precision)) {
+  throw Error("there is no command '" + name + "'." + suggestion(name, names) + "\nSee `spool --help`.");
+}
+
+/// With --model, it leaves out the flags for the other kind of model.
+std::string help_for(const Command& command, const Words& words, const Words& models) {
+  const auto model = std::find(words.begin(), words.end() - 1, "--model");
+  const Medium medium = model == words.end() - 1                                ? Medium::any
+                        : wording::lowercase(model[1]) == TranslatorInfo::model ? Medium::text
+                                                                                : Medium::images;
+  const Words own = flags_of(command.name);
+  return fmt::format(
+      "{}\nUsage: spool {} [FLAGS] {}{}{}\n\nExample: spool {} {}", command.summary, command.name, command.arguments,
+      flags_help(command.name, medium),
+      std::count(own.begin(), own.end(), "model") > 0 ? "\n\nModels: " + wording::first_few(models, 1000) : "",
+      command.name, command.example);
+}
+
+void require_arguments(const Command& command, const Words& given) {
+  const size_t most = command.arguments.empty() ? 0 : command.arguments.ends_with("...") ? SIZE_MAX : 1;
+  if (given.size() > most)
+    throw Error(fmt::format("'{}' belongs to no flag. Quote a path that has spaces.\nSee `spool {} --help`.",
+                            given[most], command.name));
+  if (given.empty() && most > 1)
+    throw Error(fmt::format("{0} needs {1}\nSee `spool {0} --help`.", command.name, command.arguments));
+  if (std::count(given.begin(), given.end(), "") > 0)
+    throw Error(fmt::format("{} was given an empty value.", command.name));
+}
+
+std::string as_flag(std::string_view option, const std::string& value) {
+  std::string flag = "--" + std::string(option);
+  std::replace(flag.begin(), flag.end(), '_', '-');
+  return value.empty() ? flag : flag + " " + shell_word(value);
+}
+
+void require_usable(const Settings& settings, Precision precision) {
+  const Device device = settings.fit.device;
+  if (device == Device::cpu()) {
+    if (!supports(device, precision))
+      throw Error(fmt::format("--precision {} needs a GPU: the CPU computes in fp32 or bf16.", to_string(precision)));
+    if (settings.autotune) throw Error("--autotune needs a GPU.");
+    if (settings.fit.cuda_graph) throw Error("--cuda-graph needs a GPU.");
+  }
+  synchronize(device);  // throws if it cannot be used
+  if (!supports(device, precision))
     throw Error(
         fmt::format("--precision {} needs a GPU of compute capability 8.0 or more. Use fp16.", to_string(precision)));
-  }
+}
+
+/// Adds what the library's options take from the machine and the workers.
+void complete(Settings& settings, const Workers& workers) {
+  tasks::FitOptions& fit = settings.fit;
+  fit.workers = &workers;
+  fit.on_skipped = note_from_any_worker;
+  settings.task.synthetic.batch_size = fit.batch_size;
+  settings.task.synthetic.batches_per_step = fit.accumulate * workers.count();
+  if (fit.loader_threads > 0) return;
+  // The loader has the cores to itself unless the CPU trains. Over a network, its threads mostly wait.
+  const bool alone = settings.input_only || fit.device != Device::cpu();
+  fit.loader_threads = std::max(alone ? std::min(thread_count(), 32) : data::default_loader_threads(),
+                                is_local(settings.task.data) ? 1 : 16);
 }
 
 /// `workers` outlive this, so that a failure can be told to them.
-int run_words(const Words& words, const nn::ImageModels& models, std::optional<Workers>& workers) {
+int run_words(const Words& words, const nn::ImageModels& models, const std::optional<OwnKind>& kind,
+              std::optional<Workers>& workers) {
+  const auto print = [](const std::string& text) { return print_result(false, {}, text), 0; };
+  if (words.size() < 2) throw Error("name a command.\n" + overview());
+  if (words[1] == "--help" || words[1] == "-h") return print(overview());
+  if (words[1] == "--version") return print("spool " + version());
+
   compat::Invocation call{.words = {words.begin() + 1, words.end()}};
-  if (words.size() > 1 && words[1] == "compat") call = compat::translate({words.begin() + 2, words.end()});
+  if (words[1] == "compat") call = compat::translate({words.begin() + 2, words.end()});
   if (call.finished) return 0;
-  std::optional<CommandLine> line = parse_command_line(call.words, call.defaults, model_names(models));
-  if (!line) return 0;
-  Settings& settings = line->settings;
-  const Command command = command_named(line->command);
-  if (!settings.bench.lists.empty()) return bench_table(settings, line->words);
+  const Command& command = command_named(call.words[0]);
+  const auto asks_for_help = [](const std::string& word) { return word == "--help" || word == "-h"; };
+  if (std::any_of(call.words.begin(), std::find(call.words.begin(), call.words.end(), "--"), asks_for_help))
+    return print(help_for(command, call.words, model_names(models, kind)));
 
-  const bool launches = must_launch(settings.cluster);
-  if (!launches) join_workers(workers, *line, command.shares_work);
-  if (!call.defaults.empty() && !is_own_worker()) compat::explain(call, words[0], *line);
-  if (launches) return launch_workers(settings.cluster, words);
+  CommandLine line = parse_command_line(command.name, {call.words.begin() + 1, call.words.end()}, call.defaults);
+  Settings& settings = line.settings;
+  require_arguments(command, settings.arguments);
+  settings.images.models = models;
+  const Words own = flags_of(command.name);
+  const bool has_device = std::count(own.begin(), own.end(), "device") > 0;
+  if (has_device)
+    settings.fit.device = settings.device ? *settings.device : command.run == check ? Device::cuda() : Device::best();
+  if (has_lists(line)) return bench_table(line);
 
-  const MachineSettings& machine = settings.machine;
-  const Precision precision = machine.precision.value_or(Precision::fp32);
-  if (command.computes) training::together(*workers, [&] { require_usable(machine, precision); });
+  const bool launches = must_launch(settings);
+  if (!launches) join_workers(workers, line, command.shares_work);
+  if (!call.defaults.empty() && !is_own_worker()) compat::explain(call, words[0], line);
+  if (launches) return launch_workers(settings, words);
+
+  const Precision precision = settings.precision.value_or(Precision::fp32);
+  if (has_device && command.run != info) training::together(*workers, [&] { require_usable(settings, precision); });
   const PrecisionScope scope(precision);
-  set_autotune(machine.autotune);
-  if (machine.threads) set_thread_count(*machine.threads);
-  if (settings.data.loader_threads == 0) settings.data.loader_threads = usual_loader_threads(settings);
-  for (const std::string& plugin : machine.plugins) load_file_system_plugin(plugin);
-  call.reporter->prepare(settings, workers->count());
-  return command.run({settings, line->config, models, *workers, *call.reporter});
+  set_autotune(settings.autotune);
+  if (settings.threads) set_thread_count(*settings.threads);
+  for (const std::string& plugin : settings.plugins) load_file_system_plugin(plugin);
+  complete(settings, *workers);
+  call.reporter->prepare(settings.json, settings.warmup, workers->count());
+  Job job{line, settings, kind, *workers, *call.reporter};
+  return command.run(job);
+}
+
+int run(int argc, char** argv, const nn::ImageModels& models, const std::optional<OwnKind>& kind) {
+  wording::spell_options(as_flag);
+  std::optional<Workers> workers;
+  try {
+    return run_words({argv, argv + argc}, models, kind, workers);
+  } catch (const Error& error) {
+    return give_up(workers, error, 2, error.what());
+  } catch (const std::bad_alloc& error) {
+    return give_up(workers, error, 1, "out of memory. Use a smaller --batch-size.");
+  } catch (const std::exception& error) {
+    return give_up(workers, error, 1, error.what());
+  }
 }
 
 }  // namespace
 }  // namespace spool::app
 
 int spool::program::run(int argc, char** argv, const nn::ImageModels& models) {
-  std::optional<Workers> workers;
-  try {
-    return app::run_words({argv, argv + argc}, nn::image_models(models), workers);
-  } catch (const data::BadSample& error) {
-    return app::give_up(workers, error, 2, error.what() + std::string(" Fix the file, or pass --bad-files skip."));
-  } catch (const Error& error) {
-    return app::give_up(workers, error, 2, error.what());
-  } catch (const std::bad_alloc& error) {
-    return app::give_up(workers, error, 1, "out of memory. Use a smaller --batch-size.");
-  } catch (const std::exception& error) {
-    return app::give_up(workers, error, 1, error.what());
-  }
+  return app::run(argc, argv, models, {});
+}
+
+int spool::program::run(int argc, char** argv, const std::string& model, const tasks::MakeTask& make) {
+  return app::run(argc, argv, {}, app::OwnKind{model, make});
 }

@@ -183,11 +183,8 @@ inline Variable max(const Variable& x, int axis, ReduceOptions options = {}) {
       });
 }
 
-template <std::floating_point Number>
-[[deprecated("this reduces an axis. To compare each element with a number, use maximum(x, number)")]] Variable max(
-    const Variable& x, Number axis, ReduceOptions options = {}) {
-  return max(x, static_cast<int>(axis), options);
-}
+/// To compare each element with a number, use `maximum(x, number)`.
+Variable max(const Variable& x, std::floating_point auto axis, ReduceOptions options = {}) = delete;
 
 inline Variable sum(const Variable& x) { return sum(reshape(x, {x.shape().elements()}), 0); }
 inline Variable mean(const Variable& x) { return mean(reshape(x, {x.shape().elements()}), 0); }

@@ -31,7 +31,7 @@ if(SPOOL_BUILD_APPS)
 endif()
 install(FILES README.md LICENSE TYPE DOC)
 # The manual links to the examples, and to the source from which its course teaches.
-install(DIRECTORY docs apps autograd core data inference nn optim training TYPE DOC)
+install(DIRECTORY docs apps autograd core data inference nn optim tasks training TYPE DOC)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/spool)
 install(EXPORT spool NAMESPACE spool:: FILE spool-targets.cmake DESTINATION ${package_folder})
@@ -54,7 +54,7 @@ if(SPOOL_HAS_MPI)
 endif()
 if(NOT BUILD_SHARED_LIBS) # what a program that links the static library links too
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
-      "zlib1g-dev, libfmt-dev, libutf8proc-dev, libjpeg62-turbo-dev, libsentencepiece-dev, libcsv-dev, libwebp-dev, libzip-dev, libcurl4-openssl-dev, libssl-dev, libopenmpi-dev, libyaml-cpp-dev")
+      "zlib1g-dev, libfmt-dev, libutf8proc-dev, libjpeg62-turbo-dev, libsentencepiece-dev, libwebp-dev, libzip-dev, libcurl4-openssl-dev, libssl-dev, libopenmpi-dev, libyaml-cpp-dev")
 endif()
 list(JOIN needs ", " CPACK_DEBIAN_PACKAGE_DEPENDS)
 include(CPack)

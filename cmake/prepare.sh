@@ -3,9 +3,9 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 export CCACHE_BASEDIR=$root # so that build folders with the same flags share their objects
-build_packages=(g++ cmake ninja-build libeigen3-dev libstb-dev nlohmann-json3-dev zlib1g-dev libfmt-dev libcli11-dev
+build_packages=(g++ cmake ninja-build libeigen3-dev libstb-dev nlohmann-json3-dev zlib1g-dev libfmt-dev
   doctest-dev libutf8proc-dev libsentencepiece-dev libjpeg62-turbo-dev libcurl4-openssl-dev ca-certificates
-  libssl-dev libcsv-dev libwebp-dev libzip-dev libyaml-cpp-dev libopenmpi-dev openmpi-bin)
+  libssl-dev libwebp-dev libzip-dev libyaml-cpp-dev libopenmpi-dev openmpi-bin)
 
 # need PACKAGE...: installs those of these Debian packages that are missing. Fails if it cannot.
 need() {

@@ -134,16 +134,11 @@ Tensor max(const Tensor& x);
 Tensor sum(const Tensor& x, int axis, ReduceOptions options = {});
 Tensor mean(const Tensor& x, int axis, ReduceOptions options = {});
 Tensor max(const Tensor& x, int axis, ReduceOptions options = {});
-template <std::floating_point Number>
-[[deprecated("this reduces an axis. To compare each element with a number, use maximum(x, number)")]] Tensor max(
-    const Tensor& x, Number axis, ReduceOptions options = {}) {
-  return max(x, static_cast<int>(axis), options);
-}
+/// To compare each element with a number, use `maximum(x, number)`.
+Tensor max(const Tensor& x, std::floating_point auto axis, ReduceOptions options = {}) = delete;
 
-/// The int64 position of the first maximum, or NaN, along the last axis, on the CPU: (..., C) -> (...).
-Tensor argmax(const Tensor& x);
-/// The same along any axis, on x's device.
-Tensor argmax(const Tensor& x, int axis, ReduceOptions options = {});
+/// The int64 position of the first maximum, or NaN, along an axis: by default (..., C) -> (...).
+Tensor argmax(const Tensor& x, int axis = -1, ReduceOptions options = {});
 
 /// The int64 numbers from `start` up to, but without, `stop`, on the current device.
 Tensor arange(int64_t start, int64_t stop, int64_t step = 1);

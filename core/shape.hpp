@@ -1,6 +1,15 @@
 // The sizes of a tensor's axes.
 #pragma once
 
+// That compiler turns the constant {1, 1, 0, 0} into {1, 1, 1, 1}, which changes a convolution's stride or padding.
+// The check is here because every header with such options includes this one.
+#if __GNUC__ == 12 && __GNUC_MINOR__ < 3 && defined(__AVX512F__) &&                                   \
+    (__tune_skylake_avx512__ || __tune_cascadelake__ || __tune_cooperlake__ || __tune_cannonlake__ || \
+     __tune_icelake_client__ || __tune_icelake_server__ || __tune_tigerlake__ || __tune_rocketlake__)
+#error \
+    "GCC 12.2 compiles spool's options wrongly when it tunes for this processor. Add -mtune=generic, or use another GCC."
+#endif
+
 #include <array>
 #include <cstdint>
 #include <initializer_list>

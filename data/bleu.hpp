@@ -1,7 +1,8 @@
 // Scores of translations: BLEU (Papineni et al., 2002) and chrF (Popović, 2015).
 #pragma once
 
-#include <spool/data/vocabulary.hpp>
+#include <string>
+#include <vector>
 
 namespace spool::data {
 
@@ -9,12 +10,6 @@ namespace spool::data {
 /// 4-grams and smooths exponentially, as sacreBLEU does by default.
 double corpus_bleu(const std::vector<std::vector<std::string>>& translations,
                    const std::vector<std::vector<std::string>>& references);
-
-/// The same of a model's translations and normalised references, as `spool eval` gives it. The references are split
-/// into words as the model's `target` vocabulary splits, whether or not they are tokenised. Text that `lacks_spaces` is
-/// split into characters.
-double translation_bleu(const std::vector<std::string>& translations, const std::vector<std::string>& references,
-                        const Vocabulary& target);
 
 struct StandardScores {
   double bleu, chrf;                           // from 0 to 100

@@ -1,6 +1,7 @@
 #include <spool/data/dataset.hpp>
 
 #include <cmath>
+#include <spool/core/digest.hpp>
 #include <spool/core/math.hpp>
 
 namespace spool::data {
@@ -52,6 +53,11 @@ DatasetPointer subset(DatasetPointer whole, std::vector<int64_t> indices) {
     require(0 <= index && index < whole->size(), "subset", "there is no sample ", index, " among ", whole->size(), ".");
   }
   return std::make_shared<Subset>(std::move(whole), std::move(indices));
+}
+
+uint64_t digest_of(const Tensor& tensor) {
+  const std::string_view bytes(static_cast<const char*>(tensor.data<void>()), tensor.bytes());
+  return Digest().add(to_string(tensor.shape())).add(bytes).value();
 }
 
 SplitIndices random_split(int64_t size, double fraction, uint64_t seed) {

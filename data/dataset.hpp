@@ -42,6 +42,9 @@ DatasetPointer from_tensors(const Tensor& inputs, const Tensor& targets);
 /// Sample i is sample `indices[i]` of `whole`.
 DatasetPointer subset(DatasetPointer whole, std::vector<int64_t> indices);
 
+/// Equal for tensors on the CPU that have the same shape and bytes.
+uint64_t digest_of(const Tensor& tensor);
+
 struct SplitIndices {
   std::vector<int64_t> training, validation;
 };

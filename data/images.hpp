@@ -15,8 +15,7 @@ class Images : public Dataset {
  public:
   /// By default ImageNet's; IDX images keep their size and their one channel, with a mean and deviation of 0.5.
   Preprocessing preprocessing;
-  Augmentation augmentation = Augmentation::none;
-  Variations variations;
+  Augmentation augmentation;
 
   explicit Images(std::shared_ptr<const ImageSource> source);
 
@@ -24,17 +23,18 @@ class Images : public Dataset {
   const std::string& path() const;
   /// Where the labels come from, such as "class folders".
   const std::string& labelling() const;
-  /// Lines for the user: what was passed over, and any doubt about which name belongs to which label.
+  /// Lines for the user, such as on files that are not used.
   std::vector<std::string> notes() const;
   /// The name of each label.
   const std::vector<std::string>& classes() const { return classes_; }
   /// Numbers the labels as another data set or a trained model does: by name where the data has those names, and else
-  /// numbers by their distance from `first_label`. A class that is not among `names` is an error.
-  void use_classes(const std::vector<std::string>& names, int64_t first_label = 0);
-
+  /// numbers by their distance from `first_label`. Without that, the numbers must leave no doubt. A class that is not
+  /// among `names` is an error.
+  void use_classes(const std::vector<std::string>& names, std::optional<int64_t> first_label = 0);
   /// If labels are stored as numbers, the lowest and the highest. Nothing shifts them unasked.
   std::optional<std::pair<int64_t, int64_t>> stored_labels() const { return stored_labels_; }
-  /// 1 if the stored labels, and the list of names beside them, seem to begin there; else 0.
+  /// 1 if the stored labels, and the list of names beside them, begin there; else 0. It throws if the two could be
+  /// matched in more than one way.
   int64_t likely_first_label() const;
   /// Makes the stored label `first_label`, usually 1, the first class.
   void count_labels_from(int64_t first_label);
@@ -48,6 +48,10 @@ class Images : public Dataset {
   /// A sample's class, and its file or record, without reading it.
   int64_t label(int64_t index) const;
   std::string place(int64_t index) const;
+  /// Equal for two samples that are the same picture, whatever the preprocessing.
+  uint64_t digest(int64_t index) const;
+  /// The range that the pictures with 16 bits a channel use. It reads them all if it finds one among a few.
+  std::optional<Levels> find_levels() const;
 
   int64_t size() const override;
   Sample sample(int64_t index, Random& random) const override;
@@ -56,8 +60,8 @@ class Images : public Dataset {
  private:
   int64_t checked(int64_t index) const;
   void number_labels(const std::vector<std::string>& names, int64_t first_label);
-  void match_stored_labels(const std::vector<std::string>& names, int64_t first_label);
-  void match_named_labels(const std::vector<std::string>& names, int64_t first_label);
+  void match_stored_labels(const std::vector<std::string>& names, std::optional<int64_t> first_label);
+  void match_named_labels(const std::vector<std::string>& names, std::optional<int64_t> first_label);
 
   std::shared_ptr<const ImageSource> source_;
   std::vector<std::string> classes_;
@@ -66,7 +70,8 @@ class Images : public Dataset {
   std::string naming_note_;
 };
 
-enum class Split { training, validation };
+/// Training learns, validation chooses among the weights, and the test is only reported.
+enum class Split { training, validation, test };
 
 /// The features of a tf.Example that hold the image file and the label. By default, "image/encoded" or "image", and
 /// "image/class/label" or "label".
@@ -76,49 +81,49 @@ struct RecordKeys {
 
 struct LayoutOptions {
   RecordKeys keys = {};
-  /// Tables of files and labels. By default they are looked for beside pictures that are in no class folders; {"none"}
-  /// uses none.
+  /// Tables of files and labels. By default they are those in the data's folder; {"none"} uses none.
   std::vector<std::string> label_files = {};
   /// The columns of the file and the label, and the encoding of tables and lists of names.
   TableOptions table = {};
-  /// Other data, to be the validation part in place of the data's own.
+  /// Other data, to be the validation split in place of the data's own.
   std::string validation = {};
   /// Those of a trained model, if known. They tell a lone class from a folder that wraps the classes.
   std::vector<std::string> classes = {};
+  /// How far below the data's folder the class folders are, from 1. By default the folders must leave no doubt.
+  std::optional<int> class_depth = {};
+  /// The cells that mean "no label", beside empty ones. By default they are "NA", "NaN", "#DIV/0!" and their like.
+  std::vector<std::string> missing = {};
+  /// By default, a table is refused if over a tenth of its rows name no picture.
+  bool skips_lost_rows = false;
 };
 
-/// How a data set is read, as its content shows, on any file system: class folders; pictures with a table of labels;
-/// TFRecord files, as one file, a folder or a pattern; IDX or CIFAR files; a folder that holds such data as `train` and
-/// `val` or `test`, or further down; or "fashion-mnist", as Debian installs it. Where a reading is implausible or in
-/// doubt, this or `open` throws with the way out.
+/// How a data set is read, on any file system: class folders; pictures with a table of labels; TFRecord files, as one
+/// file, a folder or a pattern; IDX or CIFAR files; a folder that holds such data as `train`, `val` and `test`, or
+/// further down; or "fashion-mnist", as Debian installs it. If something there is unexplained, or could be read in two
+/// ways, this or `open` throws with the way out.
 class ImageLayout {
  public:
   explicit ImageLayout(const std::string& path, LayoutOptions options = {});
 
   bool has(Split split) const;
-  /// Data with only one part yields that for either split. Classes are numbered in the byte order of their names, or by
-  /// value if a table's labels are whole numbers.
+  /// If the data lacks that split, this gives the first that it has of validation, test and training. Classes are
+  /// numbered in the byte order of their names, or by value if a table's labels are whole numbers.
   std::shared_ptr<Images> open(Split split) const;
-  /// Lines for the user: what was passed over, and why. Each part has more.
+  /// Lines for the user on what is not used, and why. Each split has more.
   const std::vector<std::string>& notes() const;
 
  private:
-  struct Plan;
-  std::shared_ptr<const Plan> plan_;
+  struct Content;
+  std::shared_ptr<const Content> content_;
 };
 
 /// `ImageLayout(path).open(split)`.
 std::shared_ptr<Images> open_images(const std::string& path, Split split = Split::training,
                                     const RecordKeys& keys = {});
 
-/// Whether the data has a validation part besides its training part.
-bool has_validation(const std::string& path);
 /// False for a single file of another kind, such as text.
 bool may_hold_images(const std::string& path);
-/// Whether making `folder` would add a class to the class folders at `path`.
-bool would_be_a_class(const std::string& path, const std::string& folder);
-
-/// The image files at any depth below a folder, by their endings, in byte order.
+/// The image files at any depth below a folder, in byte order.
 std::vector<std::string> find_pictures(const std::string& folder);
 
 /// "3", "4", ... as the names of classes.

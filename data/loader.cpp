@@ -130,7 +130,7 @@ class Loader::Crew {
     const int64_t start = number % per_epoch_ * joint, size = std::min(joint, dataset_.size() - start);
     const int64_t first = size * options_.worker / options_.workers,
                   end = size * (options_.worker + 1) / options_.workers;
-    std::vector<int64_t> indices(std::max<int64_t>(end - first, options_.fill_shares ? 1 : 0));
+    std::vector<int64_t> indices(end - first);
     std::iota(indices.begin(), indices.end(), start + first);
     if (!options_.shuffle) return indices;
     if (ordered_epoch_ != epoch) order_ = shuffle(dataset_, joint, stream(epoch, 0));

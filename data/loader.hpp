@@ -23,7 +23,6 @@ struct LoaderOptions {
   /// Takes this one's share of batches that are `workers` times as large; an epoch's last is shared out evenly. All
   /// workers must take the same number of steps, so an empty share is not passed over: it arrives as undefined tensors.
   int worker = 0, workers = 1;
-  bool fill_shares = true;  // a last batch that is too small to go round repeats some samples
 };
 
 /// `for (auto [inputs, targets] : loader)` runs to the end of the epoch; the next such loop takes the next epoch.
@@ -38,6 +37,7 @@ class Loader {
   Loader& operator=(const Loader&) = delete;
 
   const LoaderOptions& options() const { return options_; }
+  const DatasetPointer& dataset() const { return dataset_; }
   int64_t samples() const { return dataset_->size(); }
   int64_t batches_per_epoch() const;
   /// Epochs that have ended.

@@ -1,4 +1,4 @@
-// Reads text files as normalised sentences, or as pairs of sentences.
+// Reads text files as lines, or as pairs of sentences.
 #pragma once
 
 #include <cstdint>
@@ -31,25 +31,18 @@ std::vector<std::string> split_words(std::string_view normalized, bool split_pun
 /// The reverse. With `attach_punctuation`, marks go back to the words that they close or open.
 std::string join_words(const std::vector<std::string>& words, bool attach_punctuation);
 
-/// Normalised sentences; sources[i] translates to targets[i].
+/// sources[i] translates to targets[i]. They are as they were written, but without the spaces at their ends, and with
+/// spaces for tabs and line breaks.
 struct SentencePairs {
   std::vector<std::string> sources, targets;
   int64_t dropped = 0;  // pairs with one side empty
   std::string header;   // the names of the two columns, if a row had them and was left out
 };
 
-/// From a table: TSV, CSV or JSON Lines. Its header, titles, blank lines and other columns are left out.
-SentencePairs read_pairs(const std::string& path);
-/// Two files that align line by line.
-SentencePairs read_pairs(const std::string& source_path, const std::string& target_path,
-                         const std::string& encoding = "");
-
 struct TableOptions {
   /// Two, each by its name or by its number from 1. By default, the table's content decides.
   std::vector<std::string> columns = {};
   std::string encoding = {};
-  /// Sentences are not normalised. They lose only the spaces at their ends, and tabs and line breaks become spaces.
-  bool verbatim = false;
 };
 
 /// A table's pairs, and how they were found.
@@ -60,6 +53,8 @@ struct PairTable {
   int64_t source, target;                 // among those, from 0
   std::vector<std::string> notes = {};    // for the user: what was passed over, and what was in doubt
 };
+/// From TSV, CSV or JSON Lines. The header, titles, blank lines and other columns are left out. Text that still has
+/// markup, such as SGML or the "@@" of byte-pair encoding, is an error.
 PairTable read_pair_table(const std::string& path, const TableOptions& options = {});
 /// The same from two aligned files.
 PairTable read_pair_files(const std::string& source_path, const std::string& target_path,

@@ -12,10 +12,9 @@ struct VocabularyOptions {
   bool subwords = false;  // SentencePiece's pieces in place of words
   /// The sentences keep their case. With subwords, `decode` then gives back any text that `encode` took, byte for byte.
   bool cased = false;
+  /// Words that occur less often give no token, so that the vocabulary fits the corpus, and holds nobody's address.
+  int64_t least_count = 1;
 };
-
-/// Whether this build has SentencePiece.
-bool has_subwords();
 
 class Vocabulary {
  public:
@@ -39,10 +38,9 @@ class Vocabulary {
   /// The text of some tokens. An unknown one is "<unk>"; the other reserved ones are left out.
   std::string decode(const Tokens& tokens) const;
 
-  /// A normalised sentence's words, as BLEU should count them. Punctuation is split off, unless the training text was
+  /// A normalised sentence's words. Punctuation is split off, unless the training text was
   /// tokenised already, as a space before most of its final full stops shows.
   std::vector<std::string> words(const std::string& sentence) const;
-  bool is_tokenized() const { return tokenized_; }
 
  private:
   class Subwords;

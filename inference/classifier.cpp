@@ -1,7 +1,7 @@
 #include <spool/inference/classifier.hpp>
 
 #include <numeric>
-#include <spool/inference/onnx.hpp>
+#include <spool/core/wording.hpp>
 
 namespace spool {
 namespace {
@@ -29,7 +29,7 @@ Tensor copy_pixels(const Pixels& picture, const data::Preprocessing& preprocessi
       *to++ = step == 4 ? from[3] : 255;
     }
   }
-  return detail::flatten_alpha(pixels, preprocessing.background, preprocessing.channels());
+  return detail::flatten_alpha(pixels, preprocessing);
 }
 
 std::vector<Prediction> likeliest(const float* probabilities, const std::vector<std::string>& labels, int64_t count) {
@@ -43,27 +43,22 @@ std::vector<Prediction> likeliest(const float* probabilities, const std::vector<
   return top;
 }
 
-nn::ImageModel row_for(const ModelFile& file, const std::string& model, const nn::ImageModels& table) {
-  if (std::optional<nn::ImageModel> imported = onnx_model(file)) return *imported;
-  try {
-    return nn::find_image_model(table, model);
-  } catch (const Error&) {
-    detail::fail(file.path, "it holds a '", model,
-                 "', which is not a built-in model. Supply the network: Classifier(path, {.models = "
-                 "{nn::image_model_of<YourNetwork>(\"",
-                 model, "\")}}).");
-  }
+ClassifierInfo info_of(const std::string& path, const ImageWeights& weights, const ClassifierOptions& options) {
+  detail::require(weights.preparation != ImageWeights::Preparation::unknown || options.preprocessing, path,
+                  "it does not say how pictures are prepared. Give `preprocessing`.");
+  ClassifierInfo info = weights.info;
+  info.preprocessing = options.preprocessing.value_or(info.preprocessing);
+  return info;
 }
 
-std::shared_ptr<nn::Layer> restore(const ModelFile& file, const ClassifierOptions& options) {
-  const ClassifierInfo info = file.classifier_info();
-  const nn::ImageModel row = row_for(file, info.model, nn::image_models(options.models));
+std::shared_ptr<nn::Layer> restore(const std::string& path, const ImageWeights& weights,
+                                   const ClassifierOptions& options) {
+  const ClassifierInfo info = info_of(path, weights, options);
   const auto make = [&] {
-    return row.make({.classes = std::ssize(info.classes),
-                     .channels = info.preprocessing.channels(),
-                     .size = info.preprocessing.size});
+    return weights.row.make(
+        {.classes = info.outputs(), .channels = info.preprocessing.channels(), .size = info.preprocessing.size});
   };
-  return std::static_pointer_cast<nn::Layer>(detail::restore_network(file, options.device, make));
+  return std::static_pointer_cast<nn::Layer>(detail::restore_network(path, weights.tensors, options.device, make));
 }
 
 }  // namespace
@@ -73,7 +68,10 @@ Classifier::Classifier(const std::string& path, const ClassifierOptions& options
 Classifier::Classifier(const void* bytes, size_t size, const ClassifierOptions& options)
     : Classifier(ModelFile(bytes, size), options) {}
 Classifier::Classifier(const ModelFile& file, const ClassifierOptions& options)
-    : Classifier(restore(file, options), file.classifier_info(), options.precision) {}
+    : Classifier(file.path, image_weights(file, options.model, nn::image_models(options.models)), options) {}
+
+Classifier::Classifier(const std::string& path, const ImageWeights& weights, const ClassifierOptions& options)
+    : Classifier(restore(path, weights, options), info_of(path, weights, options), options.precision) {}
 
 Classifier::Classifier(std::shared_ptr<nn::Layer> network, ClassifierInfo info, Precision precision)
     : info_(std::move(info)), network_(std::move(network)), precision_(precision) {
@@ -89,11 +87,13 @@ Tensor Classifier::log_probabilities(const Tensor& images) const {
   const NoRecord no_record;
   const DeviceScope here(device_);
   const PrecisionScope scope(precision_);
-  const Tensor logits = (*network_)(images.to(device_)).value();
-  detail::require(logits.shape() == Shape{images.shape()[0], std::ssize(info_.classes)}, "Classifier", info_.model,
-                  " gives ", logits.shape(), " for the images ", images.shape(), ", but there are ",
-                  info_.classes.size(), " classes.");
-  return log_softmax(logits).to(Device::cpu());
+  Tensor logits = (*network_)(images.to(device_)).value();
+  detail::require(logits.shape() == Shape{images.shape()[0], info_.outputs()}, "Classifier", info_.model, " gives ",
+                  logits.shape(), " for the images ", images.shape(), ", but there are ", info_.classes.size(),
+                  " classes.");
+  if (info_.head == ClassifierInfo::Head::one_logit) logits = pad(logits, 1, 1, 0);
+  return (info_.head == ClassifierInfo::Head::sigmoid ? -softplus(-logits.to(DType::float32)) : log_softmax(logits))
+      .to(Device::cpu());
 }
 
 Tensor Classifier::probabilities_of(const Tensors& crops) const {

@@ -1,8 +1,7 @@
 // Classifier: a trained image model with its preprocessing, for use in another program.
 #pragma once
 
-#include <spool/inference/model_file.hpp>
-#include <spool/nn/models/image_models.hpp>
+#include <spool/inference/image_weights.hpp>
 
 namespace spool {
 
@@ -26,12 +25,14 @@ struct ClassifierOptions {
   nn::ImageModels models = {};  // beside the built-in ones, for a file that holds a network of your own
   Device device = Device::cpu();
   Precision precision = Precision::fp32;
+  std::string model = {};  // for weights from elsewhere that do not name their architecture
+  std::optional<data::Preprocessing> preprocessing = {};  // in place of the file's; needed for a graph that states none
 };
 
 /// It gives the bits of `spool predict`. Several threads may use one at once, and copies share the weights.
 class Classifier {
  public:
-  /// From a file that `spool train` or `save_model` wrote, or an ONNX file; or from its bytes, which need not outlive
+  /// From any file that `image_weights` takes, or from its bytes, which need not outlive
   /// the call.
   explicit Classifier(const std::string& path, const ClassifierOptions& options = {});
   Classifier(const void* bytes, size_t size, const ClassifierOptions& options = {});
@@ -56,6 +57,7 @@ class Classifier {
 
  private:
   Classifier(const ModelFile& file, const ClassifierOptions& options);
+  Classifier(const std::string& path, const ImageWeights& weights, const ClassifierOptions& options);
   Tensor probabilities_of(const Tensors& crops) const;
 
   ClassifierInfo info_;

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <spool/core/io/limits.hpp>
 #include <spool/core/io/weights.hpp>
+#include <spool/core/wording.hpp>
 #include <spool/inference/onnx/network.hpp>
 #include <spool/nn/models/image_models.hpp>
 #include <spool/nn/models/resnet.hpp>
@@ -20,16 +21,19 @@ namespace {
 using Json = nlohmann::json;  // the ordered kind finds its keys by going through them all
 using Cell = nn::Seq2seqOptions::Cell;
 
-constexpr const char *version_key = "spool.format", *format_version = "1";
-constexpr const char* description_key = "spool.model";  // of a JSON object
+constexpr const char *version_key = "spool.format", *format_version = "2";  // 1 lacks some optional keys
+constexpr const char* description_key = "spool.model";                      // of a JSON object
+constexpr std::array head_names{"softmax", "one_logit", "sigmoid"};
 
 /// Null for another program's file.
 Json read_description(const std::string& file, const Metadata& metadata) {
   if (metadata.contains("spool.checkpoint"))
-    throw Error(file + " is a checkpoint, for --resume. Its weights are beside it, in model.safetensors.");
+    throw Error(file + " is a checkpoint, for " + wording::option("resume") +
+                ". Its weights are beside it, in model.safetensors.");
   if (!metadata.contains(version_key)) return nullptr;
-  require(metadata.at(version_key) == format_version, file, "the file has format version ", metadata.at(version_key),
-          ", but this spool reads version ", format_version, ". Use a newer spool.");
+  require(metadata.at(version_key) == format_version || metadata.at(version_key) == "1", file,
+          "the file has format version ", metadata.at(version_key), ", but this spool reads up to version ",
+          format_version, ". Use a newer spool.");
   const std::string text = metadata.contains(description_key) ? metadata.at(description_key) : "";
   detail::require_parsable(file, "its description of the model", text);
   Json description = Json::parse(text, nullptr, false);
@@ -49,8 +53,9 @@ void require_built_in(const nn::Module& network, const NamedTensors& state, cons
   try {
     const DeviceScope shapes_only(Device::meta());
     const Random before = generator();
-    const auto named =
-        nn::image_model(info.model, {.classes = std::ssize(info.classes), .channels = info.preprocessing.channels()});
+    const auto named = nn::image_model(
+        info.model,
+        {.classes = info.outputs(), .channels = info.preprocessing.channels(), .size = info.preprocessing.size});
     generator() = before;
     named->load_state(state);
     const auto *given = dynamic_cast<const nn::ResNet*>(&network), *meant = dynamic_cast<nn::ResNet*>(named.get());
@@ -62,9 +67,9 @@ void require_built_in(const nn::Module& network, const NamedTensors& state, cons
   }
 }
 
-TensorFile read_weights(const detail::InputFile& file) {
+TensorFile read_weights(const detail::InputFile& file, const std::string& output = "") {
   if (detail::is_torch_file(file)) return detail::read_torch_file(file);
-  return onnx::is_onnx_file(file) ? onnx::read_classifier(file) : detail::read_safetensors(file);
+  return onnx::is_onnx_file(file) ? onnx::read_classifier(file, output) : detail::read_safetensors(file);
 }
 
 }  // namespace
@@ -79,8 +84,12 @@ std::string weights_file(const std::string& path) {
   fail(path, "this folder has no model.safetensors. Name a run's folder, or the weights file itself.");
 }
 
-ModelFile::ModelFile(const std::string& file) : path(weights_file(file)) {
-  static_cast<TensorFile&>(*this) = detail::read_one_version(path, read_weights);
+ModelFile::ModelFile(const std::string& file) {
+  const size_t mark = file.rfind(".onnx#");
+  const std::string output = mark == std::string::npos ? "" : file.substr(mark + 6);
+  path = weights_file(output.empty() ? file : file.substr(0, mark + 5));
+  static_cast<TensorFile&>(*this) =
+      detail::read_one_version(path, [&](const detail::InputFile& input) { return read_weights(input, output); });
 }
 
 ModelFile::ModelFile(const void* bytes, size_t size) : path("the bytes") {
@@ -107,7 +116,17 @@ ClassifierInfo detail::classifier_info(const std::string& path, const Metadata& 
         stored.at("classes"),
         {{stored.at("height"), stored.at("width")}, stored.at("crop_fraction"), stored.at("mean"), stored.at("std")},
         stored.value("first_label", Json()) == 1 ? 1 : 0};
-    if (stored.contains("background")) info.preprocessing.background = stored.at("background").get<data::Colour>();
+    data::Preprocessing& preprocessing = info.preprocessing;
+    preprocessing.drops_alpha = !stored.contains("background");
+    if (stored.value("background", Json()).is_array())
+      preprocessing.background = stored["background"].get<data::Colour>();
+    if (stored.contains("levels")) preprocessing.levels = stored["levels"].get<data::Levels>();
+    preprocessing.squash = stored.value("squash", false);
+    preprocessing.bicubic = stored.value("bicubic", false);
+    const auto* head =
+        std::find(head_names.begin(), head_names.end(), stored.value("head", std::string(head_names[0])));
+    if (head == head_names.end()) throw Error("its head is unknown.");
+    info.head = static_cast<ClassifierInfo::Head>(head - head_names.begin());
     info.preprocessing.check();
     if (info.classes.empty()) throw Error("it has no classes.");
     return info;
@@ -116,7 +135,9 @@ ClassifierInfo detail::classifier_info(const std::string& path, const Metadata& 
   }
 }
 
-TranslatorInfo ModelFile::translator_info() const {
+TranslatorInfo ModelFile::translator_info() const { return detail::translator_info(path, metadata); }
+
+TranslatorInfo detail::translator_info(const std::string& path, const Metadata& metadata) {
   const Json stored = read_description(path, metadata);
   if (stored.is_null()) throw Error(path + " was not written by spool, so it has no vocabularies.");
   require(stored.at("name") == TranslatorInfo::model, path, "it holds a network for images. Load it as a Classifier.");
@@ -143,7 +164,14 @@ Metadata model_metadata(const ClassifierInfo& info) {
       {"classes", info.classes},           {"height", preprocessing.size.height},
       {"width", preprocessing.size.width}, {"crop_fraction", preprocessing.crop_fraction},
       {"mean", preprocessing.mean},        {"std", preprocessing.deviation}};
-  if (preprocessing.background) description["background"] = *preprocessing.background;
+  // A key that is left out means what format 1 did.
+  if (!preprocessing.drops_alpha) description["background"] = "auto";
+  if (!preprocessing.drops_alpha && preprocessing.background) description["background"] = *preprocessing.background;
+  if (preprocessing.levels && preprocessing.levels != data::Levels{0, 65535})
+    description["levels"] = *preprocessing.levels;
+  if (preprocessing.squash) description["squash"] = true;
+  if (preprocessing.bicubic) description["bicubic"] = true;
+  if (info.head != ClassifierInfo::Head::softmax) description["head"] = head_names.at(static_cast<size_t>(info.head));
   if (info.first_label == 1) description["first_label"] = 1;
   description["name"] = info.model;
   return metadata_of(description);
@@ -161,22 +189,24 @@ Metadata model_metadata(const TranslatorInfo& info) {
                       {"name", TranslatorInfo::model}});
 }
 
-std::shared_ptr<nn::Module> detail::restore_network(const ModelFile& file, Device device,
+Metadata model_metadata(std::string_view model) { return metadata_of({{"name", model}}); }
+
+std::shared_ptr<nn::Module> detail::restore_network(const std::string& path, const NamedTensors& tensors, Device device,
                                                     const std::function<std::unique_ptr<nn::Module>()>& make) {
-  if (const auto name = find_non_finite(file.tensors)) fail(file.path, "'", *name, "' holds NaN or infinity.");
+  if (const auto name = find_non_finite(tensors)) fail(path, "'", *name, "' holds NaN or infinity.");
   const auto load_on = [&](Device place) {
     const DeviceScope here(place);
     const Random before = generator();
     std::unique_ptr<nn::Module> network = make();
     generator() = before;
-    network->load_state(file.tensors);
+    network->load_state(tensors);
     network->eval();
     return network;
   };
   try {
     load_on(Device::meta());  // so that wrong sizes cost no memory
   } catch (const Error& error) {
-    fail(file.path, error.what());
+    fail(path, error.what());
   }
   std::shared_ptr<nn::Module> network = load_on(device);
   network->pack_weights();
@@ -188,7 +218,10 @@ void save_model(const std::string& path, const nn::Module& network, const Classi
   const NamedTensors state = network.state();
   require(!info.model.empty() && info.model != TranslatorInfo::model && !info.classes.empty(), "save_model",
           "give the network a name, other than ", TranslatorInfo::model, ", and its classes.");
-  if (detail::is_reserved_model(info.model)) require_built_in(network, state, info);
+  const nn::ImageModels table = nn::image_models();
+  const auto is_named = [&](const nn::ImageModel& row) { return row.name == info.model; };
+  if (std::any_of(table.begin(), table.end(), is_named) || nn::cifar_resnet(info.model))
+    require_built_in(network, state, info);
   save_safetensors(path, {state, model_metadata(info)});
 }
 

@@ -9,10 +9,20 @@
 namespace spool {
 
 struct ClassifierInfo {
+  /// What the network's outputs mean.
+  enum class Head {
+    softmax,    // a logit for each class, of which one is true
+    one_logit,  // that of the second of two classes
+    sigmoid,    // a logit for each class, of which any number are true
+  };
+
   std::string model;  // a built-in model's name, or one that you give your own
   std::vector<std::string> classes;
   data::Preprocessing preprocessing = {};
   int64_t first_label = 0;  // what stood for the first class in the training data, if that stored numbers: 0 or 1
+  Head head = Head::softmax;
+
+  int64_t outputs() const { return head == Head::one_logit ? 1 : std::ssize(classes); }
 };
 
 struct TranslatorInfo {
@@ -31,19 +41,23 @@ void save_model(const std::string& path, const nn::Seq2seq& network, const data:
 /// What such a file says about its model, for a Trainer's `metadata`.
 std::map<std::string, std::string> model_metadata(const ClassifierInfo& info);
 std::map<std::string, std::string> model_metadata(const TranslatorInfo& info);
+/// For any other kind of model, by its name alone.
+std::map<std::string, std::string> model_metadata(std::string_view model);
 
 /// `path`, unless that is a run's folder: then its best weights, or without validation its latest.
 std::string weights_file(const std::string& path);
 
 /// Any weights file, and what it says: safetensors, PyTorch's .pth or .pt, ONNX, or a run's folder. Of a PyTorch
-/// checkpoint, the tensors are those under a key such as "state_dict", which is then `metadata["torch.key"]`. An ONNX
-/// file that spool did not write gets numbered classes and the usual preprocessing, and `metadata["onnx.guessed"]`.
+/// checkpoint, the tensors are those under a key such as "state_dict", which is then `metadata["torch.key"]`. Of an
+/// ONNX file that spool did not write, `metadata["onnx.guessed"]` lists what it does not say: "classes" and
+/// "preprocessing". "net.onnx#logits" chooses one of a graph's outputs.
 struct ModelFile : TensorFile {
   std::string path;  // for errors
 
   explicit ModelFile(const std::string& file);
   ModelFile(const void* bytes, size_t size);
 
+  bool in_memory() const { return path == "the bytes"; }
   /// The model's name, or "" if another program wrote the file.
   std::string model() const;
   /// These throw if the file holds something else.
@@ -53,11 +67,13 @@ struct ModelFile : TensorFile {
 
 namespace detail {
 
-/// What a file's metadata says of a classifier.
+/// What a file's metadata says of its model.
 ClassifierInfo classifier_info(const std::string& path, const std::map<std::string, std::string>& metadata);
 
-/// The network that `make` gives, with the file's weights, in evaluation mode. The thread's generator stays as it is.
-std::shared_ptr<nn::Module> restore_network(const ModelFile& file, Device device,
+TranslatorInfo translator_info(const std::string& path, const std::map<std::string, std::string>& metadata);
+
+/// The network that `make` gives, with a file's tensors, in evaluation mode. The thread's generator stays as it is.
+std::shared_ptr<nn::Module> restore_network(const std::string& path, const NamedTensors& tensors, Device device,
                                             const std::function<std::unique_ptr<nn::Module>()>& make);
 
 }  // namespace detail

@@ -33,6 +33,12 @@ void export_onnx(const std::string& path, Network& network, const Tensor& exampl
 /// operators and attributes that spool does not have are listed in the Error.
 std::unique_ptr<nn::Layer> load_onnx(const std::string& path);
 
+/// What a file that spool has exported has near its start: the name of its producer.
+constexpr const char* onnx_mark = "\x12\x05spool";
+
+/// By its ending, which "#OUTPUT" may follow.
+bool names_onnx_file(const std::string& path);
+
 /// The name of the model in a weights file that holds its own graph. A ModelFile gives that for an ONNX file too.
 constexpr const char* onnx_model_name = "onnx";
 

@@ -4,14 +4,36 @@
 #include <spool/data/text/characters.hpp>
 
 namespace spool {
+namespace {
 
-std::vector<std::string> Translator::translate_tokens(std::vector<Tokens> sentences, TranslateOptions options,
+/// Adds the text's tokens. A text of over `most` is halved near its middle, at a sentence's end or else at a space,
+/// until each piece is about as long as the sentences that models are trained on.
+void add_pieces(const data::Vocabulary& vocabulary, const std::string& text, int64_t most,
+                std::vector<Tokens>& pieces) {
+  constexpr int64_t usual_tokens = 100;
+  if (Tokens tokens = vocabulary.encode(text); std::ssize(tokens) <= most + 2)
+    return pieces.push_back(std::move(tokens));
+  size_t cut = std::string::npos;
+  for (const std::string_view end : {". ", "。", "? ", "! ", ", ", " "}) {
+    const size_t found = text.rfind(end, text.size() * 3 / 4);
+    if (cut == std::string::npos && found != std::string::npos && found > text.size() / 4) cut = found + end.size();
+  }
+  if (cut == std::string::npos) cut = text.size() / 2;
+  while ((text[cut] & 0xc0) == 0x80) ++cut;  // within a character
+  for (const std::string& half : {text.substr(0, cut), text.substr(cut)})
+    add_pieces(vocabulary, std::string(data::trimmed(half)), usual_tokens, pieces);
+}
+
+}  // namespace
+
+std::vector<std::string> Translator::translate_tokens(const std::vector<Tokens>& sentences, TranslateOptions options,
                                                       const std::function<void(int64_t)>& after_batch) const {
   detail::require(options.batch_size > 0 && 0 < options.beam && options.beam <= 100, "translate",
                   "the batch size must be positive, and the beam from 1 to 100.");
   std::vector<size_t> order;  // of the sentences that have more than <start> and <end>, shortest first
   for (size_t i = 0; i < sentences.size(); ++i) {
-    shorten(sentences[i], most_tokens);
+    detail::require(std::ssize(sentences[i]) <= most_tokens + 2, "translate", "sentence ", i + 1,
+                    " has over 1,000 tokens. Split it.");
     if (sentences[i].size() > 2) order.push_back(i);
   }
   std::stable_sort(order.begin(), order.end(),
@@ -34,7 +56,8 @@ Translator::Translator(const void* bytes, size_t size) : Translator(ModelFile(by
 
 Translator::Translator(const ModelFile& file) : info_(file.translator_info()) {
   const auto make = [&] { return std::make_unique<nn::Seq2seq>(info_.options); };
-  network_ = std::static_pointer_cast<nn::Seq2seq>(detail::restore_network(file, Device::cpu(), make));
+  network_ =
+      std::static_pointer_cast<nn::Seq2seq>(detail::restore_network(file.path, file.tensors, Device::cpu(), make));
 }
 
 Translator::Translator(std::shared_ptr<nn::Seq2seq> network, const data::Vocabulary& source,
@@ -50,15 +73,20 @@ std::string Translator::translate(const std::string& sentence, TranslateOptions 
   return translate_all({sentence}, options)[0];
 }
 
-std::vector<std::string> Translator::translate_all(const std::vector<std::string>& sentences,
-                                                   TranslateOptions options) const {
+std::vector<std::string> Translator::translate_all(const std::vector<std::string>& sentences, TranslateOptions options,
+                                                   const std::function<void(int64_t)>& after_batch) const {
   const DeviceScope here(Device::cpu());
-  std::vector<Tokens> tokens;
-  for (const std::string& sentence : sentences) {
-    data::split_lines(sentence, detail::text("sentence ", tokens.size() + 1));  // refuses another encoding
-    tokens.push_back(info_.source.encode(info_.source.normalize(sentence)));
+  std::vector<Tokens> pieces;
+  std::vector<size_t> owners;  // each piece's sentence
+  for (size_t i = 0; i < sentences.size(); ++i) {
+    data::split_lines(sentences[i], detail::text("sentence ", i + 1));  // refuses another encoding
+    add_pieces(info_.source, info_.source.normalize(sentences[i]), most_tokens, pieces);
+    owners.resize(pieces.size(), i);
   }
-  return translate_tokens(std::move(tokens), options);
+  const std::vector<std::string> translated = translate_tokens(pieces, options, after_batch);
+  std::vector<std::string> lines(sentences.size());
+  for (size_t i = 0; i < pieces.size(); ++i) lines[owners[i]] += (lines[owners[i]].empty() ? "" : " ") + translated[i];
+  return lines;
 }
 
 }  // namespace spool

@@ -23,13 +23,13 @@ class Translator {
   Translator(const Translator&) = default;
   Translator& operator=(const Translator&) = default;
 
-  /// Sentences are UTF-8, as people write them. Only the first 1,000 tokens of each are read.
+  /// Sentences are UTF-8, as people write them. One of over 1,000 tokens is translated in pieces.
   std::string translate(const std::string& sentence, TranslateOptions options = {}) const;
-  std::vector<std::string> translate_all(const std::vector<std::string>& sentences,
-                                         TranslateOptions options = {}) const;
-  /// The same for sentences that the source vocabulary has encoded. They go in batches of similar length, and
-  /// after_batch(size) is called for each.
-  std::vector<std::string> translate_tokens(std::vector<Tokens> sentences, TranslateOptions options = {},
+  /// They go in batches of similar length, and after_batch(size) is called for each.
+  std::vector<std::string> translate_all(const std::vector<std::string>& sentences, TranslateOptions options = {},
+                                         const std::function<void(int64_t)>& after_batch = {}) const;
+  /// The same for sentences of up to 1,000 tokens that the source vocabulary has encoded.
+  std::vector<std::string> translate_tokens(const std::vector<Tokens>& sentences, TranslateOptions options = {},
                                             const std::function<void(int64_t)>& after_batch = {}) const;
 
   static constexpr int64_t most_tokens = 1000;

@@ -3,6 +3,36 @@
 
 #include <spool/nn/conv.hpp>
 
+namespace spool::detail {
+
+/// While it lives, this thread's batch norms keep the mean of their batches' statistics, in place of a running average.
+class StatisticsPass {
+ public:
+  StatisticsPass() { current_ = this; }
+  ~StatisticsPass() { current_ = nullptr; }
+  StatisticsPass(const StatisticsPass&) = delete;
+  StatisticsPass& operator=(const StatisticsPass&) = delete;
+
+  void begin_batch(int64_t size) { share_ = static_cast<float>(size) / static_cast<float>(samples_ += size); }
+  /// False if all batch norms are frozen.
+  bool has_measured() const { return has_measured_; }
+
+  /// The present batch's share in the statistics.
+  static float share(float momentum) {
+    if (current_ == nullptr) return momentum;
+    current_->has_measured_ = true;
+    return current_->share_;
+  }
+
+ private:
+  static inline thread_local StatisticsPass* current_ = nullptr;
+  int64_t samples_ = 0;
+  float share_ = 1;
+  bool has_measured_ = false;
+};
+
+}  // namespace spool::detail
+
 namespace spool::nn {
 
 struct BatchNormOptions {
@@ -61,8 +91,8 @@ class BatchNorm : public Layer {
     if (!moments.defined()) moments = detail::channel_moments(x.value());
     Variable y = detail::normalize(x, moments, true, weight, bias, options);
     // Outside the op, so that a replay does not repeat it.
-    detail::follow_moments(moments, x.shape().elements() / x.shape()[-1], options_.momentum,
-                           {mean_, variance_, batches_});
+    detail::follow_moments(moments, x.shape().elements() / x.shape()[-1],
+                           detail::StatisticsPass::share(options_.momentum), {mean_, variance_, batches_});
     return y;
   }
 

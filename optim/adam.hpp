@@ -29,7 +29,7 @@ class Adam : public Optimizer {
  private:
   bool heeds_proceed() const override { return true; }
   void update(const Update& step) override {
-    detail::adam_update({live_rate(), options_.beta1, options_.beta2, options_.epsilon, step.weight_decay, decoupled_,
+    detail::adam_update({step.rate, options_.beta1, options_.beta2, options_.epsilon, step.weight_decay, decoupled_,
                          step.proceed, step.state["step"]},
                         step.gradient, step.buffer("exp_avg"), step.buffer("exp_avg_sq"), step.weights);
   }

@@ -32,8 +32,13 @@ void Optimizer::step(const Tensor& proceed) {
   for (Item& item : items_) {
     if (!item.parameter.gradient().defined()) continue;
     Tensor weights = item.parameter.value();
-    scale_ = item.scale;
-    update({weights, item.parameter.gradient(), item.state, learning_rate_ * item.scale, item.weight_decay, proceed});
+    update({weights,
+            item.parameter.gradient(),
+            item.state,
+            learning_rate_ * item.scale,
+            item.weight_decay,
+            proceed,
+            {learning_rate_, item.scale}});
     item.parameter.zero_grad();
   }
 }

@@ -49,6 +49,7 @@ class Optimizer {
     NamedTensors& state;
     double learning_rate, weight_decay;
     const Tensor& proceed;
+    detail::LearningRate rate;  // `learning_rate` again, in the form that a captured step reads at each replay
 
     /// A tensor of the parameter's shape that lasts from step to step, and starts as zeros.
     Tensor& buffer(const std::string& name) const;
@@ -62,11 +63,6 @@ class Optimizer {
   static void require_not_negative(const char* what, double value);
 
  private:
-  friend class Adam;
-  friend class Sgd;
-  /// The running update's `learning_rate`, in the form that a captured step can read again.
-  detail::LearningRate live_rate() const { return {learning_rate_, scale_}; }
-
   struct Item {
     Parameter parameter;
     double scale, weight_decay;
@@ -78,7 +74,6 @@ class Optimizer {
 
   std::vector<Item> items_;
   double learning_rate_ = 0, weight_decay_;
-  double scale_ = 1;  // of the running update
 };
 
 }  // namespace spool::optim

@@ -23,7 +23,7 @@ class Sgd : public Optimizer {
   bool heeds_proceed() const override { return true; }
   void update(const Update& step) override {
     Tensor none;
-    detail::sgd_update({live_rate(), options_.momentum, step.weight_decay, options_.nesterov, step.proceed},
+    detail::sgd_update({step.rate, options_.momentum, step.weight_decay, options_.nesterov, step.proceed},
                        step.gradient, options_.momentum > 0 ? step.buffer("momentum_buffer") : none, step.weights);
   }
 

@@ -1,19 +1,25 @@
 find_package(doctest REQUIRED)
 add_compile_options($<$<CONFIG:Release>:-O0>) # they build sooner, and the library does their arithmetic
 
-add_compile_definitions(${SPOOL_C_DEFINITIONS}) # the optional libraries that were found
-
 add_library(spool_test_support OBJECT support.cpp)
 target_include_directories(spool_test_support SYSTEM PRIVATE ${STB_INCLUDE_DIR})
 target_link_libraries(spool_test_support PUBLIC spool doctest::doctest ZLIB::ZLIB)
 
-# One program and one test for each folder.
+# One program for each folder, and one test for each of its files.
 function(spool_add_tests folder)
-  list(TRANSFORM ARGN PREPEND ${folder}/)
-  add_executable(${folder}_tests ${ARGN})
+  add_executable(${folder}_tests)
   target_link_libraries(${folder}_tests PRIVATE spool_test_support)
+  foreach(file IN LISTS ARGN)
+    target_sources(${folder}_tests PRIVATE ${folder}/${file})
+    cmake_path(GET file STEM stem)
+    file(STRINGS ${folder}/${file} cases REGEX "^TEST_CASE|snippets.inc")
+    if(cases AND NOT "${folder}/${stem}" MATCHES "^autograd/(ops|products)$") # those run below, for each instruction set
+      add_test(NAME ${folder}/${stem} COMMAND ${folder}_tests --source-file=*/${stem}.*)
+      set_tests_properties(${folder}/${stem} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 "
+                           ENVIRONMENT CUDA_VISIBLE_DEVICES=-1) # they are about the CPU
+    endif()
+  endforeach()
   spool_compile_by_folder(${folder}_tests)
-  add_test(NAME ${folder} COMMAND ${folder}_tests)
 endfunction()
 
 spool_add_tests(core files.cpp tensor.cpp safetensors.cpp torch_files.cpp)
@@ -26,9 +32,10 @@ spool_add_tests(nn edges.cpp modules.cpp sequences.cpp)
 spool_add_tests(inference onnx.cpp shipping.cpp)
 spool_add_tests(optim checkpoints.cpp optimizers.cpp)
 spool_add_tests(training trainer.cpp)
-spool_add_tests(data images.cpp layouts.cpp loader.cpp records.cpp tables.cpp text.cpp ../fuzz/parsers.cpp)
+spool_add_tests(tasks classification.cpp translation.cpp)
+spool_add_tests(data accidents.cpp images.cpp layouts.cpp loader.cpp records.cpp tables.cpp text.cpp ../fuzz/parsers.cpp)
 
-# The op table, and that results do not depend on the batch, again on each instruction set. The tiles for bfloat16 run
+# The op table, and that results do not depend on the batch, on each instruction set. The tiles for bfloat16 run
 # on their models too, so that every machine tests them.
 list(REMOVE_ITEM SPOOL_ISAS avx512_bf16)
 set(bf16_tiles avx512_bf16 avx512_bf16_model amx_model)
@@ -37,7 +44,7 @@ foreach(isa IN LISTS SPOOL_ISAS bf16_tiles)
   if(isa IN_LIST bf16_tiles)
     set(cases *bf16*)
   endif()
-  add_test(NAME ops_${isa} COMMAND autograd_tests --test-suite=ops --test-case=${cases})
+  add_test(NAME ops_${isa} COMMAND autograd_tests --source-file=*/ops.cpp,*/products.cpp --test-case=${cases})
   add_test(NAME batches_${isa} COMMAND nn_tests "--test-case=*not depend*")
   set_tests_properties(ops_${isa} batches_${isa} PROPERTIES ENVIRONMENT SPOOL_ISA=${isa} SKIP_REGULAR_EXPRESSION "processor runs only")
 endforeach()
@@ -57,25 +64,24 @@ if(SPOOL_HAS_CUDA AND NOT BUILD_SHARED_LIBS AND NOT SPOOL_SANITIZE)
 endif()
 
 if(TARGET spool_program)
-  spool_add_tests(apps program.cpp compat.cpp config.cpp downloads.cpp examples.cpp folders.cpp images.cpp memory.cpp
-                  onnx.cpp own_program.cpp recipes.cpp runs.cpp text.cpp)
-  target_compile_definitions(apps_tests PRIVATE SPOOL_PROGRAM="$<TARGET_FILE:spool_program>"
-                             SPOOL_EXAMPLES="$<TARGET_FILE_DIR:line_fit>")
-  target_link_libraries(apps_tests PRIVATE nlohmann_json::nlohmann_json)
+  set(files program.cpp compat.cpp config.cpp downloads.cpp examples.cpp folders.cpp images.cpp kept_work.cpp memory.cpp
+            onnx.cpp own_program.cpp published.cpp recipes.cpp runs.cpp splits.cpp text.cpp ../released/stored_files.cpp)
+  if(NOT SPOOL_SANITIZE) # a sanitizer cannot start under ulimit -v, and Open MPI leaks
+    list(APPEND files limits.cpp)
+    if(SPOOL_HAS_MPI)
+      list(APPEND files workers.cpp)
+    endif()
+  endif()
+  spool_add_tests(apps ${files})
   add_library(no_locks MODULE stand_ins/no_locks.cpp)
-  target_compile_definitions(apps_tests PRIVATE SPOOL_NO_LOCKS="$<TARGET_FILE:no_locks>")
-  add_dependencies(apps_tests spool_program no_locks)
-  set_tests_properties(apps PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=-1) # they are about the CPU
-  set_tests_properties(apps PROPERTIES COST 100) # the longest starts first
-  target_sources(apps_tests PRIVATE released/promises.cpp)
-  target_compile_definitions(apps_tests PRIVATE SPOOL_RELEASED="${CMAKE_CURRENT_SOURCE_DIR}/released" SPOOL_CMAKE="${CMAKE_COMMAND}")
-  if(NOT SPOOL_SANITIZE) # a sanitizer cannot start under ulimit -v
-    target_sources(apps_tests PRIVATE apps/limits.cpp)
-  endif()
-  if(SPOOL_HAS_MPI AND NOT SPOOL_SANITIZE) # Open MPI leaks
+  target_compile_definitions(apps_tests PRIVATE SPOOL_PROGRAM="$<TARGET_FILE:spool_program>" SPOOL_EXAMPLES="$<TARGET_FILE_DIR:line_fit>"
+                             SPOOL_NO_LOCKS="$<TARGET_FILE:no_locks>" SPOOL_RELEASED="${CMAKE_CURRENT_SOURCE_DIR}/released"
+                             SPOOL_CMAKE="${CMAKE_COMMAND}")
+  if(workers.cpp IN_LIST files)
     target_compile_definitions(apps_tests PRIVATE SPOOL_WORKERS)
-    target_sources(apps_tests PRIVATE apps/workers.cpp)
   endif()
+  target_link_libraries(apps_tests PRIVATE nlohmann_json::nlohmann_json)
+  add_dependencies(apps_tests spool_program no_locks)
 endif()
 
 # Every C++ block of the manual.

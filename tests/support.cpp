@@ -17,6 +17,8 @@
 #define STB_IMAGE_WRITE_STATIC
 #define STB_IMAGE_WRITE_IMPLEMENTATION
 #include <stb_image_write.h>
+#include <spool/core/digest.hpp>
+#include <sstream>
 
 namespace spool::test {
 
@@ -80,6 +82,14 @@ std::string encode(const Tensor& pixels, const std::string& format) {
   return file;
 }
 
+void add_pictures(const Folder& folder, const std::string& paths) {
+  std::istringstream stream(paths);
+  for (std::string name; stream >> name;) {
+    Random random(Digest().add(name).value());
+    folder.write(name, encode(picture(8, 8, 3, [&](auto...) { return random.below(256); }), "png"));
+  }
+}
+
 std::string mutate(std::string bytes, Random& random) {
   for (int64_t count = 1 + random.below(3); count > 0; --count) {
     bytes[random.below(std::ssize(bytes))] =
@@ -130,8 +140,7 @@ std::string error_of(const std::function<void()>& action) {
 }
 
 void check_contains(const std::string& text, const std::string& part, const char* file, int line) {
-  INFO(std::string(file), ":", line, ": expected '", part, "' in '", text, "'");
-  CHECK(text.find(part) != std::string::npos);
+  if (text.find(part) == std::string::npos) ADD_FAIL_CHECK_AT(file, line, "expected '", part, "' in '", text, "'");
 }
 
 }  // namespace spool::test

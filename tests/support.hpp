@@ -36,6 +36,9 @@ Tensor picture(int64_t height, int64_t width, int64_t channels,
 /// `format` is "png", "jpeg" or "bmp".
 std::string encode(const Tensor& pixels, const std::string& format);
 
+/// Writes a PNG of noise at each of the paths between the spaces. Other paths get other noise.
+void add_pictures(const Folder& folder, const std::string& paths);
+
 /// Overwrites a few bytes at random, and sometimes cuts the end off.
 std::string mutate(std::string bytes, Random& random);
 

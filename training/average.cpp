@@ -1,13 +1,17 @@
 #include <spool/training/average.hpp>
 
 #include <spool/core/math.hpp>
+#include <spool/core/wording.hpp>
 #include <utility>
 
 namespace spool::detail {
 
-Average::Average(nn::Module& network, double decay) : network_(network), share_(static_cast<float>(1 - decay)) {
-  require(0 <= decay && decay < 1, "Trainer", "`ema` must be from 0 to below 1, such as 0.999, not ", decay, ".");
-  update(true);
+constexpr const char* warm_up_mark = "(warms up)";
+
+Average::Average(nn::Module& network, double decay) : network_(network), decay_(decay) {
+  require(0 <= decay && decay < 1, "Trainer", wording::option("ema"), " must be from 0 to below 1, such as 0.999, not ",
+          decay, ".");
+  update(1);
 }
 
 NamedTensors Average::live() const {
@@ -16,13 +20,15 @@ NamedTensors Average::live() const {
   return tensors;
 }
 
-void Average::update(bool first) {
+void Average::update(int64_t step) {
+  const double warm = static_cast<double>(1 + step) / static_cast<double>(10 + step);
+  const auto share = static_cast<float>(1 - (warms_up_ ? std::min(decay_, warm) : decay_));
   for (const auto& [name, value] : live()) {
     Tensor& mean = others_[name];
-    if (first || !is_float(value.dtype())) {
+    if (step == 1 || !is_float(value.dtype())) {
       mean = value.clone();
     } else {
-      mean += (value - mean) * share_;
+      mean += (value - mean) * share;
     }
   }
 }
@@ -35,7 +41,15 @@ void Average::show(bool on) {
   others_ = std::move(own);
 }
 
+// A checkpoint without the mark is of a run that began with the full decay, and goes on so.
+NamedTensors Average::state() const {
+  NamedTensors state = others_;
+  if (warms_up_) state[warm_up_mark] = Tensor::zeros({}, DType::uint8, Device::cpu());
+  return state;
+}
+
 void Average::load_state(const NamedTensors& state) {
+  warms_up_ = state.contains(warm_up_mark);
   for (auto& [name, mean] : others_)
     mean = state_entry("the average", state, name, mean.shape()).to(mean.device()).clone();
 }

@@ -217,7 +217,7 @@ std::string draw_curves(const std::vector<History>& runs) {
     height += line_height;
   }
   return fmt::format("<svg xmlns='http://www.w3.org/2000/svg' width='{}' height='{}' {}{}</svg>\n",
-                     std::max(width, panel_width), height, detail::curves_mark, svg);
+                     std::max(width, panel_width), height, curves_mark, svg);
 }
 
 }  // namespace spool::training

@@ -40,8 +40,7 @@ const Record* History::best() const {
 History read_history(const std::string& folder) {
   const std::string path = join_path(folder, RunFolder::metrics);
   const std::optional<int64_t> size = file_system(path).size(path);
-  detail::require(size >= 0, folder, "it has no ", RunFolder::metrics,
-                  ". Give the folder of a run, as --out named it.");
+  detail::require(size >= 0, folder, "it has no ", RunFolder::metrics, ". Give the folder of a run.");
   detail::require(size <= int64_t{1} << 30, path, "it has over 1 GiB, which is the limit for metrics.");
   return detail::history_of(without_secrets(folder),
                             detail::parse_records(detail::InputFile(path).read_up_to(0, *size), INT64_MAX));

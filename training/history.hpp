@@ -29,5 +29,8 @@ History read_history(const std::string& folder);
 
 /// An SVG picture of the losses, the scores and the learning rates. Several runs are laid over each other.
 std::string draw_curves(const std::vector<History>& runs);
+/// What such a picture has in its first 512 bytes, and one from elsewhere has not.
+constexpr const char* curves_mark =
+    "font-family='sans-serif' font-size='12'>\n<rect width='100%' height='100%' fill='white'/>\n";
 
 }  // namespace spool::training

@@ -1,6 +1,7 @@
 // The one training loop.
 #include <spool/training/loop.hpp>
 
+#include <spool/nn/batch_norm.hpp>
 #include <spool/training/together.hpp>
 #include <utility>
 
@@ -52,7 +53,9 @@ void Loop::take_step(const Next& next, int64_t epoch) {
   queue_.push_back({{++state.step, epoch, next.samples, 0, NAN, optimizer.learning_rate()},
                     loss.item_later(),
                     stepper.accuracy.defined() ? stepper.accuracy.item_later() : nullptr});
-  if (average) average->update(state.step == 1);
+  if (average) average->update(state.step);
+  if (options.cuda_graph && state.step == first_step_ + 2 && !stepper.graph.obstacle().empty())
+    note(option("cuda_graph") + ": the step stays plain, since " + stepper.graph.obstacle());
   state.loader.position = loader.state();
   report_steps(loss.device().is_cuda() ? 1 : 0);  // a GPU has the next step to work on while the host waits for a loss
 }
@@ -100,11 +103,12 @@ void Loop::report_steps(size_t left) {
     state.overflows = std::isfinite(step.loss) ? 0 : state.overflows + 1;
     if (state.overflows > (stepper.scaler ? 20 : 0)) {
       together(workers, [&] {
-        throw training::Diverged(
-            text("the loss became ", std::isnan(step.loss) ? "NaN" : "infinite", " at step ",
-                 step.number + 1 - state.overflows, ". Lower `learning_rate`, or add `clip_norm` or `warmup_epochs`",
-                 stepper.scaler ? ", or use `precision` bf16." : ".",
-                 saved_step > 0 ? text(" `resume` continues from the checkpoint of step ", saved_step, ".") : ""));
+        throw training::Diverged(text(
+            "the loss became ", std::isnan(step.loss) ? "NaN" : "infinite", " at step ",
+            step.number + 1 - state.overflows, ". Lower ", option("learning_rate"), ", or add ", option("clip_norm"),
+            " or ", option("warmup_epochs"), stepper.scaler ? ", or use " + option("precision", "bf16") + "." : ".",
+            saved_step > 0 ? text(" ", option("resume"), " continues from the checkpoint of step ", saved_step, ".")
+                           : ""));
       });
     }
     const auto samples = static_cast<double>(step.samples);
@@ -133,17 +137,59 @@ bool Loop::out_of_patience() const {
          together(workers, [&] { return last.best_epoch > 0 && last.epoch - last.best_epoch >= *options.patience; })[0];
 }
 
-void Loop::with_average(const std::function<void()>& action) {
-  if (!average) return action();
-  stepper.graph.reset();  // the tensors will have moved
-  average->show(true);
+void Loop::with_final_weights(const std::function<void()>& action) {
+  if (average) stepper.graph.reset();  // the tensors will have moved
+  if (average) average->show(true);
+  NamedTensors running = measures() ? network.buffers() : NamedTensors();
+  for (auto& [name, tensor] : running) tensor = tensor.clone();
+  const auto restore = [&] {
+    if (!running.empty()) network.load_buffers(running);
+    if (average) average->show(false);
+  };
   try {
+    measure_statistics();
     action();
   } catch (...) {
-    average->show(false);
+    restore();
     throw;
   }
-  average->show(false);
+  restore();
+}
+
+bool Loop::measures() const {
+  const NamedTensors buffers = network.buffers();
+  const auto is_statistic = [](const auto& buffer) { return buffer.first.ends_with("running_mean"); };
+  return options.measures_statistics && std::any_of(buffers.begin(), buffers.end(), is_statistic);
+}
+
+// The batches are the first of the first epoch, whole on every worker, so the result follows from the weights alone.
+void Loop::measure_statistics() {
+  constexpr int64_t most_batches = 20;
+  if (!measures()) return;
+  stepper.graph.reset();
+  if (measured_step_ == state.step) return network.load_buffers(measured_);
+
+  data::LoaderOptions whole = loader.options();
+  whole.batch_size = (whole.batch_size - 1) / options.accumulate + 1;
+  std::tie(whole.worker, whole.workers, whole.prefetch) = std::tuple(0, 1, 1);
+  whole.on_bad_sample = [](const data::BadSample&) {};  // the training reports it
+  data::Loader batches(loader.dataset(), whole);
+  const NoRecord no_record;
+  const Random random = std::exchange(generator(), Random(whole.seed));
+  const bool was_training = network.training();
+  network.train();
+  StatisticsPass pass;
+  for (int64_t count = 0; count < most_batches && (count == 0 || pass.has_measured()); ++count) {
+    const std::optional<data::Batch> batch = batches.next();
+    if (!batch) break;
+    pass.begin_batch(batch->inputs.shape()[0]);
+    objective.loss(*batch);
+  }
+  network.train(was_training);
+  generator() = random;
+  measured_ = network.buffers();
+  for (auto& [name, tensor] : measured_) tensor = tensor.clone();
+  measured_step_ = state.step;
 }
 
 void Loop::checkpoint() {
@@ -171,7 +217,8 @@ void Loop::checkpoint_on_failure(const std::function<void()>& action) {
     report_steps(0);
     if (!options.out.empty() && state.step > saved_step) {
       checkpoint();
-      note(text("a checkpoint after ", state.step, " steps is in ", options.out, "; `resume` continues from it"));
+      note(text("a checkpoint after ", state.step, " steps is in ", options.out, "; ", option("resume"),
+                " continues from it"));
     }
     throw;
   }
@@ -200,6 +247,7 @@ training::Summary Loop::end(bool finished) {
   if (std::isfinite(state.last.epoch_loss)) summary.epoch_loss = state.last.epoch_loss;
   stepper.graph.reset();
   if (average) average->show(true);
+  measure_statistics();
   network.eval();
   if (!summary.workers_agree)
     note("the workers' parameters have drifted apart. Their processors or libraries may differ");

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <deque>
+#include <spool/core/wording.hpp>
 #include <spool/training/average.hpp>
 #include <spool/training/run_state.hpp>
 #include <spool/training/stepper.hpp>
 #include <spool/training/stopwatch.hpp>
 
 namespace spool::detail {
+
+using wording::option;
 
 class Loop {
  public:
@@ -32,8 +35,9 @@ class Loop {
 
   Device device() const { return network.parameters()[0].value().device(); }
   double rate_at(int64_t step) const { return schedule_ ? schedule_(step + state.lead) : optimizer.learning_rate(); }
-  /// Calls `action` while the network has the average, if there is one.
-  void with_average(const std::function<void()>& action);
+  /// Calls `action` while the network has the weights that are validated and saved: the average if there is one, with
+  /// statistics that fit it.
+  void with_final_weights(const std::function<void()>& action);
   /// Has the observers save.
   void checkpoint();
   void note(const std::string& line);
@@ -65,6 +69,8 @@ class Loop {
   void report_steps(size_t left);
   void end_epoch(int64_t epoch);
   bool out_of_patience() const;
+  bool measures() const;
+  void measure_statistics();
   void checkpoint_if_sound(const data::Batch& batch);
   void checkpoint_on_failure(const std::function<void()>& action);
   training::Summary end(bool finished);
@@ -75,6 +81,8 @@ class Loop {
   int64_t first_step_ = 0;      // of this call of `run`
   optim::Schedule schedule_;
   std::deque<Queued> queue_;
+  NamedTensors measured_;  // the network's buffers, as measured after this step
+  int64_t measured_step_ = -1;
   training::Stopwatch clock_, lap_;
 };
 

@@ -23,18 +23,19 @@ Loop::Loop(nn::Module& module, optim::Optimizer& descent, data::Loader& batches,
   const char* op = "Trainer";
   for (const std::optional<int64_t>& count :
        {options.epochs, options.steps, options.checkpoint_every, options.record_every})
-    require(count.value_or(1) > 0, op,
-            "`epochs`, `steps`, `checkpoint_every` and `record_every` must be positive, not ", count.value_or(1), ".");
-  require(options.warmup_epochs >= 0, op, "`warmup_epochs` must not be negative.");
-  require(!options.out.empty() || !(options.resume || options.checkpoint_every), op,
-          "`resume` and `checkpoint_every` need `out`.");
-  require(!(options.resume && options.overwrite), op, "`resume` and `overwrite` exclude each other.");
+    require(count.value_or(1) > 0, op, option("epochs"), ", ", option("steps"), ", ", option("checkpoint_every"),
+            " and ", "`record_every`", " must be positive, not ", count.value_or(1), ".");
+  require(options.warmup_epochs >= 0, op, option("warmup_epochs"), " must not be negative.");
+  require(!options.out.empty() || !(options.resume || options.checkpoint_every), op, option("resume"), " and ",
+          option("checkpoint_every"), " need ", option("out"), ".");
+  require(!(options.resume && options.overwrite), op, option("resume"), " and ", option("overwrite"),
+          " exclude each other.");
   require(loader.options().workers == workers.count() && loader.options().worker == workers.rank(), op,
           "the loader takes the share of worker ", loader.options().worker, " of ", loader.options().workers,
           ", but this is worker ", workers.rank(), " of ", workers.count(), ". Give both the same workers.");
   require(options.validation.loader != &loader, op, "validation needs a loader of its own.");
-  require(!options.patience || (*options.patience > 0 && options.validation.samples > 0), op,
-          "`patience` must be positive, and needs validation data.");
+  require(!options.patience || (*options.patience > 0 && options.validation.samples > 0), op, option("patience"),
+          " must be positive, and needs validation data.");
   if (options.ema) average.emplace(network, *options.ema);
   start_over(loader);
   state.loader.position = loader.state();
@@ -45,17 +46,12 @@ void Loop::begin() {
   if (!is_set_up_) set_up();
   if (average) average->show(false);  // after an earlier `fit`
   first_step_ = state.step;
-  const training::Plan plan{state.step, steps_, (steps_ + state.lead - 1) / loader.batches_per_epoch() + 1, resumed,
-                            workers.rank()};
+  const training::Plan plan{state.step, steps_,         (steps_ + state.lead - 1) / loader.batches_per_epoch() + 1,
+                            resumed,    workers.rank(), network.parameter_count()};
   for (const auto& observer : observers_) observer->on_begin(plan);
   const double rate = rate_at(state.step);
   if (resumed && state.step < steps_ && std::abs(rate - state.next_rate) > 1e-3 * state.next_rate)
     note(fmt::format("the learning rate jumps from {:.3g} to {:.3g}", state.next_rate, rate));
-  if (const double first = std::pow(options.ema.value_or(0), static_cast<double>(steps_ - 1));
-      first > 0.05 && steps_ > 1)
-    note(fmt::format(
-        "warning: the run is short for this average: {:.0f}% of the average will be the first step's weights",
-        100 * first));
 }
 
 void Loop::set_up() {
@@ -76,7 +72,7 @@ void Loop::set_up() {
 
 /// An epoch now has another number of steps. The schedule keeps its place in the epochs.
 void Loop::regroup() {
-  note(text("workers and `accumulate` were ", state.workers, " and ", state.accumulate, ", and are now ",
+  note(text("workers and ", option("accumulate"), " were ", state.workers, " and ", state.accumulate, ", and are now ",
             workers.count(), " and ", options.accumulate, ": the bits will differ from an uninterrupted run's"));
   state.loader.position = loader.state();
   state.lead =
@@ -96,13 +92,15 @@ void Loop::make_schedule() {
 }
 
 void Loop::keep_to_budget(const data::Batch& batch) {
-  const training::MemoryPlan plan(network, batch.inputs, loader.options(), workers, {.device = device()});
+  const Tensor queued = Tensor::empty(batch.inputs.shape(), training::queued_dtype(*loader.dataset()), Device::meta());
+  const training::MemoryPlan plan(network, queued, loader.options(), workers, {.device = device()});
   const int64_t budget = std::min(*options.memory_budget, plan.largest_budget());
   if (plan.tensors_within(budget) <= 0) {
-    throw OutOfMemory(text("a `memory_budget` of ", budget >> 20, " MiB leaves nothing for tensors: the rest needs ",
-                           plan.all_for(0) >> 20, " MiB. Raise it."));
+    throw OutOfMemory(text("a ", option("memory_budget"), " of ", budget >> 20,
+                           " MiB leaves nothing for tensors: the rest needs ", plan.all_for(0) >> 20,
+                           " MiB. Raise it."));
   }
-  stepper.set_tape_options(plan.keep_to(budget, options.tape.spill_dir));
+  stepper.set_tape_options(plan.keep_to(budget, options.spill_dir));
 }
 
 }  // namespace spool::detail

@@ -21,11 +21,20 @@ int64_t library_bytes(const nn::Module& network, const MemoryPlanOptions& option
 
 }  // namespace
 
+DType queued_dtype(const data::Dataset& dataset) {
+  Random unused;
+  try {
+    return dataset.sample(0, unused).input.dtype();
+  } catch (const data::BadSample&) {  // a damaged image, which the loader reports
+    return DType::uint8;
+  }
+}
+
 MemoryPlan::MemoryPlan(const nn::Module& network, const Tensor& inputs, const data::LoaderOptions& loader,
                        const Workers& workers, const MemoryPlanOptions& options)
     : options_(options), sharers_(options.device.is_cuda() ? 1 : workers.local_count()) {
-  const bool images = inputs.dtype() == DType::float32 && inputs.rank() == 4, several = workers.count() > 1;
-  const int64_t batch = images ? inputs.size() : 2 * inputs.bytes();  // images wait as bytes
+  const bool images = inputs.dtype() == DType::uint8, several = workers.count() > 1;
+  const int64_t batch = images ? inputs.bytes() : 2 * inputs.bytes();  // other data may have targets as large
   if (options.device.is_cuda()) {
     // CUDA's context, the libraries' kernels and NCCL's buffers; then uploads under way.
     outside_ = (several ? 1408 : 896) * mebibyte + std::min(3 * batch + 16 * mebibyte, 320 * mebibyte);

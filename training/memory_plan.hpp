@@ -10,16 +10,20 @@ namespace spool::training {
 
 struct MemoryPlanOptions {
   Device device = Device::cpu();
-  bool decodes_images = true;  // the loader's threads do, if the inputs are floats
+  bool decodes_images = true;  // the loader's threads do, if the samples are bytes
   int64_t passing_bytes = 0;   // of tensors on the CPU that will be gone before the first step
   /// Of the operands and the result of the largest convolution. Unless it is given, a GPU is left the most workspace.
   int64_t convolution_bytes = INT64_MAX / 2;
 };
 
+/// That of a data set's inputs before `finish`.
+DType queued_dtype(const data::Dataset& dataset);
+
 /// Sizes are in bytes: on the CPU the process's resident memory, on a GPU the device's.
 class MemoryPlan {
  public:
-  /// `inputs` are those of the largest batch. They and the network may be on the meta device.
+  /// `inputs` are those of the largest batch as they wait in the loader's queue, where images are still bytes. They and
+  /// the network may be on the meta device.
   MemoryPlan(const nn::Module& network, const Tensor& inputs, const data::LoaderOptions& loader, const Workers& workers,
              const MemoryPlanOptions& options);
 

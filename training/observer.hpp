@@ -25,6 +25,7 @@ struct Plan {
   int64_t steps, epochs;  // of the whole run
   bool resumed;
   int worker;  // this one's rank
+  int64_t parameters = 0;
 };
 
 /// Samples and losses are those of all workers together.
@@ -68,6 +69,9 @@ class Observer {
   virtual void on_end(const Summary& /*summary*/) {}
   /// A line for the user, such as that a resumed run's learning rate jumps.
   virtual void on_note(const std::string& /*line*/) {}
+
+  /// One more batch of other long work is done, such as "evaluating".
+  virtual void on_batch(const char* /*work*/, int64_t /*done*/, int64_t /*batches*/, int64_t /*samples*/) {}
 
   /// These are asked before each step. If any observer of any worker says yes, all workers do it.
   virtual bool wants_checkpoint() { return false; }

@@ -1,7 +1,6 @@
 // A Trainer's options, its loss and its validation.
 #pragma once
 
-#include <spool/autograd/tape_options.hpp>
 #include <spool/autograd/variable.hpp>
 #include <spool/core/io/checkpoint.hpp>
 #include <spool/core/workers.hpp>
@@ -79,18 +78,20 @@ struct TrainerOptions {
   bool cuda_graph = false;
   /// The most bytes that the process may take on the network's device. The results do not change.
   std::optional<int64_t> memory_budget = {};
-  /// A budget for the tensors alone, and a folder to spill them to.
-  TapeOptions tape = {};
+  std::string spill_dir = {};  // a folder where the CPU's activations may wait under that budget
 
   /// The loader must take this worker's share.
   const Workers* workers = nullptr;
   DType gradient_dtype = DType::float32;  // as they travel between workers
 
   /// The decay of a moving average of the weights and buffers, such as 0.999. The average is what is validated and
-  /// saved, and what the network has after `fit`.
+  /// saved, and what the network has after `fit`. The decay starts lower, so that a short run's average is recent.
   std::optional<double> ema = {};
   /// The run ends once this many epochs have brought no better validation.
   std::optional<int64_t> patience = {};
+  /// Batch norm's running statistics lag behind the weights. So the weights that are validated and saved get statistics
+  /// that are measured anew, on up to 20 training batches. The objective is called for those too.
+  bool measures_statistics = true;
 };
 
 }  // namespace spool::training

@@ -65,9 +65,9 @@ std::string clock_text(double seconds) {
 std::string to_string(const Scores& scores) {
   std::string text = fmt::format("loss {:.4f}", scores.loss);
   for (const auto& [name, value] : scores.others) {
+    if (name == "top5" && value == 1) continue;  // as it always is with up to five classes
     text += name == "accuracy" || name == "top5"    ? fmt::format("  {} {:.2f}%", name, 100 * value)
             : name == "balanced_accuracy"           ? fmt::format("  balanced accuracy {:.2f}%", 100 * value)
-            : name == "bleu"                        ? fmt::format("  lowercased bleu {:.2f}", value)
             : name == "sacrebleu" || name == "chrf" ? fmt::format("  {} {:.2f}", name, value)
                                                     : fmt::format("  {} {:.4g}", name, value);
   }
@@ -86,6 +86,12 @@ void ProgressBar::on_step(const Step& step) {
 void ProgressBar::on_epoch(const Epoch& epoch) {
   on_note(fmt::format("epoch {}: loss {:.4f}{}", epoch.number, epoch.loss,
                       epoch.scores ? "; validation " + to_string(*epoch.scores) : ""));
+}
+
+void ProgressBar::on_batch(const char* work, int64_t done, int64_t batches, int64_t samples) {
+  if (done == 1 || !other_work_) other_work_.emplace(batches, std::nullopt, done - 1);
+  if (shown_) other_work_->advance(samples, work);
+  if (done == batches) other_work_.reset();
 }
 
 void ProgressBar::on_note(const std::string& line) {

@@ -44,10 +44,11 @@ class ProgressBar : public Observer {
   void on_epoch(const Epoch& epoch) override;
   void on_end(const Summary& /*summary*/) override { progress_.reset(); }
   void on_note(const std::string& line) override;
+  void on_batch(const char* work, int64_t done, int64_t batches, int64_t samples) override;
 
  private:
   std::optional<int64_t> every_;
-  std::optional<Progress> progress_;
+  std::optional<Progress> progress_, other_work_;
   bool shown_ = true;
 };
 

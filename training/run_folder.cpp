@@ -8,9 +8,13 @@
 
 #include <spool/core/error.hpp>
 #include <spool/core/io/file_system.hpp>
+#include <spool/core/wording.hpp>
 #include <spool/data/events.hpp>
 
 namespace spool::training {
+
+using wording::option;
+
 namespace {
 
 constexpr const char *lock_file = ".lock", *owner_file = ".owner";
@@ -25,10 +29,10 @@ RunFolder::RunFolder(std::string path, RunFolderOptions options) : path_(std::mo
   if (!has_weights() && (has(owner_file) || !has(metrics))) return;
   throw Error(options.resume
                   ? fmt::format("{} holds a run but no {}, so there is nothing to resume. Start from its weights with "
-                                "`weights` and another `out`.",
-                                path_, checkpoint)
-                  : path_ +
-                        " holds a run already. Pass `resume` to continue it, or `overwrite`, or choose another `out`.");
+                                "{} and another {}.",
+                                path_, checkpoint, option("weights"), option("out"))
+                  : fmt::format("{} holds a run already. Pass {} to continue it, or {}, or choose another {}.", path_,
+                                option("resume"), option("overwrite"), option("out")));
 }
 
 void RunFolder::lock() {
@@ -37,8 +41,8 @@ void RunFolder::lock() {
   locked_ = flock(fileno(lock_.get()), LOCK_EX | LOCK_NB) == 0;
   if (!locked_ && errno == EWOULDBLOCK) {
     const std::string owner = read(owner_file);
-    throw Error(fmt::format("another run is writing {} ({}). End it, or choose another `out`.", path_,
-                            owner.empty() ? "it is just starting" : owner.substr(0, owner.find('\n'))));
+    throw Error(fmt::format("another run is writing {} ({}). End it, or choose another {}.", path_,
+                            owner.empty() ? "it is just starting" : owner.substr(0, owner.find('\n')), option("out")));
   }
 }
 
@@ -49,10 +53,11 @@ void RunFolder::claim(const std::string& host, bool resumed) {
 
 void RunFolder::drop_earlier_run() {
   holds_earlier_run_ = false;
-  for (const auto& [name, content] : kept_) write(name, content);
-  for (const char* name : {best, metrics, model}) {
+  for (const char* name : {model, best, metrics, checkpoint}) {
     if (has(name)) file_system(path_).remove(*this / name);
   }
+  if (has(samples) && !is_users(samples, samples_mark)) file_system(path_).remove(*this / samples);
+  for (const auto& [name, content] : kept_) write(name, content);
 }
 
 void RunFolder::require_ours() {

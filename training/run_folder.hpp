@@ -18,7 +18,8 @@ class RunFolder {
  public:
   static constexpr const char *model = "model.safetensors", *best = "best.safetensors",
                               *checkpoint = "checkpoint.safetensors", *config = "config.yaml",
-                              *metrics = "metrics.jsonl", *curves = "curves.svg";
+                              *metrics = "metrics.jsonl", *curves = "curves.svg", *samples = "samples.txt",
+                              *samples_mark = "# spool samples";
 
   /// Makes the folder and locks it. Throws if it cannot be written, is in use, or holds a run that the options neither
   /// resume nor overwrite.
@@ -31,7 +32,7 @@ class RunFolder {
   /// `drop_earlier_run`.
   void claim(const std::string& host, bool resumed);
   bool holds_earlier_run() const { return holds_earlier_run_; }
-  /// For when this run's first checkpoint has replaced the earlier one's.
+  /// For when this run has something to save. A kill at any point leaves no mixture of the two runs.
   void drop_earlier_run();
   /// Throws if another run has claimed it since, which is possible where there are no locks. If someone has cleared the
   /// folder, this makes it again, with the files that it is to keep.

@@ -69,7 +69,9 @@ void RunState::consider_best(int64_t number) {
   std::tie(best_score, best_loss, last.best_epoch, last.best_step) = std::tuple(score, last.scores->loss, number, step);
 }
 
-void RunState::forget_best() { std::tie(best_score, best_loss, last.best_epoch) = std::tuple(-INFINITY, INFINITY, 0); }
+void RunState::forget_best() {
+  std::tie(best_score, best_loss, last.best_epoch, last.best_step) = std::tuple(-INFINITY, INFINITY, 0, 0);
+}
 
 std::vector<Checkpoint::Part> RunState::parts() {
   return {{"loader", loader},

@@ -1,6 +1,7 @@
 #include <spool/training/stepper.hpp>
 
 #include <cmath>
+#include <spool/core/wording.hpp>
 #include <spool/optim/clip.hpp>
 
 const spool::Workers& spool::detail::workers_of(const training::TrainerOptions& options) {
@@ -29,14 +30,13 @@ Stepper::Stepper(nn::Module& network, optim::Optimizer& optimizer, Objective obj
       piece_size_((batch_size - 1) / std::max<int64_t>(options.accumulate, 1) + 1),
       clip_norm_(options.clip_norm),
       precision_(options.precision),
-      replay_(options.cuda_graph),
-      tape_options_(options.tape) {
-  detail::require(batch_size > 0 && options.accumulate > 0, "Trainer",
-                  "the batch size and `accumulate` must be positive.");
+      replay_(options.cuda_graph) {
+  detail::require(batch_size > 0 && options.accumulate > 0, "Trainer", "the batch size and ",
+                  wording::option("accumulate"), " must be positive.");
   detail::require(!parameters_.empty(), "Trainer", "the network has no parameters.");
   const Device device = parameters_[0].value().device();
   detail::require(supports(device, precision_), "Trainer", device, " cannot compute in ", precision_,
-                  ". Choose another `precision`.");
+                  ". Choose another ", wording::option("precision"), ".");
   if (precision_ == Precision::fp16) scaler.emplace();
   if (objective_.accuracy) accuracy = Tensor::zeros({}, DType::float32, device);
 }

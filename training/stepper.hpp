@@ -1,6 +1,7 @@
 // Stepper: one training step. A Trainer takes its steps by it, and so can a benchmark or a loop of your own.
 #pragma once
 
+#include <spool/autograd/tape_options.hpp>
 #include <spool/core/cuda_graph.hpp>
 #include <spool/optim/averager.hpp>
 #include <spool/optim/loss_scaler.hpp>
@@ -11,8 +12,8 @@ namespace spool::training {
 
 class Stepper {
  public:
-  /// It heeds the options from `accumulate` to `gradient_dtype`, but for `memory_budget`. `batch_size` is that of this
-  /// worker's full batches. Every worker gets the first one's weights.
+  /// It heeds the options from `accumulate` to `gradient_dtype`, but for the memory budget. `batch_size` is that of
+  /// this worker's full batches. Every worker gets the first one's weights.
   Stepper(nn::Module& network, optim::Optimizer& optimizer, Objective objective, int64_t batch_size,
           const TrainerOptions& options = {});
 

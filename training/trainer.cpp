@@ -11,6 +11,6 @@ Trainer::~Trainer() = default;
 
 void Trainer::add(std::shared_ptr<Observer> observer) { loop_->add(std::move(observer)); }
 Summary Trainer::fit() { return loop_->run(); }
-const Stepper& Trainer::stepper() const { return loop_->stepper; }
+Stepper& Trainer::stepper() const { return loop_->stepper; }
 
 }  // namespace spool::training

@@ -44,8 +44,8 @@ class Trainer {
   /// Diverged. After bad input or a failure of the machine, it saves a checkpoint before it throws.
   Summary fit();
 
-  /// For its loss scale, and the state of its graph.
-  const Stepper& stepper() const;
+  /// For its loss scale, its graph, and the options of its tapes.
+  Stepper& stepper() const;
 
  private:
   void add(std::shared_ptr<Observer> observer);

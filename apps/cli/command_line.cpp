@@ -1,249 +1,245 @@
 #include <spool/apps/cli/command_line.hpp>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
-#include <filesystem>
-#include <spool/apps/cli/flags.hpp>
-#include <spool/apps/report/output.hpp>
 #include <spool/core/io/file_system.hpp>
+#include <spool/core/wording.hpp>
 #include <spool/training/run_folder.hpp>
+#include <utility>
 
 namespace spool::app {
+
+using Place = std::vector<Setting>;
+using wording::lowercase;
+
 namespace {
 
-using Given = std::multimap<std::string, std::string>;
+bool is_among(const std::string& word, const Words& words) { return std::count(words.begin(), words.end(), word) > 0; }
 
-bool among(const std::string& word, std::initializer_list<const char*> words) {
-  return std::find(words.begin(), words.end(), word) != words.end();
-}
+/// A command's rows of the table.
+struct Table {
+  std::string command;
+  std::vector<Flag> rows;
 
-Words flag_names(const CLI::App& command, bool only_bare = false) {
-  Words names;
-  for (const CLI::Option* option : command.get_options()) {
-    if (option->nonpositional() && (!only_bare || option->get_expected_max() == 0))
-      names.push_back(option->get_single_name());
+  Table(std::string name, Settings& settings) : command(std::move(name)), rows(flags(settings)) {
+    std::erase_if(rows, [&](const Flag& flag) { return !flag.is_for(command); });
   }
-  return names;
+
+  const Flag* find(const std::string& name) const {
+    const auto found = std::find_if(rows.begin(), rows.end(), [&](const Flag& flag) { return flag.name == name; });
+    return found != rows.end() ? &*found : nullptr;
+  }
+};
+
+const Setting* find(const Place& place, const std::string& name) {
+  const auto found =
+      std::find_if(place.begin(), place.end(), [&](const Setting& setting) { return setting.name == name; });
+  return found != place.end() ? &*found : nullptr;
 }
 
-/// The flags among a command's words, each with the word that may be its value.
-Given given_flags(const CLI::App& command, const Words& words) {
-  Given given;
-  for (size_t i = 1; i < words.size() && words[i] != "--"; ++i) {
-    if (!words[i].starts_with("--")) continue;
-    const size_t equals = words[i].find('=');
-    const std::string name = words[i].substr(0, equals).substr(2);
-    if (command.get_option_no_throw("--" + name) == nullptr) {
-      throw Error(fmt::format("{0} has no flag --{1}.{2}\nSee `spool {0} --help`.", words[0], name,
-                              suggestion(name, flag_names(command), "--")));
+std::string value_of(const Place& place, const std::string& name) {
+  return find(place, name) != nullptr && !find(place, name)->values.empty() ? find(place, name)->values[0] : "";
+}
+
+Place read_words(const Table& table, const Words& words, Words& arguments) {
+  Place typed;
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    if (*word == "--") return arguments.insert(arguments.end(), word + 1, words.end()), typed;
+    if (!word->starts_with('-') || *word == "-") {
+      arguments.push_back(*word);
+      continue;
     }
-    given.emplace(name, equals != std::string::npos ? words[i].substr(equals + 1)
-                        : i + 1 < words.size()      ? words[i + 1]
-                                                    : "");
+    const size_t equals = word->find('=');
+    const std::string name = word->substr(0, equals).substr(word->starts_with("--") ? 2 : 1);
+    const Flag* flag = word->starts_with("--") ? table.find(name) : nullptr;
+    if (flag == nullptr) {
+      throw Error(fmt::format("{0} has no flag {1}.{2}\nSee `spool {0} --help`.", table.command,
+                              word->substr(0, equals), suggestion(name, flags_of(table.command), "--")));
+    }
+    const bool follows = word + 1 != words.end() && !word[1].starts_with("--");
+    const bool bare = flag->value.shape.empty() || (!follows && !flag->value.if_bare.empty());
+    if (equals == std::string::npos && !bare && !follows)
+      throw Error(fmt::format("--{} needs a value: {}.", name, flag->value.shape));
+    const std::string value = equals != std::string::npos ? word->substr(equals + 1) : bare ? "true" : *++word;
+    if (value.empty())
+      throw Error(fmt::format("--{} was given an empty value.", name));  // as by a shell variable that is not set
+    const auto earlier =
+        std::find_if(typed.begin(), typed.end(), [&](const Setting& setting) { return setting.name == name; });
+    (earlier != typed.end() ? *earlier : typed.emplace_back(Setting{name, {}})).values.push_back(value);
   }
-  return given;
+  return typed;
 }
 
-bool stops_cropping(const Given& given) {
-  std::string choices;
-  for (auto [flag, end] = given.equal_range("augment"); flag != end; ++flag) choices += small_letters(flag->second);
-  return !choices.empty() && choices.find("crop") == std::string::npos && choices.find("standard") == std::string::npos;
-}
-
-/// Whether a key of a config file belongs to a choice that a flag has overruled.
-bool is_outdated(const std::string& key, const Given& given) {
-  const auto is = [&](const char* flag, std::initializer_list<const char*> values) {
-    return given.contains(flag) && among(CLI::detail::to_lower(given.find(flag)->second), values);
+/// The file of --config. `--resume --out DIR` with no model takes the run's own, and in any case keeps its defaults.
+Config read_file(const Place& typed, const Place& defaults) {
+  for (const std::string& plugin :
+       find(typed, "filesystem-plugin") != nullptr ? find(typed, "filesystem-plugin")->values : Words())
+    load_file_system_plugin(plugin);  // the file may be on its file system
+  const std::string path = value_of(typed, "config");
+  Config config = path.empty() ? Config() : read_config(path);
+  const auto said = [&](const char* name) {
+    return value_of(typed, name) +
+           (find(typed, name) != nullptr ? "" : value_of(config.settings, name) + value_of(defaults, name));
   };
-  return (key == "milestones" && is("schedule", {"constant", "cosine"})) ||
-         (key == "synthetic-batches" && given.contains("data")) ||
-         (among(key, {"stratify", "split-seed"}) && given.contains("val-data")) ||
-         (key == "patience" && is("val-data", {"none"})) || (key == "crop-scale" && stops_cropping(given)) ||
-         (key == "epsilon" && is("optimizer", {"sgd"})) ||
-         (among(key, {"momentum", "nesterov"}) && is("optimizer", {"adam", "adamw"})) ||
-         (key == "nesterov" && is("optimizer", {"rmsprop"})) || (key == "workers" && given.contains("hosts")) ||
-         (key == "hosts" && given.contains("workers")) || (key == "steps" && given.contains("epochs")) ||
-         (key == "epochs" && given.contains("steps"));
+  const std::string own = join_path(said("out"), training::RunFolder::config);
+  if (!is_on(said("resume")) || said("out").empty() || !(file_system(own).size(own) > 0)) return config;
+  if (path.empty() && said("model").empty() && said("weights").empty()) return read_config(own);
+  if (file_system(own).read(own, 0, 200).starts_with(config_heading + std::string("format: 1\n"))) config.format = 1;
+  return config;
 }
 
-/// The settings of --config. `--resume --out DIR` with no model takes the run's own file.
-std::vector<Setting> settings_from_file(const Given& given, bool has_model) {
-  const auto value = [&](const char* name) { return given.contains(name) ? given.find(name)->second : ""; };
-  for (auto [plugin, end] = given.equal_range("filesystem-plugin"); plugin != end; ++plugin)
-    load_file_system_plugin(plugin->second);  // the file may be on its file system
-  std::string path = value("config");
-  if (path.empty() && given.contains("resume") && !value("out").empty() && !has_model) {
-    const std::string own = join_path(value("out"), training::RunFolder::config);
-    if (file_system(own).size(own)) path = own;
+bool excludes(const Table& table, const Setting& a, const Setting& b) {
+  return is_among(a.name, split(table.find(b.name)->excludes, ' ')) ||
+         is_among(b.name, split(table.find(a.name)->excludes, ' '));
+}
+
+bool cancels(const Table& table, const Setting& stronger, const Setting& weaker) {
+  const bool limit =
+      weaker.typed && (weaker.name == "steps" || weaker.name == "epochs");  // the run ends at the first of the two
+  for (const std::string& condition : limit ? Words() : split(table.find(weaker.name)->yields_to, ' ')) {
+    const Words sides = split(condition, '=');
+    const auto is_listed = [&](const std::string& value) {
+      return sides.size() == 1 || is_among(lowercase(value), split(sides[1], '|'));
+    };
+    if (sides[0] == stronger.name && std::all_of(stronger.values.begin(), stronger.values.end(), is_listed))
+      return true;
   }
-  return path.empty() ? std::vector<Setting>() : read_config(path);
+  return stronger.name == weaker.name || excludes(table, stronger, weaker);
 }
 
-/// Those that nothing `given` overrules.
-std::vector<Setting> still_valid(std::vector<Setting> settings, const CLI::App& command, const Given& given) {
-  std::erase_if(settings, [&](const Setting& setting) {
-    const CLI::Option* option = command.get_option_no_throw("--" + setting.name);
-    if (option == nullptr || among(setting.name, {"config", "help"})) {
-      throw Error(fmt::format("{}: {} has no setting '{}'.{}", setting.place, command.get_name(), setting.name,
-                              option == nullptr ? suggestion(setting.name, flag_names(command)) : ""));
+/// Adds the settings of a weaker place, as far as those so far do not cancel them.
+void add_weaker(const Table& table, const Place& weaker, CommandLine& line) {
+  const Place stronger = line.given;
+  for (Setting setting : weaker) {
+    const Flag* flag = table.find(setting.name);
+    if (flag == nullptr && setting.implied) continue;
+    if (flag == nullptr || (setting.name == "config" && !setting.place.empty())) {
+      throw Error(fmt::format("{}: {} has no setting '{}'.{}", setting.place, table.command, setting.name,
+                              flag == nullptr ? suggestion(setting.name, flags_of(table.command)) : ""));
     }
-    const auto is_given = [&](const CLI::Option* other) { return given.contains(other->get_single_name()); };
-    const auto rivals = option->get_excludes();
-    const bool off = option->get_expected_max() == 0 && option->get_fnames().empty() && setting.values.size() == 1 &&
-                     among(CLI::detail::to_lower(setting.values[0]), {"false", "no", "off", "0"});
-    const bool limit =
-        setting.typed && among(setting.name, {"steps", "epochs"});  // the run ends at the first of the two
-    return off || is_given(option) || (!limit && is_outdated(setting.name, given)) ||
-           std::any_of(rivals.begin(), rivals.end(), is_given);
-  });
-  return settings;
-}
-
-/// Leaves out the flags of the other kind of model.
-void narrow_help(CLI::App& command, const std::string& model) {
-  if (small_letters(model) == "seq2seq" && command.get_name() == "train")
-    command.footer("Example: spool train --model seq2seq --data pairs.tsv --cased --subwords --out runs/de-en");
-  for (CLI::Option* option : command.get_options()) {
-    if (option->get_group() == (small_letters(model) == "seq2seq" ? image_heading : text_heading)) option->group("");
-  }
-}
-
-/// As a person would type them.
-Words as_flags(const std::vector<Setting>& settings, const CLI::App& command) {
-  Words words;
-  for (const Setting& setting : settings) {
-    const bool bare = command.get_option("--" + setting.name)->get_expected_max() == 0;
-    for (const std::string& value : setting.values) {
-      const bool apart = !bare && !value.starts_with('-');
-      words.push_back("--" + setting.name + (apart || (bare && value == "true") ? "" : "=" + value));
-      if (apart) words.push_back(value);
+    const bool lists = flag->value.takes_commas ||
+                       (table.command == "bench" && is_among(setting.name, {"model", "batch-size", "precision"}));
+    for (const std::string& value : lists ? std::exchange(setting.values, {}) : Words()) {
+      for (const std::string& part : split(value, ',')) setting.values.push_back(part);
     }
+    if ((setting.values.size() > 1 && !lists && !flag->value.repeats) ||
+        std::ssize(setting.values) > most_values / 10) {
+      throw Error(fmt::format("{}{}--{} takes {}.", setting.place, setting.place.empty() ? "" : ": ", setting.name,
+                              lists || flag->value.repeats ? "up to 10,000 values" : "one value"));
+    }
+    const bool switches = flag->value.shape.empty() || !flag->value.if_bare.empty();
+    if (switches && setting.values.size() == 1 && is_off(setting.values[0]))
+      setting.values.clear();  // it still cancels its weaker self
+
+    const auto is_stronger = [&](const Setting& other) {
+      return other.values.empty() ? other.name == setting.name : cancels(table, other, setting);
+    };
+    if (std::any_of(stronger.begin(), stronger.end(), is_stronger)) {
+      if (setting.typed && !setting.values.empty()) line.overruled.push_back(setting.place);
+      continue;
+    }
+    for (const Setting& other : line.given) {
+      if (!setting.values.empty() && !other.values.empty() && excludes(table, other, setting))
+        throw Error(fmt::format("{}{}--{} excludes --{}.", setting.place, setting.place.empty() ? "" : ": ", other.name,
+                                setting.name));
+    }
+    line.given.push_back(std::move(setting));
   }
-  return words;
 }
 
-/// What was given, and the defaults that every model has. Paths become absolute, and lose their secrets.
-std::vector<Setting> settings_to_repeat(const CLI::App& command) {
-  std::vector<Setting> settings;
-  for (const CLI::Option* option : command.get_options()) {
-    Setting setting{option->get_single_name(), option->results()};
-    if (among(setting.name, {"config", "out", "overwrite", "resume", "time-limit", "json"})) continue;
-    const auto rivals = option->get_excludes();
-    if (setting.values.empty() && option->get_group() == "Options" && !option->get_default_str().empty() &&
-        std::none_of(rivals.begin(), rivals.end(), [](const CLI::Option* rival) { return rival->count() > 0; }))
-      setting.values = {option->get_default_str()};
-    const bool path = among(setting.name, {"data", "val-data", "source", "target", "val-source", "val-target",
-                                           "weights", "label-file", "spill-dir", "filesystem-plugin"}) ||
-                      (setting.name == "model" && !setting.values.empty() && names_onnx_file(setting.values[0]));
-    for (std::string& value : setting.values) {
-      const bool word = (setting.name.ends_with("data") || setting.name == "label-file") &&
-                        among(value, {"synthetic", "fashion-mnist", "none"});
-      value = path && !word && is_local(value) ? std::filesystem::absolute(value).string() : without_secrets(value);
-    }
-    if (!setting.values.empty()) settings.push_back(std::move(setting));
+void read_value(const Flag& flag, const Setting& setting, const std::string& value) {
+  try {
+    if (flag.value.shape.empty() && !is_on(value)) throw Error("'" + value + "' is neither true nor false.");
+    flag.value.read(!flag.value.if_bare.empty() && value != "1" && is_on(value) ? flag.value.if_bare : value);
+  } catch (const Error& error) {
+    throw Error(
+        fmt::format("{}{}--{}: {}", setting.place, setting.place.empty() ? "" : ": ", setting.name, error.what()));
   }
-  return settings;
 }
 
 }  // namespace
 
-Words flags_of(const std::string& command, bool only_bare) {
-  CommandLine unused;
-  CLI::App program;
-  add_commands(program, unused, {});
-  return flag_names(*program.get_subcommand(command), only_bare);
+CommandLine parse_command_line(const std::string& command, const Words& words, const std::vector<Setting>& defaults) {
+  CommandLine line{command, {}, {}};
+  const Table table(command, line.settings);
+  const Place typed = read_words(table, words, line.settings.arguments);
+  const Config config = read_file(typed, defaults);
+  line.format = config.format;
+
+  Place scripts_flags, scripts_own;
+  for (const Setting& setting : defaults) (setting.typed ? scripts_flags : scripts_own).push_back(setting);
+  for (const Place& place : {typed, scripts_flags, config.settings, scripts_own}) add_weaker(table, place, line);
+  if (config.format == 1 || !defaults.empty()) add_weaker(table, first_defaults(line.given), line);
+  std::erase_if(line.given, [](const Setting& setting) { return setting.values.empty() || setting.name == "config"; });
+  for (const Setting& setting : line.given) {
+    for (const std::string& value : setting.values) read_value(*table.find(setting.name), setting, value);
+  }
+  return line;
 }
 
-std::optional<CommandLine> parse_command_line(Words words, std::vector<Setting> defaults, const Words& models) {
-  CommandLine line;
-  CLI::App program("spool trains, evaluates and times neural networks.", "spool");
-  add_commands(program, line, models);
-  std::vector<Setting> unspoken;  // what is not among the words
-  if (!words.empty() && !words[0].starts_with('-')) {
-    Words commands;
-    for (const CLI::App* command : program.get_subcommands({})) commands.push_back(command->get_name());
-    if (std::find(commands.begin(), commands.end(), words[0]) == commands.end())
-      throw Error("there is no command '" + words[0] + "'." + suggestion(words[0], commands) + "\nSee `spool --help`.");
-    const CLI::App& command = *program.get_subcommand(words[0]);
-    Given given = given_flags(command, words);
-    if (given.contains("help") && given.contains("model"))
-      narrow_help(*program.get_subcommand(words[0]), given.find("model")->second);
-    const auto admit = [&](const Setting& setting) {
-      given.emplace(setting.name, setting.values.empty() ? "" : setting.values[0]);
-    };
-    const Given flags = given;
-    const auto is_valid = [&](const Setting& setting, const Given& above) {
-      return !still_valid({setting}, command, above).empty();
-    };
-    for (const Setting& setting : defaults) {
-      if (setting.typed && is_valid(setting, flags)) admit(setting);
-      if (setting.typed && !is_valid(setting, flags) && is_valid(setting, {})) line.overruled.push_back(setting.place);
-    }
-    unspoken = still_valid(
-        settings_from_file(flags, flags.contains("model") || flags.contains("weights") || !defaults.empty()), command,
-        given);
-    std::for_each(unspoken.begin(), unspoken.end(), admit);
-    std::erase_if(defaults, [&](const Setting& setting) { return !is_valid(setting, setting.typed ? flags : given); });
-  }
-  line.words = words;
-  if (!defaults.empty()) {
-    const Words flags = as_flags(defaults, *program.get_subcommand(words[0]));
-    line.words.insert(line.words.begin() + 1, flags.begin(), flags.end());
-  }
-  // After the flags, since a list would take the words that follow it.
-  words = line.words;
-  auto end = std::find(words.begin(), words.end(), "--");
-  for (const Setting& setting : unspoken) {
-    for (const std::string& value : setting.values) end = words.insert(end, "--" + setting.name + "=" + value) + 1;
-  }
-  unspoken.insert(unspoken.end(), defaults.begin(), defaults.end());
+void CommandLine::keep_to(Medium medium, const std::string& model) {
+  Settings unused;
+  const Table table(command, unused);
+  std::erase_if(given, [&](const Setting& setting) {
+    const Medium own = table.find(setting.name)->medium;
+    if (own == Medium::any || own == medium) return false;
+    if (setting.implied) return true;
+    throw Error(fmt::format("--{} is for {}, not for {}.", setting.name,
+                            own == Medium::text ? "translators" : "the image models", model));
+  });
+}
 
-  // CLI11 takes "[a,b]" for a list, but among the images of `predict` it is a name.
-  const auto is_bracketed = [&](const std::string& word) {
-    return words[0] == "predict" && word.starts_with('[') && word.ends_with(']');
-  };
-  for (std::string& word : words) word.insert(0, is_bracketed(word) ? "./" : "");
+std::vector<Setting> CommandLine::to_repeat() const {
+  Settings unused;
+  const Table table(command, unused);
+  std::vector<Setting> stored;
+  for (const Flag& flag : table.rows) {
+    const Setting* setting = find(given, flag.name);
+    if (setting == nullptr || (setting->implied && format == 1) ||
+        is_among(flag.name, {"out", "overwrite", "resume", "time-limit", "json"}))
+      continue;
+    Words& values = stored.emplace_back(*setting).values;
+    if (flag.value.stored) std::transform(values.begin(), values.end(), values.begin(), flag.value.stored);
+  }
+  return stored;
+}
 
-  try {
-    program.parse(Words(words.rbegin(), words.rend()));
-  } catch (const CLI::Success& request) {
-    program.exit(request);
-    return std::nullopt;
-  } catch (const CLI::ParseError& error) {
-    std::string message = error.what();
-    for (const Setting& setting : unspoken) {
-      if (message.starts_with("--" + setting.name + ":") ||
-          message.find("--" + setting.name + " ") != std::string::npos)
-        throw Error(setting.place + ": " + message);
+Words CommandLine::words() const {
+  Settings unused;
+  const Table table(command, unused);
+  Words words{command};
+  for (const Flag& flag : table.rows) {
+    const Setting* setting = find(given, flag.name);
+    if (setting == nullptr) continue;
+    for (const std::string& value :
+         flag.value.takes_commas ? Words{fmt::format("{}", fmt::join(setting->values, ","))} : setting->values) {
+      const bool joined = value.starts_with('-');
+      words.push_back("--" + flag.name + (joined ? "=" + value : ""));
+      if (!joined && !flag.value.shape.empty()) words.push_back(value);
     }
-    const auto chosen = program.get_subcommands();
-    throw Error(fmt::format("{}\nSee `spool {}--help`.", message, chosen.empty() ? "" : chosen[0]->get_name() + " "));
   }
-  if (program.get_subcommands().empty()) throw Error("name a command.\n" + program.help());
-  const CLI::App& chosen = *program.get_subcommands()[0];
-  line.command = chosen.get_name();
-  if (chosen.count("--device") == 0)
-    line.settings.machine.device = line.command == "check" ? Device::cuda() : Device::best();
-  for (const CLI::Option* option : chosen.get_options()) {
-    const Words& values = option->results();
-    if (std::count(values.begin(), values.end(), "") > 0)  // as from a shell variable that is not set
-      throw Error(option->get_name() + " was given an empty value.");
-    if (option->nonpositional() && std::ssize(values) > most_values / 10)  // so that the run's config can be read
-      throw Error(fmt::format("{} may have up to {} values.", option->get_name(), fmt::group_digits(most_values / 10)));
+  if (!settings.arguments.empty()) words.emplace_back("--");
+  words.insert(words.end(), settings.arguments.begin(), settings.arguments.end());
+  return words;
+}
+
+std::string flags_help(const std::string& command, Medium medium) {
+  Settings unused;
+  const Table table(command, unused);
+  std::string help;
+  for (const auto& [group, heading] :
+       {std::pair(Medium::any, "Options"), {Medium::images, "Images"}, {Medium::text, "Text"}}) {
+    std::string lines;
+    for (const Flag& flag : table.rows) {
+      const std::string usage = fmt::format("--{} {}", flag.name, flag.value.shape);
+      if (flag.medium == group)
+        lines += fmt::format("\n  {:<30}{}{}", usage, usage.size() < 30 ? "" : "\n" + std::string(32, ' '), flag.help);
+    }
+    if (!lines.empty() && (group == Medium::any || medium == Medium::any || group == medium))
+      help += fmt::format("\n\n{}:{}", heading, lines);
   }
-  for (const CLI::Option* option : chosen.parse_order()) {
-    if (option->get_group() == image_heading) line.settings.model.image_flag = option->get_name();
-    if (option->get_group() == text_heading) line.settings.model.text_flag = option->get_name();
-  }
-  const ModelSettings& model = line.settings.model;
-  if (among(line.command, {"eval", "predict", "export"}) && model.weights.empty() && !names_onnx_file(model.name))
-    throw Error(
-        fmt::format("--weights is required, unless --model is an ONNX file.\nSee `spool {} --help`.", line.command));
-  for (std::string& file : line.settings.images.files) {
-    if (file.starts_with("./[") && std::count(line.words.begin(), line.words.end(), file) == 0) file.erase(0, 2);
-  }
-  line.config.to_repeat = settings_to_repeat(chosen);
-  return line;
+  return help;
 }
 
 }  // namespace spool::app

@@ -6,13 +6,13 @@
 #include <numeric>
 #include <set>
 #include <spool/core/io/file_system.hpp>
+#include <spool/core/wording.hpp>
 #include <spool/data/text.hpp>
 #include <utility>
 
 namespace spool::app {
 namespace {
 
-constexpr const char *config_version_key = "format", *config_version = "1";
 constexpr int64_t largest_config = 1 << 20;
 
 [[noreturn]] void refuse_size(const std::string& path) {
@@ -119,11 +119,7 @@ std::vector<Setting> settings_in(const YAML::Node& map, int merges, Allowance& a
     };
     entry.second.IsSequence() ? static_cast<void>(std::for_each(entry.second.begin(), entry.second.end(), take))
                               : take(entry.second);
-    if (setting.name != config_version_key) {
-      settings.push_back(std::move(setting));
-    } else if (setting.values != std::vector<std::string>{config_version}) {
-      refuse("is not 1, the only version that this spool reads. Use a newer spool.");
-    }
+    settings.push_back(std::move(setting));
   }
   for (Setting& setting : inherited) {
     if (!seen.contains(setting.name)) settings.push_back(std::move(setting));
@@ -133,11 +129,47 @@ std::vector<Setting> settings_in(const YAML::Node& map, int merges, Allowance& a
 
 }  // namespace
 
-std::vector<Setting> read_config(const std::string& path) {
+Config read_config(const std::string& path) {
   const YAML::Node root = parse_yaml(path);
   if (!root.IsNull() && !root.IsMap()) throw Error(path + ": a config file has lines such as `batch-size: 32`.");
   Allowance allowance{path};
-  return settings_in(root, 0, allowance);
+  Config config;
+  for (Setting& setting : settings_in(root, 0, allowance)) {
+    if (setting.name != "format") {
+      config.settings.push_back(std::move(setting));
+    } else if (setting.values == Words{"1"}) {
+      config.format = 1;
+    } else if (setting.values != Words{"2"}) {
+      throw Error(setting.place +
+                  ": 'format' is neither 1 nor 2, the versions that this spool reads. Use a newer spool.");
+    }
+  }
+  return config;
+}
+
+std::vector<Setting> first_defaults(const std::vector<Setting>& given) {
+  const auto has = [&](const char* name) {
+    return std::any_of(given.begin(), given.end(), [&](const Setting& setting) {
+      return setting.name == name && !setting.values.empty() && setting.values[0] != "synthetic";
+    });
+  };
+  const bool translates = has("source") || std::any_of(given.begin(), given.end(), [](const Setting& setting) {
+                            return setting.values == Words{TranslatorInfo::model};
+                          });
+  std::vector<Setting> flags{{"data", {"synthetic"}}, {"no-save", {"true"}}, {"validate-on-test", {"true"}}};
+  if (!translates) {
+    flags.insert(flags.end(), {{"augment", {"standard"}},
+                               {"resize", {"crop"}},
+                               {"background", {"none"}},
+                               {"levels", {"0,65535"}},
+                               {"class-weights", {"none"}},
+                               {"norm-momentum", {"0.1"}}});
+  } else if (!has("weights")) {
+    flags.insert(flags.end(), {{"words", {"true"}}, {"lowercase", {"true"}}});
+    if (has("data") || has("source")) flags.push_back({"num-words", {"8000"}});
+  }
+  for (Setting& flag : flags) flag.implied = true;
+  return flags;
 }
 
 Section read_section(const std::string& path, const std::string& name) {
@@ -160,10 +192,10 @@ Section read_section(const std::string& path, const std::string& name) {
   return *section;
 }
 
-std::string config_text(const std::vector<Setting>& settings) {
+std::string config_text(const Config& config) {
   YAML::Emitter yaml;
-  yaml << YAML::BeginMap << config_version_key << config_version;
-  for (const Setting& setting : settings) {
+  yaml << YAML::BeginMap << "format" << config.format;
+  for (const Setting& setting : config.settings) {
     yaml << setting.name;
     if (setting.values.size() != 1) yaml << YAML::Flow << YAML::BeginSeq;
     for (const std::string& value : setting.values) emit_value(yaml, value);
@@ -171,6 +203,20 @@ std::string config_text(const std::vector<Setting>& settings) {
   }
   yaml << YAML::EndMap;
   return fmt::format("{}{}\n", config_heading, yaml.c_str());
+}
+
+bool is_on(const std::string& word) {
+  return std::set<std::string>{"true", "yes", "on", "1"}.contains(wording::lowercase(word));
+}
+bool is_off(const std::string& word) {
+  return std::set<std::string>{"false", "no", "off", "0"}.contains(wording::lowercase(word));
+}
+
+Words split(const std::string& text, char separator) {
+  Words parts;
+  for (size_t at = 0; at < text.size(); at += parts.back().size() + 1)
+    parts.push_back(text.substr(at, text.find(separator, at) - at));
+  return parts;
 }
 
 std::string suggestion(const std::string& word, const std::vector<std::string>& names, const std::string& prefix) {

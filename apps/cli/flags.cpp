@@ -1,157 +1,188 @@
 #include <spool/apps/cli/flags.hpp>
 
-#include <fmt/ranges.h>
-
-#include <spool/apps/cli/flag_groups.hpp>
-#include <spool/apps/cli/values.hpp>
-#include <spool/core/device.hpp>
+#include <spool/core/wording.hpp>
+#include <spool/inference/onnx.hpp>
 
 namespace spool::app {
 namespace {
 
-using Flags = std::initializer_list<void (*)(Group&, Settings&)>;
-
-void add_model_flags(Group& group, Settings& s) {
-  group.add_option("--model", s.model.name, "");
-  group.add_option("--weights", s.model.weights,
-                   "A run's folder, or a safetensors or PyTorch file; one that spool wrote needs no --model");
-  group
-      .add_option("--batch-size", s.data.batch_size,
-                  "Samples per step [32; 128 for the CIFAR networks; 64 for seq2seq]")
-      ->transform(whole(1, billion));
+Value model_name(std::string& model) {
+  Value value = words(model);
+  value.stored = [](const std::string& word) { return names_onnx_file(word) ? stored_path(word, {}) : word; };
+  return value;
 }
 
-void add_last_flags(Group& group, CommandLine& line) {
-  add_machine_flags(group, line.settings);
-  group.add_option("--config", line.config.path, "A YAML file with these names as keys; flags win")->type_name("FILE");
-  group.add_flag("--json", line.settings.output.json, "Print results as JSON, one object a line");
+Value background(tasks::ImageOptions& images) {
+  const auto read = [&](const std::string& word) {
+    images.drops_alpha = wording::lowercase(word) == "none";
+    if (!images.drops_alpha) images.background = colour_named(word);
+  };
+  return {read, "COLOUR"};
 }
 
-/// They are accepted, but have no effect, so the help leaves them out.
-void hide(Group& group, const Words& flags) {
-  for (const std::string& flag : flags) group.get_option(flag)->group("");
+data::Levels levels_named(const std::string& word) {
+  const size_t comma = std::min(word.find(','), word.size() - 1);
+  return {static_cast<int>(whole_number(word.substr(0, comma), 0, 65535)),
+          static_cast<int>(whole_number(word.substr(comma + 1), 0, 65535))};
 }
 
-void add_bench_flags(Group& bench, Settings& s) {
-  bench.add_option("--steps", s.bench.steps, "Steps to time [5; 100 with --input-only]")->transform(whole(1, billion));
-  bench.add_option("--warmup", s.bench.warmup, "Steps before those")
-      ->transform(whole(0, billion))
-      ->capture_default_str();
-  auto* input_only = bench.add_flag("--input-only", s.bench.input_only, "Time the loader alone");
-  bench.add_flag("--inference", s.bench.inference, "Time the forward pass in evaluation mode")
-      ->excludes(input_only)
-      ->excludes("--memory-budget");
-  bench
-      .add_flag("--profile", s.bench.profile,
-                "Add each op's time, and its share of the machine's arithmetic or bandwidth")
-      ->excludes(input_only);
-}
-
-/// The settings get the first value.
-void allow_lists(Group& bench, Settings& s) {
-  static constexpr std::array flags{"--model", "--batch-size", "--precision"};
-  for (const char* flag : flags) {
-    CLI::Option* option =
-        bench.get_option(flag)->delimiter(',')->multi_option_policy(CLI::MultiOptionPolicy::TakeFirst);
-    option->description(option->get_description() + "; or several, with commas");
-  }
-  bench.final_callback([&] {
-    for (const char* flag : flags) {
-      if (const Words& values = bench.get_option(flag)->results(); values.size() > 1)
-        s.bench.lists.emplace_back(flag, values);
-    }
-  });
+Value mistakes(int64_t& count) {
+  const auto read = [&](const std::string& word) {
+    count = wording::lowercase(word) == "all" ? INT64_MAX : whole_number(word, 0, billion);
+  };
+  return {.read = read, .shape = "[N|all]", .if_bare = "20"};
 }
 
 }  // namespace
 
-void add_commands(CLI::App& program, CommandLine& line, const Words& models) {
-  Settings& s = line.settings;
-  program.set_version_flag("--version", "spool " + version());
-  program.require_subcommand(0, 1);
-  program.get_formatter()->column_width(36);
-  program.footer("Example: spool train --model resnet20 --data fashion-mnist --out runs/fashion");
-  const auto begin = [&](const std::string& name, const char* help, const char* example) -> Group& {
-    return *program.add_subcommand(name, help)->footer(fmt::format("Example: spool {} {}", name, example));
+std::vector<Flag> flags(Settings& s) {
+  using enum Medium;
+  using ImageOptions = tasks::ImageOptions;
+  tasks::TaskOptions& task = s.task;
+  tasks::FitOptions& fit = s.fit;
+  const std::string steps = "train bench", loads = steps + " eval", reads = loads + " info",
+                    computes = loads + " predict translate", pictures = loads + " predict",
+                    all = computes + " info export compare check";
+  const auto device = [](const std::string& word) { return Device::named(wording::lowercase(word)); };
+  const auto dtype = [](const std::string& word) {
+    return choice_among(word, {"fp32", "bf16"}) == 0 ? DType::float32 : DType::bfloat16;
   };
-  const auto fill = [&](Group& group, Flags general, Flags images, Flags text) -> Group& {
-    const auto add_all = [&](const char* heading, Flags flags) {
-      group.option_defaults()->group(heading);
-      for (const auto add : flags) add(group, s);
-    };
-    add_all("Options", {add_model_flags});
-    add_all("Options", general);
-    add_all(image_heading, images);
-    add_all(text_heading, text);
-    group.option_defaults()->group("Options");
-    add_last_flags(group, line);
-    Words fitting = models;
-    std::erase_if(fitting, [&](const std::string& name) { return (name == "seq2seq" ? text : images).size() == 0; });
-    if (images.size() > 0) fitting.emplace_back("or a file NAME.onnx");
-    group.get_option("--model")
-        ->description(fmt::format("{}", fmt::join(fitting, ", ")))
-        ->transform(in_case_of(models));
-    return group;
-  };
+  const auto seed = [](const std::string& word) { return whole_number(word, 0, billion * billion - 1); };
+  // clang-format off
+  return {
+    // The model and the data
+    {"model", pictures + " info export check", model_name(task.model), "One that `spool info` lists, or a file NAME.onnx"},
+    {"weights", computes + " info export", path(task.weights), "A run's folder, or a safetensors, PyTorch or ONNX file"},
+    {"data", reads, path(task.data, {"synthetic", "fashion-mnist"}), "A folder of images; TFRecord, IDX or CIFAR files; a table of sentences; fashion-mnist; or synthetic"},
+    {"columns", reads, words(task.table.columns), "A table's source and target, or file and label, by name or by number from 1"},
+    {"encoding", computes + " info export", words(task.table.encoding), "Of text files, by iconv's name, such as CP1252 [UTF-8 or UTF-16]"},
+    {"batch-size", computes + " info", whole(fit.batch_size, 1), "Samples at a time [32; 128 for the CIFAR networks; 64 for seq2seq]"},
+    {"seed", loads, parsed(task.seed, "N", seed), "Decides the first weights, the order of the samples, augmentation and --val-split [0]"},
 
-  fill(begin("train", "Train a model", "--model resnet18 --data photos/ --epochs 30 --out runs/photos"),
-       {add_data_flags, add_run_flags, add_training_flags, add_optimizer_flags, add_memory_flags, add_worker_flags},
-       {add_size_flag, add_picture_flags, add_label_flags, add_stratify_flag, add_image_training_flags},
-       {add_sentence_flags, add_text_training_flags, add_translator_flags, add_beam_flag});
+    // The splits
+    {"val-data", "train info", path(task.val_data, {"none", "fashion-mnist"}), "Validation data, or none [the data's own validation split, or else a tenth of each class]"},
+    {"val-split", "train eval", real(task.val_split, 0, 1), "Hold out this fraction for validation", any, "val-data val-source"},
+    {"split-seed", "train eval", parsed(task.split_seed, "N", seed), "Decides --val-split [--seed]", any, "", "val-data"},
+    {"stratify", "train eval", sets(task.stratify), "--val-split holds out that fraction of each class", images, "", "val-data"},
+    {"validate-on-test", "train", sets(task.validate_on_test), "Without a validation split, let the test split choose the best weights, and hold nothing out"},
+    {"split", "eval", choice<tasks::Split>(task.split, {"train", "validation", "test"}), "The samples to score [the test split, or else what was held out]"},
 
-  fill(begin("eval", "Print a model's loss, and its accuracy or BLEU", "--weights runs/photos --data photos/"),
-       {add_data_flags, add_held_out_flag, add_split_seed_flag, add_worker_flags},
-       {add_size_flag, add_picture_flags, add_label_flags, add_names_flag, add_stratify_flag, add_review_flags},
-       {add_sentence_flags, add_beam_flag});
+    // The run
+    {"out", "train", words(fit.out, "FOLDER"), "The run's folder, for its weights, checkpoint, config and metrics [a new one under runs/]"},
+    {"no-save", "train", sets(s.saves, false), "Keep no run", any, "out"},
+    {"overwrite", "train export compare", sets(fit.overwrite), "Replace what is at --out"},
+    {"resume", "train", sets(fit.resume), "Continue the run in --out, or start it if there is none", any, "overwrite"},
+    {"checkpoint-every", "train", whole(fit.checkpoint_every, 1), "Steps between checkpoints [every ten minutes]"},
+    {"time-limit", "train", parsed(fit.time_limit, "TIME", duration_seconds), "Such as 11h45m: save and stop once this has passed"},
+    {"report-every", "train", whole(fit.report_every, 1), "Steps between progress lines, and between metrics [by the clock, and by the run's length]"},
+    {"epochs", "train", whole(fit.epochs, 1), "Passes over the data [1, or as many as --steps needs]", any, "", "steps"},
+    {"steps", "train", whole(fit.steps, 1, 1000 * billion), "Stop after this many steps", any, "", "epochs"},
+    {"patience", "train", whole(fit.patience, 1), "Stop after this many epochs without a better validation", any, "", "val-data=none"},
+    {"freeze", "train", words(fit.freeze), "Do not train these: backbone (all but the last layer), or layers such as conv1,layer1"},
+    {"ema", "train", real(fit.ema, 0, 1), "Validate and save a moving average of the weights, with a decay such as 0.999"},
 
-  Group& predict = fill(begin("predict", "Print the likeliest classes of each image", "--weights runs/photos cat.jpg"),
-                        {add_encoding_flag}, {add_size_flag, add_picture_flags, add_names_flag}, {});
-  predict.get_option("--batch-size")->description("Images at a time [32; 128 for the CIFAR networks]");
-  predict.add_option("images", s.images.files, "Image files, or folders of them")->required();
-  predict.add_option("--top", s.images.top, "Classes for each image")
-      ->transform(whole(1, billion))
-      ->capture_default_str();
-  predict.add_flag("--csv", s.output.csv, "Print a table, with a row for each image")->excludes("--json");
+    // The optimizer
+    {"optimizer", steps, choice<tasks::OptimizerKind>(fit.optimizer, {"adam", "adamw", "sgd", "rmsprop"}), "By PyTorch's formulas [adam]"},
+    {"learning-rate", steps, real(fit.learning_rate, 0, 1e30), "[0.001]"},
+    {"scale-learning-rate", steps, sets(fit.scale_learning_rate), "Multiply it by the number of workers"},
+    {"schedule", "train", choice<tasks::ScheduleKind>(fit.schedule, {"constant", "step", "cosine"}), "Of the learning rate [constant]"},
+    {"milestones", "train", real(fit.milestones, 0, 1e9), "Epochs after which the step schedule lowers the rate", any, "", "schedule=constant|cosine"},
+    {"gamma", "train", real(fit.gamma, 0, 1e3), "The step schedule's factor [0.1]"},
+    {"warmup-epochs", "train", real(fit.warmup_epochs, 0, 1e9), "Raise the rate linearly over these [0]"},
+    {"momentum", steps, real(fit.momentum, 0, 1), "For sgd and rmsprop [0]", any, "", "optimizer=adam|adamw"},
+    {"nesterov", steps, sets(fit.nesterov), "For sgd", any, "", "optimizer=adam|adamw|rmsprop"},
+    {"weight-decay", steps, real(fit.weight_decay, 0, 1e30), "[0; 0.01 for adamw]"},
+    {"no-decay", steps, choice(fit.no_decay, {"norm", "bias"}), "Parameters without weight decay"},
+    {"epsilon", steps, real(fit.epsilon, 0, 1e30), "For adam, adamw and rmsprop [1e-8]", any, "", "optimizer=sgd"},
+    {"clip-norm", steps, real(fit.clip_norm, 1e-30, 1e30), "Limit on the gradients' joint L2 norm"},
+    {"label-smoothing", steps, real(task.label_smoothing, 0, 1), "[0]"},
+    {"dropout", steps, real(task.dropout, 0, 1), "[0.5 for VGG, 0.2 for mobilenet_v2, else 0]"},
+    {"accumulate", steps, whole(fit.accumulate, 1, 4096), "Batches whose gradients make one step [1]"},
 
-  Group& translate = fill(begin("translate", "Translate each line of a file", "--weights runs/de-en --beam 5 news.de"),
-                          {add_encoding_flag}, {}, {add_beam_flag});
-  translate.get_option("--weights")->required()->description("A run's folder, or its safetensors file");
-  translate.get_option("--batch-size")->description("Sentences at a time [64]");
-  translate.add_option("file", s.text.file, "[standard input]");
-  hide(translate, {"--model", "--autotune"});
+    // The machine
+    {"device", computes + " info check", parsed(s.device, "DEVICE", device), "cpu, cuda or cuda:N [the GPU if there is one]"},
+    {"precision", computes + " info check", choice<Precision>(s.precision, {"fp32", "tf32", "fp16", "bf16"}), "Of products and convolutions; the CPU has fp32 and bf16 [fp32]"},
+    {"autotune", pictures + " check", sets(s.autotune), "Time cuDNN's algorithms and take the fastest; runs then differ in their bits"},
+    {"cuda-graph", steps, sets(fit.cuda_graph), "Let the GPU replay each step by itself; the bits stay the same"},
+    {"no-cuda-graph", steps, sets(fit.cuda_graph, false), "Cancel that", any, "cuda-graph"},
+    {"threads", computes + " info check", whole(s.threads, 1, 1024), "Compute threads [all cores that the process may use]"},
+    {"loader-threads", loads, whole(fit.loader_threads, 1, 1024), "Threads that prepare batches [from the cores and the device]"},
+    {"prefetch", loads, whole(fit.prefetch, 1, 1024), "Batches to prepare ahead [2]"},
+    {"memory-budget", steps, parsed(fit.memory_budget, "SIZE", budget_bytes), "Such as 12GiB: stay within it by computing activations again [auto: the free memory]"},
+    {"spill-dir", steps, path(fit.spill_dir), "A folder on a disk where the CPU's activations may wait instead"},
+    {"workers", loads + " check", whole(s.workers, 1, 65536), "Processes in all, each with its own batch and GPU [1, or as --hosts says]", any, "", "hosts"},
+    {"hosts", loads + " check", parsed(s.hosts, "HOST", host_name), "Machines that ssh reaches, such as a,b or a:8,b:8", any, "", "workers"},
+    {"worker-timeout", loads + " check", parsed(s.worker_timeout, "TIME", duration_seconds), "A worker that keeps the others waiting this long ends the job [10m]"},
+    {"gradient-precision", steps, parsed(fit.gradient_dtype, "fp32|bf16", dtype), "What gradients travel as between workers [fp32]"},
+    {"filesystem-plugin", all, path(s.plugins), "A shared library that adds a scheme of paths"},
 
-  Group& out = fill(begin("export", "Write an image model as an ONNX file", "--weights runs/photos --out photos.onnx"),
-                    {add_encoding_flag}, {add_size_flag, add_preprocessing_flags, add_names_flag}, {});
-  out.add_option("--out", s.output.file, "NAME.onnx")->required();
-  out.add_flag("--with-preprocessing", s.output.with_preprocessing,
-               "The graph takes uint8 pictures of any size, and prepares them itself");
-  hide(out, {"--batch-size", "--device", "--precision", "--autotune"});
+    // The other commands
+    {"steps", "bench", whole(fit.steps, 1), "Steps to time [5; 100 with --input-only]"},
+    {"warmup", "bench", whole(s.warmup, 0), "Steps before those [2]"},
+    {"input-only", "bench", sets(s.input_only), "Time the loader alone", any, "inference profile"},
+    {"inference", "bench", sets(s.inference), "Time the forward pass in evaluation mode", any, "memory-budget"},
+    {"profile", "bench", sets(s.profile), "Add each op's time, and its share of the machine's arithmetic or bandwidth"},
+    {"confusion", "eval", sets(s.confusion), "Add the confusion matrix", images},
+    {"mistakes", "eval", mistakes(s.mistakes), "Add the worst mistakes, by file [20]", images},
+    {"top", "predict", whole(s.top, 1), "Classes for each image [5]"},
+    {"csv", "predict", sets(s.csv), "Print a table, with a row for each image", any, "json"},
+    {"out", "export", words(s.file, "NAME.onnx"), "The file to write"},
+    {"with-preprocessing", "export", sets(s.with_preprocessing), "The graph takes uint8 pictures of any size, and prepares them itself"},
+    {"out", "compare", words(s.file, "NAME.svg"), "A picture of their curves"},
+    {"config", all, {[](const std::string& /*read before the others*/) {}, "FILE"}, "A YAML file with these names as keys; flags win"},
+    {"json", all, sets(s.json), "Print results as JSON, one object a line"},
 
-  Group& compare = begin("compare", "Print how runs differ, beside their best scores", "runs/a runs/b --out both.svg");
-  compare.add_option("runs", s.output.runs, "Their folders")->required();
-  compare.add_option("--out", s.output.file, "NAME.svg, for their curves in one picture");
-  add_last_flags(compare, line);
-  hide(compare, {"--device", "--precision", "--autotune", "--threads"});
+    // Images
+    {"image-size", pictures + " info export", whole(s.images.image_size, 1, 16384), "Side of the network's input [the weights'; else 224, or 32 for the CIFAR networks]", images},
+    {"resize", pictures + " export", choice<ImageOptions::Resize>(s.images.resize, {"squash", "crop"}), "Keep the whole picture, or its proportions [the weights'; else squash, unless a flag asks for a crop]", images},
+    {"crop-fraction", pictures + " export", real(s.images.crop_fraction, 0.01, 1), "Resize to size / fraction, and crop the centre [with a crop, 0.875; 1 for the CIFAR networks]", images},
+    {"mean", pictures + " export", real(s.images.mean, 0, 1), "Per channel, for pixels in [0, 1] [0.485,0.456,0.406]", images},
+    {"std", pictures + " export", real(s.images.deviation, 0, 1e30), "Per channel [0.229,0.224,0.225]", images},
+    {"background", pictures, background(s.images), "Behind transparent pixels: a name, '#rrggbb' or R,G,B; none drops alpha [white, or black behind a light drawing]", images},
+    {"levels", pictures, parsed(s.images.levels, "LOW,HIGH", levels_named), "The 16-bit values that become black and white [the range that the training pictures use]", images},
+    {"bad-files", pictures + " info", choice<bool>(task.skips_bad_files, {"stop", "skip"}), "What an undecodable or missing image does [stop]", images},
+    {"label-file", reads, path(s.images.layout.label_files, {"none"}), "A table of files and their labels, or none; it may be repeated [those beside the images]", images},
+    {"missing", reads, words(s.images.layout.missing, "CELL"), "The cells that mean no label, or only empty ones [NA, NaN, #DIV/0! and their like]", images},
+    {"class-depth", reads, whole(s.images.layout.class_depth, 1, 64), "How far below --data the class folders are, where that is in doubt", images},
+    {"image-key", reads, words(s.images.layout.keys.image), "The TFRecord feature with the image file [image/encoded or image]", images},
+    {"label-key", reads, words(s.images.layout.keys.label), "The one with the label [image/class/label or label]", images},
+    {"first-label", reads, whole(s.images.first_label, 0, 1), "The stored label of the first class [0, or 1 if TFRecords begin there]", images},
+    {"labels", "eval predict export", path(s.images.labels), "A text file of the weights' class names, one a line", images},
+    {"augment", steps, choice(s.images.augment, {"none", "crop", "flip", "trivial", "erase", "standard"}), "standard is crop,flip [none]", images},
+    {"crop-scale", steps, real(s.images.crop_scale, 1e-4, 1), "The least and the most of a picture's area that a crop takes [0.08,1]", images, "", "augment=none|flip|trivial|erase"},
+    {"mixup", steps, real(s.images.mixup, 0, 1e6), "Blend pairs of images, by Beta(X, X); try 0.2", images},
+    {"cutmix", steps, real(s.images.cutmix, 0, 1e6), "Paste a box from another image, by Beta(X, X); try 1", images},
+    {"class-weights", steps, choice<ImageOptions::ClassWeights>(s.images.class_weights, {"none", "balanced"}), "With balanced, each class weighs the same [if one has five times the samples of another]", images},
+    {"norm-momentum", steps, real(s.images.norm_momentum, 0, 1), "Save batch norm's running averages, with this momentum [measure its statistics before saving]", images},
+    {"synthetic-batches", steps, whole(task.synthetic.batches, 1), "In an epoch of synthetic data [10; 50 for the CIFAR networks]", images, "", "data"},
 
-  allow_lists(fill(begin("bench", "Time training steps", "--model resnet18,resnet50 --batch-size 16,32"),
-                   {add_data_flags, add_optimizer_flags, add_memory_flags, add_worker_flags, add_bench_flags},
-                   {add_size_flag, add_picture_flags, add_label_flags, add_image_training_flags},
-                   {add_sentence_flags, add_translator_flags}),
-              s);
+    // Text
+    {"source", reads, path(s.text.source), "Sentences, one a line, in place of --data", text, "data"},
+    {"target", reads, path(s.text.target), "Their translations, line by line", text, "data"},
+    {"val-source", "train", path(s.text.val_source), "Sentences, one a line, in place of --val-data", text, "val-data"},
+    {"val-target", "train", path(s.text.val_target), "Their translations, line by line", text, "val-data"},
+    {"max-length", "train", whole(s.text.max_length, 1, 10000), "Pairs with more tokens on a side are not trained on [250]", text},
+    {"beam", "train eval translate", whole(s.text.beam, 1, 100), "Width of the search; 1 is greedy [1]", text},
+    {"num-words", steps + " info", whole(s.text.num_words, 5, 10'000'000), "The most tokens in each vocabulary [as the corpus needs, up to 8000]", text},
+    {"subwords", steps + " info", sets(s.text.subwords), "SentencePiece's pieces, which real data gets by default", text},
+    {"words", steps + " info", sets(s.text.subwords, false), "Whole words instead; rare ones become <unk>", text, "subwords"},
+    {"cased", steps + " info", sets(s.text.cased), "Keep letter case, as real data does by default", text},
+    {"lowercase", steps + " info", sets(s.text.cased, false), "Lowercase the text instead", text, "cased"},
+    {"embedding", steps + " info", whole(s.text.embedding, 1, 1'000'000), "[256]", text},
+    {"hidden", steps + " info", whole(s.text.hidden, 1, 1'000'000), "[512]", text},
+    {"layers", steps + " info", whole(s.text.layers, 1, 100), "Of the encoder and of the decoder [1]", text},
+    {"cell", steps + " info", choice<nn::Seq2seqOptions::Cell>(s.text.cell, {"lstm", "gru"}), "[lstm]", text},
+    {"bidirectional", steps + " info", sets(s.text.bidirectional), "The encoder reads both ways, each with half of --hidden", text}};
+  // clang-format on
+}
 
-  Group& info = fill(begin("info", "Describe this build and machine, a model, or how --data is read", "--data photos/"),
-                     {add_source_flags, add_validation_flag},
-                     {add_size_flag, add_label_flags, add_background_flag, add_bad_files_flag},
-                     {add_sentence_flags, add_translator_flags});
-  hide(info, {"--autotune"});
-
-  Group& check = begin("check", "Compare every kernel and model on a GPU with the CPU", "--precision bf16");
-  check.add_option("--model", s.model.name, "Only this model's training steps");
-  add_worker_flags(check, s);
-  add_last_flags(check, line);
-  check.get_option("--precision")->description("[each in turn]");
-
-  begin("compat", "Run a replaced TensorFlow script, with its flags and log lines", "");  // compat/ parses it
+Words flags_of(const std::string& command, bool only_bare) {
+  Settings unused;
+  Words names;
+  for (const Flag& flag : flags(unused)) {
+    if (flag.is_for(command) && (!only_bare || flag.value.shape.empty())) names.push_back(flag.name);
+  }
+  return names;
 }
 
 }  // namespace spool::app

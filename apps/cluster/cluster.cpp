@@ -12,18 +12,18 @@ std::string worker_name(const Workers& workers, int rank) {
 }  // namespace
 
 void join_workers(std::optional<Workers>& workers, CommandLine& line, bool shared) {
-  const ClusterSettings& cluster = line.settings.cluster;
-  workers.emplace(WorkersOptions{.timeout_seconds = cluster.timeout, .alone = !shared || cluster.workers == 1});
+  Settings& settings = line.settings;
+  workers.emplace(
+      WorkersOptions{.timeout_seconds = settings.worker_timeout, .alone = !shared || settings.workers == 1});
   const int count = workers->count();
   Progress::set_silent(workers->rank() > 0);
-  if (cluster.workers.value_or(count) != count)
-    note(fmt::format("the launcher has started {} workers, so --workers {} is passed over", count, *cluster.workers));
-  std::vector<Setting>& to_repeat = line.config.to_repeat;
-  std::erase_if(to_repeat, [](const Setting& setting) { return setting.name == "workers"; });
-  const bool repeatable = !cluster.hosts.empty() || workers->local_count() == count;  // without the launcher
-  if (count > 1 && repeatable) to_repeat.push_back({"workers", {std::to_string(count)}});
+  if (settings.workers.value_or(count) != count)
+    note(fmt::format("the launcher has started {} workers, so --workers {} is passed over", count, *settings.workers));
+  std::erase_if(line.given, [](const Setting& setting) { return setting.name == "workers"; });
+  const bool repeatable = !settings.hosts.empty() || workers->local_count() == count;  // without the launcher
+  if (count > 1 && repeatable) line.given.push_back({"workers", {std::to_string(count)}});
   const std::vector<bool> cramped = training::together(*workers, [&] {
-    Device& device = line.settings.machine.device;
+    Device& device = settings.fit.device;
     device = workers->device(device);
     return workers->cramped();
   });
@@ -36,11 +36,10 @@ void join_workers(std::optional<Workers>& workers, CommandLine& line, bool share
 int give_up(const std::optional<Workers>& workers, const std::exception& error, int status,
             const std::string& message) {
   if (workers && workers->count() > 1 && !training::is_shared(error)) {
-    Progress::set_silent(false);
-    note(fmt::format("spool: {}: {}", worker_name(*workers, workers->rank()), with_flags(message)));
+    note_from_any_worker(fmt::format("spool: {}: {}", worker_name(*workers, workers->rank()), message));
     workers->abort(status);
   }
-  note("spool: " + with_flags(message));
+  note("spool: " + message);
   return status;
 }
 

@@ -8,9 +8,9 @@
 namespace spool::app {
 
 /// Whether the flags ask for workers that nothing has started yet.
-bool must_launch(const ClusterSettings& cluster);
+bool must_launch(const Settings& settings);
 /// Starts this program again through mpirun, as --workers and --hosts say, and returns the job's exit status.
-int launch_workers(const ClusterSettings& cluster, const Words& words);
+int launch_workers(const Settings& settings, const Words& words);
 /// Whether that has started this process.
 bool is_own_worker();
 

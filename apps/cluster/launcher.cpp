@@ -21,15 +21,15 @@ namespace {
 using training::stop_signal;
 
 /// `words` begins with this program's name.
-std::vector<std::string> mpirun_words(const ClusterSettings& cluster, const std::vector<std::string>& words) {
+std::vector<std::string> mpirun_words(const Settings& settings, const std::vector<std::string>& words) {
   std::vector<std::string> hosts;
   int slots = 0;
-  for (const std::string& host : cluster.hosts) {
+  for (const std::string& host : settings.hosts) {
     const size_t colon = host.find(':');
     slots += colon == std::string::npos ? 1 : std::stoi(host.substr(colon + 1));
     hosts.push_back(host);
   }
-  const int count = cluster.workers.value_or(slots);
+  const int count = settings.workers.value_or(slots);
   if (hosts.empty()) hosts = {fmt::format("localhost:{}", count)};
   // Slots that are named are filled in order; else the workers are dealt out in turns.
   std::vector<std::string> line{"mpirun",
@@ -79,22 +79,22 @@ pid_t start_mpirun(std::vector<std::string> line) {
 
 }  // namespace
 
-bool must_launch(const ClusterSettings& cluster) {
+bool must_launch(const Settings& settings) {
   // A single task of srun may still launch.
   const bool launched = Workers::launched() > 1 || std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr;
-  return !launched && (cluster.workers > 1 || !cluster.hosts.empty());
+  return !launched && (settings.workers > 1 || !settings.hosts.empty());
 }
 
 bool is_own_worker() { return std::getenv("SPOOL_LAUNCHED") != nullptr; }
 
-int launch_workers(const ClusterSettings& cluster, const std::vector<std::string>& words) {
+int launch_workers(const Settings& settings, const std::vector<std::string>& words) {
   if (Workers::mpi_version().empty())
     throw Error("this spool was built without MPI. Install Open MPI (libopenmpi-dev, openmpi-bin), and build again.");
   setenv("OMPI_MCA_btl_vader_single_copy_mechanism", "none", 0);  // containers forbid reading another process's memory
-  if (cluster.hosts.empty()) setenv("OMPI_MCA_plm", "isolated", 0);  // and may have no ssh
+  if (settings.hosts.empty()) setenv("OMPI_MCA_plm", "isolated", 0);  // and may have no ssh
   setenv("SPOOL_LAUNCHED", "1", 1);
   training::catch_stop_signals();
-  const pid_t mpirun = start_mpirun(mpirun_words(cluster, words));
+  const pid_t mpirun = start_mpirun(mpirun_words(settings, words));
   int status = 0;
   // mpirun drops a signal that comes before its workers have started, so it is told again, ever more rarely.
   for (int64_t waits = 0, next_signal = 0; waitpid(mpirun, &status, WNOHANG) == 0;

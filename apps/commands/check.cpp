@@ -20,11 +20,12 @@ Tensors run_on(Device device, Precision precision, const StepCase& test) {
 }
 
 /// That of --precision, or else those that every worker's GPU has.
-std::vector<Precision> precisions_to_check(const MachineSettings& settings, const Workers& workers) {
+std::vector<Precision> precisions_to_check(const Settings& settings, const Workers& workers) {
   if (settings.precision) return {*settings.precision};
   std::vector<Precision> precisions;
   for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16}) {
-    const std::vector<bool> able = training::together(workers, [&] { return supports(settings.device, precision); });
+    const std::vector<bool> able =
+        training::together(workers, [&] { return supports(settings.fit.device, precision); });
     if (std::count(able.begin(), able.end(), false) == 0) {
       precisions.push_back(precision);
     } else {
@@ -36,10 +37,10 @@ std::vector<Precision> precisions_to_check(const MachineSettings& settings, cons
 
 }  // namespace
 
-int check(const Job& job) {
-  const MachineSettings& settings = job.settings.machine;
+int check(Job& job) {
+  const Settings& settings = job.settings;
   const Workers& workers = job.workers;
-  if (!settings.device.is_cuda()) throw Error("check compares a GPU with the CPU. Pass --device cuda.");
+  if (!settings.fit.device.is_cuda()) throw Error("check compares a GPU with the CPU. Pass --device cuda.");
   const std::vector<Precision> precisions = precisions_to_check(settings, workers);
   int64_t passed = 0;
   int64_t failed = 0;
@@ -53,7 +54,7 @@ int check(const Job& job) {
     const auto worker = static_cast<int>(worst - found.begin());
     ++(good ? passed : failed);
     print_result(
-        job.settings.output,
+        settings.json,
         {{"name", name},
          {"precision", to_string(precision)},
          {"error", error},
@@ -68,30 +69,30 @@ int check(const Job& job) {
   for (const Precision precision :
        workers.count() > 1 ? std::vector{Precision::fp32, Precision::bf16} : std::vector<Precision>()) {
     const Tensor own = uniform({1 << 20}, 0, 1, Random(workers.rank()).next_key()).to(stored_as(precision));
-    const Tensor found = workers.sum(own.to(settings.device)).to(Device::cpu()).to(DType::float32),
+    const Tensor found = workers.sum(own.to(settings.fit.device)).to(Device::cpu()).to(DType::float32),
                  expected = workers.sum(own.to(DType::float32));
     judge("NCCL's sum", precision, precision == Precision::fp32 ? 1e-5 : 5e-2, [&] {
       return Finding{false, relative_error({found}, {expected})};
     });
   }
-  for (const OpCase& op : job.settings.model.name.empty() ? op_cases() : std::vector<OpCase>()) {
+  for (const OpCase& op : settings.task.model.empty() ? op_cases() : std::vector<OpCase>()) {
     for (const Precision precision : precisions)
       judge(op.name, precision, op_tolerance(precision),
-            [&] { return compare_op(op, settings.device, precision, !settings.autotune); });
+            [&] { return compare_op(op, settings.fit.device, precision, !settings.autotune); });
   }
-  for (const StepCase& test : step_cases(job.models, job.settings.model.name)) {
+  for (const StepCase& test : step_cases(nn::image_models(settings.images.models), settings.task.model)) {
     if (test.compares_bits && settings.autotune) continue;
     const Tensors expected = run_on(Device::cpu(), Precision::fp32, test);
     for (const Precision precision : precisions) {
       judge(test.name, precision, test.tolerances.at(static_cast<size_t>(precision)), [&] {
-        const Tensors found = run_on(settings.device, precision, test);
-        return Finding{!settings.autotune && !same_bits(found, run_on(settings.device, precision, test)),
+        const Tensors found = run_on(settings.fit.device, precision, test);
+        return Finding{!settings.autotune && !same_bits(found, run_on(settings.fit.device, precision, test)),
                        relative_error(found, expected)};
       });
     }
   }
   note(fmt::format("{}: {} passed, {} failed",
-                   workers.count() > 1 ? fmt::format("{} workers", workers.count()) : to_string(settings.device),
+                   workers.count() > 1 ? fmt::format("{} workers", workers.count()) : to_string(settings.fit.device),
                    passed, failed));
   return failed == 0 ? 0 : 1;
 }

@@ -1,20 +1,26 @@
 // The program's commands. Each returns the exit status.
 #pragma once
 
-#include <spool/apps/job.hpp>
+#include <spool/apps/commands/job.hpp>
 
 namespace spool::app {
 
-int train(const Job& given);
-int eval(const Job& job);
-int predict(const Job& job);
-int translate(const Job& job);
-int bench(const Job& job);
-/// For lists of models, batch sizes or precisions. `words` is the whole command line.
-int bench_table(const Settings& settings, const Words& words);
-int export_model(const Job& job);
-int compare(const Job& job);
-int info(const Job& job);
-int check(const Job& job);
+int train(Job& job);
+int eval(Job& job);
+int predict(Job& job);
+int translate(Job& job);
+int bench(Job& job);
+int export_model(Job& job);
+int compare(Job& job);
+int info(Job& job);
+int check(Job& job);
+
+/// Whether bench was given lists of models, batch sizes or precisions.
+bool has_lists(const CommandLine& line);
+int bench_table(const CommandLine& line);
+
+/// `spool info --data`: how the data is read, without any training.
+void describe_images(const Settings& settings);
+void describe_pairs(const Settings& settings);
 
 }  // namespace spool::app

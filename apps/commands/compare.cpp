@@ -16,13 +16,13 @@ namespace {
 Json settings_of(const std::string& folder) {
   const std::string path = join_path(folder, training::RunFolder::config);
   Json settings = Json::object();
-  for (const Setting& setting : file_system(path).size(path) ? read_config(path) : std::vector<Setting>())
+  for (const Setting& setting : file_system(path).size(path) ? read_config(path).settings : std::vector<Setting>())
     settings[setting.name] = fmt::format("{}", fmt::join(setting.values, ","));
   return settings;
 }
 
 /// Those of the best validation; without one, the last training loss.
-Json result_of(const training::History& run, Json settings) {
+Json result_of(const std::string& folder, const training::History& run, Json settings) {
   Json result{{"run", run.name}, {"settings", std::move(settings)}};
   const auto whole = [](const training::Record& record, const char* key) {
     return std::llround(std::clamp(record.find(key).value_or(0), 0.0, 1e18));
@@ -31,7 +31,8 @@ Json result_of(const training::History& run, Json settings) {
     result.update({{"steps", whole(record, "step")}, {"epochs", whole(record, "epoch")}});
     if (record.find("loss")) result["loss"] = *record.find("loss");
   }
-  if (run.best() == nullptr) return result;
+  const std::string best = join_path(folder, training::RunFolder::best);  // a run that has stopped validating has none
+  if (run.best() == nullptr || !file_system(best).size(best)) return result;
   result["best_epoch"] = whole(*run.best(), "epoch");
   for (const auto& [key, value] : run.best()->figures) {
     if (key.starts_with("val_")) result[key] = value;
@@ -67,15 +68,20 @@ std::string cell_of(const Json& result, const std::string& key) {
 
 }  // namespace
 
-int compare(const Job& job) {
-  const OutputSettings& output = job.settings.output;
-  if (!output.file.empty() && !small_letters(without_secrets(output.file)).ends_with(".svg"))
-    throw Error(fmt::format("--out {} must end in .svg.", without_secrets(output.file)));
+int compare(Job& job) {
+  const Settings& output = job.settings;
+  if (!output.file.empty()) {
+    if (!wording::lowercase(without_secrets(output.file)).ends_with(".svg"))
+      throw Error(fmt::format("--out {} must end in .svg.", without_secrets(output.file)));
+    Words inputs;
+    for (const std::string& folder : output.arguments) inputs.push_back(join_path(folder, training::RunFolder::curves));
+    require_replaceable(output, inputs, training::curves_mark);
+  }
   std::vector<training::History> runs;
   std::vector<Json> settings;
-  for (const std::string& folder : output.runs) {
+  for (const std::string& folder : output.arguments) {
     runs.push_back(training::read_history(folder));
-    if (runs.back().records.empty()) note("warning: " + folder + " has no metrics that can be read");
+    if (runs.back().records.empty()) throw Error(folder + " has no metrics that can be read. Leave it out.");
     settings.push_back(settings_of(folder));
   }
   for (const std::string& name : keys_of(settings)) {
@@ -86,7 +92,7 @@ int compare(const Job& job) {
     for (Json& own : settings) own.erase(name);
   }
   std::vector<Json> results;
-  for (size_t i = 0; i < runs.size(); ++i) results.push_back(result_of(runs[i], settings[i]));
+  for (size_t i = 0; i < runs.size(); ++i) results.push_back(result_of(output.arguments[i], runs[i], settings[i]));
 
   const Words differing = keys_of(settings);
   Words figures = keys_of(results);
@@ -100,9 +106,9 @@ int compare(const Job& job) {
     Words& row = rows.emplace_back(1, result["run"].get<std::string>());
     for (const std::string& name : differing) row.push_back(result["settings"].value(name, "-"));
     for (const std::string& key : figures) row.push_back(cell_of(result, key));
-    if (output.json) print_result(output, result, "");
+    if (output.json) print_result(output.json, result, "");
   }
-  if (!output.json) print_result(output, {}, table_text(rows, 1 + differing.size()));
+  if (!output.json) print_result(output.json, {}, table_text(rows, 1 + differing.size()));
   if (!output.file.empty()) file_system(output.file).write(output.file, {training::draw_curves(runs)});
   return 0;
 }

@@ -2,29 +2,34 @@
 #include <fmt/format.h>
 
 #include <spool/apps/commands/commands.hpp>
-#include <spool/apps/tasks/memory_need.hpp>
-#include <spool/apps/tasks/scorecard.hpp>
+#include <spool/apps/report/scores.hpp>
 
 namespace spool::app {
 
-int eval(const Job& job) {
-  const std::unique_ptr<Task> task = ready_task(job, Purpose::scoring).task;
-  const auto [scores, review] = task->evaluate();
+int eval(Job& job) {
+  Settings& settings = job.settings;
+  if (settings.task.data.empty() && settings.text.source.empty())
+    throw Error("say what to score, with --data, and the model, with --weights. For noise, pass --data synthetic.");
+  settings.task.split = settings.task.split.value_or(tasks::Split::unseen);
+  const tasks::Task task = job.make_task(Medium::any, "");
+  training::ProgressBar bar;
+  settings.fit.observers = {&bar};
+  const tasks::Evaluation evaluation = tasks::evaluate(task, settings.fit);
+
   Json result;
-  add_scores(scores, "", result);
-  result.update(review);
-  if (task->trained_on) result["trained_on"] = *task->trained_on;
-  std::string text = fmt::format("{} samples: {}", with_commas(scores.samples), to_string(task->telling(scores))) +
-                     review_text(review);
-  for (const std::string score : {"sacrebleu", "chrf"}) {
-    if (review.contains(score + "_signature"))
-      text += fmt::format("\n{}: {}", score, review[score + "_signature"].get<std::string>());
+  add_scores(evaluation, task.test.copies, "", result);
+  result.update({{"trained_on", task.test.trained_on}, {"skipped_files", evaluation.skipped_files}});
+  std::string text =
+      fmt::format("{} samples: {}", with_commas(evaluation.scores.samples), to_string(evaluation.scores)) +
+      recall_text(evaluation);
+  if (settings.confusion) add_confusion(evaluation, result, text);
+  if (settings.mistakes > 0) add_mistakes(evaluation, settings.mistakes, result, text);
+  for (const auto& [score, signature] : evaluation.signatures) {
+    result[score + "_signature"] = signature;
+    text += fmt::format("\n{}: {}", score, signature);
   }
-  const int64_t skipped = task->skipped();
-  result["skipped_files"] = skipped;
-  if (skipped > 0) text += fmt::format("\nskipped files: {}", skipped);
-  print_result(job.settings.output, result, text);
-  warn_of_unused_classes(review);
+  if (evaluation.skipped_files > 0) text += fmt::format("\nskipped files: {}", evaluation.skipped_files);
+  print_result(settings.json, result, text);
   return 0;
 }
 

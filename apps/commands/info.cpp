@@ -3,8 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <spool/apps/commands/commands.hpp>
-#include <spool/apps/report/data_report.hpp>
-#include <spool/apps/tasks/memory_need.hpp>
 #include <spool/core/io/file_system.hpp>
 #include <spool/core/profile.hpp>
 #include <spool/data/images.hpp>
@@ -14,19 +12,8 @@ namespace spool::app {
 namespace {
 
 void describe_machine(const Job& job) {
-  const std::vector<std::string> models = model_names(job.models);
-  std::vector<std::string> formats{
-      "class folders (JPEG by " + data::jpeg_decoder() + ", PNG, BMP, GIF)", "TFRecord", "CIFAR", "IDX",
-      data::has_subwords() ? "text (words, subwords)" : "text (words)",      "synthetic"};
-#ifdef SPOOL_HAS_WEBP
-  formats.emplace_back("WebP");
-#endif
-#ifdef SPOOL_HAS_CSV
-  formats.emplace_back("CSV with quotes");
-#endif
-#ifdef SPOOL_HAS_ZIP
-  formats.emplace_back("PyTorch's zipped files");
-#endif
+  const Words models = model_names(job.settings.images.models, job.own_kind);
+  const Words formats{"class folders (JPEG, PNG, WebP, BMP, GIF)", "TFRecord", "CIFAR", "IDX", "text", "synthetic"};
   const int64_t memory = mebibytes(available_memory());
   const Gpus gpus = find_gpus();
   std::string text = fmt::format("spool {}, built by {}\ndevices: cpu ({} threads, {} kernels, {} MiB free)\n",
@@ -47,7 +34,7 @@ void describe_machine(const Job& job) {
   text += "\nworkers: " + (Workers::mpi_version().empty() ? "one; this build has no MPI" : Workers::mpi_version());
   text += "\nfiles:   local";
   for (const std::string& scheme : file_system_schemes()) text += ", " + scheme + "://";
-  print_result(job.settings.output,
+  print_result(job.settings.json,
                {{"version", version()},
                 {"compiler", SPOOL_COMPILER},
                 {"devices", devices},
@@ -69,11 +56,11 @@ struct Row {
 };
 
 /// The layers in the order in which one sample passes them.
-std::vector<Row> trace_layers(Task& task) {
-  task.build(Device::meta());
-  task.network().eval();
+std::vector<Row> trace_layers(tasks::Session& session) {
+  session.build(Device::meta());
+  session.network()->eval();
   const Profile profile;
-  task.loss(task.example(1));
+  session.objective().loss(session.example(1));
   std::vector<Row> rows;
   const auto row_of = [&](const std::string& layer) -> Row& {
     const auto row = std::find_if(rows.begin(), rows.end(), [&](const Row& other) { return other.layer == layer; });
@@ -85,18 +72,18 @@ std::vector<Row> trace_layers(Task& task) {
     row.output = entry.shape;
     row.flops += static_cast<int64_t>(entry.flops);
   }
-  for (const Parameter& parameter : task.network().parameters()) {
+  for (const Parameter& parameter : session.network()->parameters()) {
     row_of(parameter.name().substr(0, parameter.name().rfind('.'))).parameters += parameter.shape().elements();
   }
   return rows;
 }
 
-void describe_model(Task& task) {
+void describe_model(const Settings& settings, tasks::Session& session) {
   const auto line = [](const auto&... cells) { return fmt::format("{:<26}{:<22}{:>13}{:>17}\n", cells...); };
   std::string text = line("layer", "output", "parameters", "FLOPs");
   Json layers = Json::array();
   int64_t flops = 0;
-  for (const Row& row : trace_layers(task)) {
+  for (const Row& row : trace_layers(session)) {
     layers.push_back({{"name", row.layer},
                       {"output", std::vector(row.output.begin(), row.output.end())},
                       {"parameters", row.parameters},
@@ -104,20 +91,20 @@ void describe_model(Task& task) {
     text += line(row.layer, to_string(row.output), with_commas(row.parameters), with_commas(row.flops));
     flops += row.flops;
   }
-  const int64_t parameters = task.network().parameter_count();
-  const MemoryNeed need = training_need(task, task.batch_size());
-  text += line(task.model(), "", with_commas(parameters), with_commas(flops));
+  const int64_t parameters = session.network()->parameter_count();
+  const tasks::MemoryNeed need = session.memory_need();
+  text += line(session.task.model, "", with_commas(parameters), with_commas(flops));
   text += fmt::format(
       "FLOPs are one sample's forward pass.\nTraining with Adam at batch {} on {} needs {} MiB, of which {} MiB are "
       "tensors.\n"
       "The least that it can do with is --memory-budget {}MiB.",
-      task.batch_size(), to_string(task.settings().machine.device), with_commas(mebibytes(need.all)),
+      session.batch_size(), to_string(settings.fit.device), with_commas(mebibytes(need.all)),
       with_commas(mebibytes(need.tensors)), mebibytes(need.least_all));
-  print_result(task.settings().output,
-               {{"model", task.model()},
+  print_result(settings.json,
+               {{"model", session.task.model},
                 {"parameters", parameters},
                 {"flops", flops},
-                {"batch_size", task.batch_size()},
+                {"batch_size", session.batch_size()},
                 {"training_tensor_mib", mebibytes(need.tensors)},
                 {"memory_mib", mebibytes(need.all)},
                 {"least_memory_mib", mebibytes(need.least_all)},
@@ -127,17 +114,18 @@ void describe_model(Task& task) {
 
 }  // namespace
 
-int info(const Job& job) {
-  const Settings& settings = job.settings;
-  const ModelSettings& model = settings.model;
-  if (!settings.data.synthetic() || !settings.text.source.empty()) {
-    const bool text = !settings.text.source.empty() || model.name == TranslatorInfo::model ||
-                      (model.name.empty() && model.image_flag.empty() && !data::may_hold_images(settings.data.path));
-    text ? describe_pairs(settings) : describe_images(settings);
-  } else if (model.name.empty() && model.weights.empty()) {
+int info(Job& job) {
+  Settings& settings = job.settings;
+  tasks::TaskOptions& options = settings.task;
+  if (!settings.text.source.empty() || !(options.data.empty() || options.is_synthetic())) {
+    job.medium() == Medium::text ? describe_pairs(settings) : describe_images(settings);
+  } else if (options.model.empty() && !options.weights) {
     describe_machine(job);
   } else {
-    describe_model(*make_task(job, Purpose::timing));
+    options.timing = true;
+    options.data = "synthetic";
+    tasks::Session session(job.make_task(), settings.fit);
+    describe_model(settings, session);
   }
   return 0;
 }

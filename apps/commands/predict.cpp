@@ -2,9 +2,6 @@
 #include <fmt/format.h>
 
 #include <spool/apps/commands/commands.hpp>
-#include <spool/apps/tasks/image_data.hpp>
-#include <spool/apps/tasks/image_task.hpp>
-#include <spool/apps/tasks/memory_need.hpp>
 #include <spool/core/io/file_system.hpp>
 
 namespace spool::app {
@@ -38,55 +35,46 @@ std::string csv_header(int64_t top) {
   return header;
 }
 
-void print_top(const OutputSettings& output, const std::string& path, const std::vector<Prediction>& likeliest) {
+void print_top(const Settings& settings, const std::string& path, const std::vector<Prediction>& likeliest) {
   const std::string file = without_secrets(path);
   Json top = Json::array();
-  std::string text = output.csv ? csv_cell(file) : printable(file);
+  std::string text = settings.csv ? csv_cell(file) : printable(file);
   for (const auto& [index, label, probability] : likeliest) {
-    Task::require_finite(probability);
+    if (!std::isfinite(probability))
+      throw training::Diverged(
+          "the network's output is NaN or infinite: its training diverged. Train with a lower --learning-rate.");
     top.push_back({{"index", index}, {"label", label}, {"probability", probability}});
-    text += output.csv ? fmt::format(",{},{:.6f}", csv_cell(label), probability)
-                       : fmt::format("\n  {:6.2f}%  {}", 100 * probability, printable(label));
+    text += settings.csv ? fmt::format(",{},{:.6f}", csv_cell(label), probability)
+                         : fmt::format("\n  {:6.2f}%  {}", 100 * probability, printable(label));
   }
-  print_result(output, {{"file", file}, {"top", top}}, text);
+  print_result(settings.json, {{"file", file}, {"top", top}}, text);
 }
 
 }  // namespace
 
-int predict(const Job& job) {
+int predict(Job& job) {
   const Settings& settings = job.settings;
-  const std::unique_ptr<Task> any = make_task(job, Purpose::inference);
-  auto* task = dynamic_cast<ImageTask*>(any.get());
-  if (task == nullptr) throw Error(settings.model.weights + " holds a translator. Use `spool translate`.");
-  const ClassifierInfo info = task->info();
-  const Words all = image_files(settings.images.files);
-  build_if_it_fits(*task, std::ssize(all), false);
-  const Classifier classifier = task->classifier(info);
+  tasks::Session session(job.make_task(Medium::images, "For a translator, use `spool translate`."), settings.fit);
+  const Words all = image_files(settings.arguments);
+  session.prepare(false, std::ssize(all));
+  const Classifier classifier = tasks::classifier_of(session.task, session.network());
+
   int64_t answered = 0;
-  bool watch_alpha = !info.preprocessing.background;
   for (size_t next = 0; next < all.size();) {
     Words files;
     Tensors crops;
-    for (; next < all.size() && std::ssize(files) < task->batch_size(); ++next) {
-      const auto read = [&](const data::Preprocessing& preprocessing) {
-        return data::read_image(all[next], preprocessing);
-      };
+    for (; next < all.size() && std::ssize(files) < session.batch_size(); ++next) {
       try {
-        crops.push_back(read(info.preprocessing));
+        crops.push_back(data::read_image(all[next], classifier.info().preprocessing));
         files.push_back(all[next]);
       } catch (const data::BadSample& bad) {
-        task->skip(bad);
-        continue;
-      }
-      if (watch_alpha && is_flat(crops.back()) && is_hidden_in_alpha(read)) {
-        note(warning_about_alpha(all[next]));
-        watch_alpha = false;
+        session.skip(bad);
       }
     }
-    const auto tops = classifier.classify_crops(crops, settings.images.top);
+    const auto tops = classifier.classify_crops(crops, settings.top);
     for (size_t i = 0; i < files.size(); ++i) {
-      if (answered++ == 0 && settings.output.csv) print_result(settings.output, {}, csv_header(std::ssize(tops[i])));
-      print_top(settings.output, files[i], tops[i]);
+      if (answered++ == 0 && settings.csv) print_result(false, {}, csv_header(std::ssize(tops[i])));
+      print_top(settings, files[i], tops[i]);
     }
   }
   if (answered == 0) throw Error("none of the images could be read.");

@@ -23,13 +23,13 @@ bool is_flag(const std::string& word) {
 }
 
 /// The choice that `value` stands for, in any case.
-std::string checked(const Flag& flag, const std::string& value) {
+std::string checked(const ScriptFlag& flag, const std::string& value) {
   const bool boolean = flag.is_boolean();
-  if (boolean && has({"true", "t", "1", "yes"}, small_letters(value))) return "True";
-  if (boolean && has({"false", "f", "0", "no"}, small_letters(value))) return "False";
+  if (boolean && has({"true", "t", "1", "yes"}, wording::lowercase(value))) return "True";
+  if (boolean && has({"false", "f", "0", "no"}, wording::lowercase(value))) return "False";
   const Words choices = boolean ? Words{"True", "False"} : flag.choices;
   for (const std::string& choice : choices) {
-    if (small_letters(choice) == small_letters(value)) return choice;
+    if (wording::lowercase(choice) == wording::lowercase(value)) return choice;
   }
   if (choices.empty()) return value;
   throw Error(fmt::format("--{}: '{}' is none of {}.", flag.name, value, fmt::join(choices, ", ")));
@@ -47,7 +47,7 @@ std::string script_help(const Script& script) {
       fmt::format("{}\nspool compat {} {}{}[FLAGS] runs `spool {}`, whose flags may follow too.\n", script.summary,
                   script.name, fmt::join(script.arguments, " "), script.arguments.empty() ? "" : " ", script.fixed);
   std::map<std::string, Words> others;
-  for (const Flag& flag : script.flags) {
+  for (const ScriptFlag& flag : script.flags) {
     if (!flag.refusal.empty() || flag.idle) {
       others[flag.idle ? "These have no effect" : "These are refused, unless they have their defaults"].push_back(
           "--" + flag.name);
@@ -69,15 +69,14 @@ Call::Call(const Script& script, const Words& given) : Invocation{.words = {}}, 
   for (std::string name, value; fixed >> name >> value;) set(name.substr(2), value);
   take_flags(given);
   refuse_changes();
-  for (const Flag& flag : script.flags) {
+  for (const ScriptFlag& flag : script.flags) {
     if (!flag.native.empty() && !text(flag.name).empty()) pass(flag.name, flag.native);
   }
-  if (words[0] == "train") set("memory-budget", "auto");  // it does nothing if the batch fits
 }
 
 void Call::refuse_changes() {
   std::string refused;
-  for (const Flag& flag : script_.flags) {
+  for (const ScriptFlag& flag : script_.flags) {
     if (flag.refusal.empty() || !given(flag.name)) continue;
     const std::string value = text(flag.name);
     const bool numeric = !flag.otherwise.empty() && std::isdigit(static_cast<unsigned char>(flag.otherwise[0])) != 0;
@@ -88,11 +87,11 @@ void Call::refuse_changes() {
 }
 
 /// With dashes or underscores, unless the other spelling is a native flag with another meaning.
-const Flag* Call::find(std::string name) const {
+const ScriptFlag* Call::find(std::string name) const {
   if (name == "report-every") return nullptr;
   std::replace(name.begin(), name.end(), '-', '_');
-  const auto flag =
-      std::find_if(script_.flags.begin(), script_.flags.end(), [&](const Flag& other) { return other.name == name; });
+  const auto flag = std::find_if(script_.flags.begin(), script_.flags.end(),
+                                 [&](const ScriptFlag& other) { return other.name == name; });
   return flag != script_.flags.end() ? &*flag : nullptr;
 }
 
@@ -101,7 +100,7 @@ void Call::take_flags(const Words& given) {
   Words bare_natives = flags_of(words[0], true);
   if (find("forward_only") != nullptr)
     known.insert(known.end(), {"warmup", bare_natives.emplace_back("profile")});  // bench's
-  for (const Flag& flag : script_.flags) known.push_back(flag.name);
+  for (const ScriptFlag& flag : script_.flags) known.push_back(flag.name);
   size_t arguments = 0;
   bool wants_value = false;  // the last word was a native flag that does
   for (size_t i = 0; i < given.size(); ++i) {
@@ -119,7 +118,7 @@ void Call::take_flags(const Words& given) {
     }
     const size_t start = word[1] == '-' ? 2 : 1, equals = word.find('=');
     const std::string name = word.substr(0, equals).substr(start);
-    const Flag *flag = find(name), *negated = name.starts_with("no") ? find(name.substr(2)) : nullptr;
+    const ScriptFlag *flag = find(name), *negated = name.starts_with("no") ? find(name.substr(2)) : nullptr;
     const bool is_native = flag == nullptr && has(known, name);
     wants_value = is_native && equals == std::string::npos && !has(bare_natives, name);
     if (is_native) {
@@ -169,7 +168,7 @@ std::string Call::native(const std::string& name) const {
     if (words[i] == "--" + name) return i + 1 < words.size() && !is_flag(words[i + 1]) ? words[i + 1] : "true";
   }
   const std::string config = name == "config" ? "" : native("config");
-  for (const Setting& setting : config.empty() ? std::vector<Setting>() : read_config(config)) {
+  for (const Setting& setting : config.empty() ? std::vector<Setting>() : read_config(config).settings) {
     if (setting.name == name && !setting.values.empty()) return setting.values[0];
   }
   return "";
@@ -185,7 +184,7 @@ void Call::set(const std::string& name, const std::string& value, const std::str
 }
 
 bool Call::on_gpu() {
-  std::string device = given("device") ? small_letters(text("device")) : native("device");
+  std::string device = given("device") ? wording::lowercase(text("device")) : native("device");
   if (device == "gpu") device = "";
   return (device.empty() ? Device::best() : Device::named(device)).is_cuda();
 }
@@ -207,7 +206,7 @@ Invocation Call::finish() {
 
 Invocation translate(const Words& words) {
   const auto print = [](const std::string& help) {
-    print_result({}, {}, help);
+    print_result(false, {}, help);
     return Invocation{.words = {}, .finished = true};
   };
   if (words.empty()) throw Error("name a script.\n" + script_list());
@@ -228,7 +227,7 @@ void explain(const Invocation& invocation, const std::string& program, const Com
   for (const std::string& remark : invocation.notes) note(remark);
   for (const std::string& place : line.overruled) note(place + " is overruled by a native flag");
   std::string command = shell_word(program);
-  for (const std::string& word : line.words) {
+  for (const std::string& word : line.words()) {
     const std::string shown = without_secrets(word);
     if (shown != word) note("the password or query of " + shown + " is left out below");
     command += " " + shell_word(shown);

@@ -29,7 +29,7 @@ class ScriptReporter : public Reporter {
       text = std::regex_replace(text, std::regex("[0-9.]+ samples/s"), fmt::format("{:.2f} samples/s", *rate));
     }
     close(result);
-    output_.json ? Reporter::conclude(result, text) : note(text);
+    json_ ? Reporter::conclude(result, text) : note(text);
   }
 
  protected:
@@ -44,7 +44,7 @@ class ScriptReporter : public Reporter {
 
   void say(const std::string& line) const {
     try {
-      output_.json ? note(line) : print_result({}, {}, line);
+      json_ ? note(line) : print_result(false, {}, line);
     } catch (const std::system_error&) {
       if (training::stop_signal() == 0) throw;  // else the reader has gone, and the run is about to save its work
     }
@@ -154,7 +154,7 @@ class StrategyLines : public ScriptReporter {
 class SlimLines : public Reporter {
  public:
   explicit SlimLines(const std::string& model) : line_("Model: " + model) {}
-  void on_begin(const Plan& /*plan*/) override { output_.json ? note(line_) : print_result({}, {}, line_); }
+  void on_begin(const Plan& /*plan*/) override { json_ ? note(line_) : print_result(false, {}, line_); }
 
  private:
   std::string line_;

@@ -7,7 +7,7 @@
 
 namespace spool::app::compat {
 
-struct Flag {
+struct ScriptFlag {
   std::string name;
   std::string native = {};     // the flag that takes its value as it is, if one does
   std::string otherwise = {};  // its default; "False" or "True" for a boolean
@@ -23,7 +23,7 @@ class Call;
 struct Script {
   std::string name, summary;
   std::string fixed;  // the native command, and the flags that it always has
-  std::vector<Flag> flags;
+  std::vector<ScriptFlag> flags;
   void (*adapt)(Call& call);
   std::string example;
   Words arguments = {};  // the names of those that come first, without a flag
@@ -58,7 +58,7 @@ class Call : public Invocation {
   Invocation finish();
 
  private:
-  const Flag* find(std::string name) const;
+  const ScriptFlag* find(std::string name) const;
   void refuse_changes();
   void take_flags(const Words& given);
 

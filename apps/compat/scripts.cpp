@@ -134,7 +134,7 @@ void input_throughput(Call& call) {
 }
 
 /// The two scripts share their flags, but only one trains.
-std::vector<Flag> slim_flags(bool trains) {
+std::vector<ScriptFlag> slim_flags(bool trains) {
   const auto training = [&](const char* native) { return trains ? native : ""; };
   return {{"model_name",
            "",

@@ -76,7 +76,6 @@ void seq2seq(Call& call) {
     call.set("resume");
   } else {
     call.words[0] = "translate";
-    call.set("memory-budget", "");
     model.values[0] = join_path(model.values[0], training::RunFolder::model);
     set("weights", model, keys.base_of(model.values[0]));
     call.words.insert(call.words.end(), {"--", Keys::from(base, source.values[0])});

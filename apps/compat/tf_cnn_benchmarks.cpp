@@ -50,7 +50,7 @@ void choose_data(Call& call, const Workload& workload) {
   if (!use_data(call, "data_dir")) return use_noise(call, written(std::ceil(workload.batches_per_epoch())));
   if (!workload.cifar) call.set("first-label", "1");
   const bool distorted = call.on("distortions");
-  if (workload.cifar) return call.set("augment", distorted ? "" : "none");
+  if (workload.cifar) return call.set("augment", distorted ? "standard" : "none");
   if (distorted)
     throw Error(
         "--distortions would change the colours in a way that spool lacks. Pass --nodistortions, and --augment "
@@ -169,7 +169,7 @@ void adapt(Call& call) {
   call.reporter = throughput_reporter(warmup, call.number("display_every", 1));
   if (call.on("forward_only")) {
     call.words[0] = "bench";
-    for (const char* unknown : {"memory-budget", "val-data", "no-decay"}) call.set(unknown, "");
+    for (const char* unknown : {"val-data", "no-decay"}) call.set(unknown, "");
     call.set("inference");
     call.set("warmup", std::to_string(warmup));
     return call.set("steps", std::to_string(batches));
@@ -187,7 +187,7 @@ void adapt(Call& call) {
 }
 
 /// `names` has NAME or NAME=DEFAULT between spaces. With no `refusal`, they have no effect.
-void add_flags(std::vector<Flag>& flags, const char* refusal, const char* names) {
+void add_flags(std::vector<ScriptFlag>& flags, const char* refusal, const char* names) {
   std::istringstream list(names);
   for (std::string word; list >> word;) {
     const size_t equals = word.find('=');
@@ -202,7 +202,7 @@ void add_flags(std::vector<Flag>& flags, const char* refusal, const char* names)
 
 Script tf_cnn_benchmarks() {
   // clang-format off
-  std::vector<Flag> flags{
+  std::vector<ScriptFlag> flags{
       {"model"},
       {"batch_size", "", "0"},
       {"num_batches", "", "100"},

@@ -10,7 +10,7 @@ int main(int argc, char** argv) try {
   const auto images =
       path == "synthetic" ? data::synthetic_images({.count = 64, .size = size}) : data::open_images(path);
   images->preprocessing.size = size;
-  images->augmentation = data::Augmentation::resized_crop;
+  images->augmentation = {.crop = data::Augmentation::Crop::resized, .flip = true};
 
   const Device device = Device::best();
   nn::ResNet net({.classes = std::ssize(images->classes()), .channels = images->preprocessing.channels()});

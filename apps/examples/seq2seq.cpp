@@ -19,7 +19,7 @@ data::SentencePairs spelled_digits() {
 }
 
 int main(int argc, char** argv) try {
-  const data::SentencePairs pairs = argc > 1 ? data::read_pairs(argv[1]) : spelled_digits();
+  const data::SentencePairs pairs = argc > 1 ? data::read_pair_table(argv[1]).pairs : spelled_digits();
   const data::Vocabulary source(pairs.sources), target(pairs.targets);
   std::vector<Tokens> sources;
   std::vector<Tokens> targets;

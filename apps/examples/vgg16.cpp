@@ -1,4 +1,4 @@
-// Builds VGG16 from its layers and trains it, on a GPU if there is one. nn::Vgg16 is the same network, ready-made.
+// Builds VGG16 from its layers and trains it, on a GPU if there is one. nn::Vgg is the same network, ready-made.
 // Usage: vgg16 [DATA|synthetic [STEPS [IMAGE_SIZE]]]
 #include <iostream>
 #include <spool/spool.hpp>

@@ -6,15 +6,17 @@
 #include <cctype>
 #include <cerrno>
 #include <fstream>
+#include <spool/core/error.hpp>
+#include <spool/core/precision.hpp>
 #include <system_error>
 
 namespace spool::app {
 
-void print_result(const OutputSettings& output, const Json& object, const std::string& text) {
+void print_result(bool json, const Json& object, const std::string& text) {
   if (Progress::is_silent()) return;
   Progress::erase();
   const std::string line =
-      printable(output.json ? object.dump(-1, ' ', false, Json::error_handler_t::replace) : text, "\n\t") + "\n";
+      printable(json ? object.dump(-1, ' ', false, Json::error_handler_t::replace) : text, "\n\t") + "\n";
   if (std::fwrite(line.data(), line.size(), 1, stdout) != 1 || std::fflush(stdout) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot write the output");
   }
@@ -22,20 +24,11 @@ void print_result(const OutputSettings& output, const Json& object, const std::s
 
 void note(const std::string& line) { Progress::note(line); }
 
-void note_all(const Words& lines) {
-  for (const std::string& line : lines) note(line);
-}
-
-std::string with_flags(const std::string& message) {
-  std::string text = message;
-  for (std::string option : {"accumulate", "clip_norm", "ema", "patience", "learning_rate", "memory_budget", "out",
-                             "overwrite", "precision", "resume", "warmup_epochs", "weights"}) {
-    const std::string quoted = '`' + option + '`';
-    std::replace(option.begin(), option.end(), '_', '-');
-    for (size_t at = text.find(quoted); at != std::string::npos; at = text.find(quoted, at))
-      text.replace(at, quoted.size(), "--" + option);
-  }
-  return text;
+void note_from_any_worker(const std::string& line) {
+  const bool silent = Progress::is_silent();
+  Progress::set_silent(false);
+  note(line);
+  Progress::set_silent(silent);
 }
 
 bool cpu_gains_from_bf16() {
@@ -70,12 +63,6 @@ std::string add_machine(Device device, Json& result) {
                      device == Device::cpu() ? "" : fmt::format(", and {} MiB on the GPU", with_commas(tensors)));
 }
 
-void add_scores(const training::Scores& scores, const std::string& prefix, Json& result) {
-  result[prefix + "samples"] = scores.samples;
-  result[prefix + "loss"] = scores.loss;
-  for (const auto& [name, value] : scores.others) result[prefix + name] = value;
-}
-
 std::string table_text(const std::vector<Words>& rows, size_t left) {
   const auto width_of = [](const std::string& cell) {  // in a terminal's columns, as fmt counts them
     return 2 * cell.size() - (fmt::formatted_size("{:{}}", cell, 2 * cell.size()) - cell.size());
@@ -92,21 +79,6 @@ std::string table_text(const std::vector<Words>& rows, size_t left) {
   }
   return fmt::format("{}", fmt::join(lines, "\n"));
 }
-
-std::string with_commas(int64_t number) { return fmt::format("{}", fmt::group_digits(number)); }
-
-std::string first_few(const std::vector<std::string>& names, int64_t count) {
-  return printable(fmt::format("{}{}",
-                               fmt::join(names.begin(), names.begin() + std::min(count, std::ssize(names)), ", "),
-                               count < std::ssize(names) ? ", ..." : ""));
-}
-
-std::string small_letters(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return text;
-}
-
-bool names_onnx_file(const std::string& path) { return small_letters(without_secrets(path)).ends_with(".onnx"); }
 
 double median(std::vector<double> values) {
   std::sort(values.begin(), values.end());

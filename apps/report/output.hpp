@@ -2,7 +2,8 @@
 #pragma once
 
 #include <nlohmann/json.hpp>
-#include <spool/apps/cli/settings.hpp>
+#include <spool/core/device.hpp>
+#include <spool/core/wording.hpp>
 #include <spool/training/progress.hpp>
 
 namespace spool::app {
@@ -10,14 +11,15 @@ namespace spool::app {
 using Json = nlohmann::ordered_json;
 using training::Progress;
 using training::Stopwatch;
+using wording::with_commas;
+using Words = std::vector<std::string>;
 
-/// Prints `object` on one line with --json, else `text`. Like notes, it is off on every worker but the first.
-void print_result(const OutputSettings& output, const Json& object, const std::string& text);
+/// Prints `object` on one line if `json`, else `text`. Like notes, it is off on every worker but the first.
+void print_result(bool json, const Json& object, const std::string& text);
 /// A line on standard error.
 void note(const std::string& line);
-void note_all(const Words& lines);
-/// The library's messages name its options, as in `clip_norm`. This names the flags instead.
-std::string with_flags(const std::string& message);
+/// The same from whichever worker alone knows it.
+void note_from_any_worker(const std::string& line);
 
 /// Whether this processor multiplies bfloat16 itself. On any other, bf16 saves memory but little time.
 bool cpu_gains_from_bf16();
@@ -27,17 +29,8 @@ std::string machine_text(Device device, int workers);
 std::string processor_name();
 /// Adds the device and the peaks of memory to a result, and returns "peak memory 120 MiB".
 std::string add_machine(Device device, Json& result);
-/// Adds "samples", "loss" and the others, each after `prefix`.
-void add_scores(const training::Scores& scores, const std::string& prefix, Json& result);
-
 /// Rows of equal length in aligned columns. The first `left` columns are set to the left, and the others to the right.
 std::string table_text(const std::vector<Words>& rows, size_t left);
-/// 1234567 -> "1,234,567".
-std::string with_commas(int64_t number);
-/// "a, b, ...", for a terminal.
-std::string first_few(const Words& names, int64_t count);
-std::string small_letters(std::string text);
-bool names_onnx_file(const std::string& path);
 double median(std::vector<double> values);
 
 }  // namespace spool::app

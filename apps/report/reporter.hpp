@@ -8,15 +8,13 @@ namespace spool::app {
 /// Of bench, it hears the beginning and the steps. That plan has no epochs.
 class Reporter : public training::Observer {
  public:
-  void prepare(const Settings& settings, int workers) {
-    output_ = settings.output;
-    warmup_ = settings.bench.warmup;
-    workers_ = workers;
+  void prepare(bool json, int64_t warmup, int workers) {
+    std::tie(json_, warmup_, workers_) = std::tuple(json, warmup, workers);
   }
-  virtual void conclude(const Json& result, const std::string& text) { print_result(output_, result, text); }
+  virtual void conclude(const Json& result, const std::string& text) { print_result(json_, result, text); }
 
  protected:
-  OutputSettings output_;
+  bool json_ = false;
   int64_t warmup_ = 0;  // the first steps, which bench does not time
   int workers_ = 1;
 };

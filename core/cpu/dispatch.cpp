@@ -38,7 +38,8 @@ bool has_amx() {
   return (registers[3] & bf16_and_tiles) == bf16_and_tiles;
 }
 
-/// Linux saves AMX's registers only for a process that has asked, and may refuse.
+/// Linux saves AMX's registers only for a process that has asked, and may refuse. Asking enlarges every signal's frame,
+/// after which a small `sigaltstack` fails, so only a program that computes in bf16 asks.
 bool request_amx() {
   constexpr int request_permission = 0x1023, tile_data = 18;  // ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA
   return syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
@@ -64,8 +65,7 @@ Build choose() {
 #ifdef SPOOL_BUILT_AVX512_BF16
   if (usable.back().name == "avx512" && __builtin_cpu_supports("avx512bf16")) {
     usable.push_back({"avx512_bf16", cpu::avx512_bf16::kernels, cpu::Tile::dot});
-    const bool declined = wanted.starts_with("avx") || wanted == "baseline";  // asking enlarges every signal's frame
-    if (!declined && has_amx() && request_amx()) usable.push_back({"amx", cpu::avx512_bf16::kernels, cpu::Tile::amx});
+    if (has_amx()) usable.push_back({"amx", cpu::avx512_bf16::kernels, cpu::Tile::amx});
   }
 #endif
   if (wanted.empty()) return usable.back();
@@ -86,7 +86,16 @@ const Build& chosen() {
 }  // namespace
 
 const seam::Kernels& seam::cpu_kernels() { return chosen().kernels(); }
-cpu::Tile cpu::bf16_tile() { return chosen().tile; }
+bool cpu::prefers_dot_tile() { return chosen().tile == Tile::dot; }
+
+cpu::Tile cpu::bf16_tile() {
+#ifdef SPOOL_BUILT_AVX512_BF16
+  static const bool refused = chosen().name == "amx" && !request_amx();
+  if (refused) return Tile::dot;
+#endif
+  return chosen().tile;
+}
+
 std::string instruction_set() { return chosen().name; }
 
 }  // namespace spool

@@ -62,7 +62,7 @@ class RowProduct {
     // no bit. A panel's slice fills L1, but a matrix gains from deeper ones, which pass over the output less often.
     // So does every product on AMD's processors with AVX-512 BF16, whose L2 keeps up with the tile. Pairs are summed in
     // one go, so their slices may be even.
-    const bool deep = Patches::is_matrix(window) || bf16_tile() == Tile::dot || tile_packets * lanes <= 16;
+    const bool deep = Patches::is_matrix(window) || prefers_dot_tile() || tile_packets * lanes <= 16;
     const int64_t usual = (deep ? 512 : 128) * form.per_cell();
     const int64_t segment = max(shape_.segment(), 1);
     stretch_ = in_place_ && segment > usual ? segment : max(depth_, 1);

@@ -9,7 +9,9 @@ enum class Tile {
   amx,
 };
 
-/// The one that serves bf16 here.
+/// The one that serves bf16 here. The first call asks the system for AMX, if the processor has it.
 Tile bf16_tile();
+/// Whether the processor's best tile is `dot`. This asks the system for nothing.
+bool prefers_dot_tile();
 
 }  // namespace spool::cpu

@@ -29,7 +29,8 @@ Census take_census() {
     found.problem = "the driver finds no GPU. See nvidia-smi and CUDA_VISIBLE_DEVICES.";
   } else {
     found.present = true;
-    if (status == cudaErrorInsufficientDriver) {
+    // CUDA 12.1 and later start on the driver of 12.0 (R525), which cannot take the long kernel arguments of jobs.hpp.
+    if (status == cudaErrorInsufficientDriver || found.driver < std::min(CUDART_VERSION, 12010)) {
       found.problem = detail::text("the driver is for CUDA ", version_text(found.driver), ", but spool was built with ",
                                    version_text(CUDART_VERSION), ". Update the driver, or build with its toolkit.");
     } else if (status != cudaSuccess) {

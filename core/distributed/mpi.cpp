@@ -13,6 +13,7 @@
 #include <mutex>
 #include <numeric>
 #include <spool/core/backend/launch.hpp>
+#include <spool/core/wording.hpp>
 #include <thread>
 #include <utility>
 
@@ -153,8 +154,8 @@ class Courier {
   }
 
   [[noreturn]] void time_out(const std::string& awaited) const {
-    end_job(detail::text("has waited ", timeout_.count(), " s for ", awaited,
-                         ". If that is no fault, raise --worker-timeout."));
+    end_job(detail::text("has waited ", timeout_.count(), " s for ", awaited, ". If that is no fault, raise ",
+                         wording::option("worker_timeout"), "."));
   }
 
   [[noreturn]] void end_job(const std::string& why) const {

@@ -7,6 +7,7 @@
 #include <spool/core/backend/system.hpp>
 #include <spool/core/distributed/mpi.hpp>
 #include <spool/core/random.hpp>
+#include <spool/core/wording.hpp>
 #include <thread>
 #include <utility>
 
@@ -77,10 +78,11 @@ Workers::Workers(const WorkersOptions& options) : hosts_{host_name()} {
   int sharers = 1;  // of these cores
   if (expected > 1) {
     const auto refuse = [&] {
-      throw Error(detail::text(expected,
-                               " processes were started, but MPI cannot join them. Use `srun --mpi=pmix`, or the "
-                               "mpirun of the MPI that built "
-                               "spool. For separate runs, pass --workers 1."));
+      throw Error(detail::text(
+          expected,
+          " processes were started, but MPI cannot join them. Start them with the mpirun of the MPI that built "
+          "spool, or with srun's PMIx. For separate runs, pass ",
+          wording::option("workers", "1"), "."));
     };
     if (!is_set("OMPI_COMM_WORLD_SIZE") && !is_set("PMIX_RANK") && !is_set("PMI_RANK")) refuse();
     const auto [rank, count] = mpi::join(options.timeout_seconds);

@@ -4,9 +4,11 @@
 #include <fmt/format.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <spool/core/io/file_system.hpp>
 #include <spool/core/io/safetensors.hpp>
 #include <spool/core/random.hpp>
+#include <spool/core/wording.hpp>
 
 namespace spool {
 
@@ -52,12 +54,19 @@ std::string names_of(const std::vector<Checkpoint::Part>& parts) {
   return names;
 }
 
+/// A fact that is one word is an option. Earlier runs stored such a name with dashes, as its flag is written.
+std::string title_of(std::string fact) {
+  if (fact.find(' ') != std::string::npos) return fact.substr(0, fact.find(" (-"));
+  std::replace(fact.begin(), fact.end(), '-', '_');
+  return wording::option(fact.substr(std::min(fact.find_first_not_of('_'), fact.size())));
+}
+
 /// A line for each fact that differs.
 std::string differences(const Checkpoint::Facts& now, const std::map<std::string, std::string>& metadata) {
   std::map<std::string, std::pair<std::string, std::string>> both;
-  for (const auto& [name, value] : now) both[name].second = value;
+  for (const auto& [name, value] : now) both[title_of(name)].second = value;
   for (const auto& [key, value] : metadata) {
-    if (key.starts_with(fact_prefix)) both[key.substr(fact_prefix.size())].first = value;
+    if (key.starts_with(fact_prefix)) both[title_of(key.substr(fact_prefix.size()))].first = value;
   }
   const auto shown = [](const std::string& value) { return value.empty() ? "none" : value; };
   std::string lines;

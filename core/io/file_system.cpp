@@ -8,6 +8,7 @@
 #include <mutex>
 #include <spool/core/io/file.hpp>
 #include <spool/core/io/remote/remote.hpp>
+#include <spool/core/wording.hpp>
 #include <utility>
 
 namespace spool {
@@ -46,7 +47,8 @@ FileSystem& file_system(const std::string& path) {
           scheme == "s3" || scheme == "http" || scheme == "https"
               ? "this spool was built without libcurl. Install it and OpenSSL (libcurl4-openssl-dev, libssl-dev), and "
                 "build again."
-              : "no file system has the scheme '" + scheme + "'. A plug-in can add it: see --filesystem-plugin.");
+              : "no file system has the scheme '" + scheme + "'. A plug-in can add it: see " +
+                    wording::option("filesystem_plugin") + ".");
   return *found->second;
 }
 

@@ -117,8 +117,12 @@ class LocalFiles : public OwnFileSystem {
 
   void write(const std::string& path, const std::vector<std::string_view>& pieces) override {
     const std::string temporary = path + ".partial";
-    const Descriptor file(::open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    struct stat replaced {};
+    const bool replaces = stat(path.c_str(), &replaced) == 0;
+    unlink(temporary.c_str());  // a kill may have left one, and a link must not be written through
+    const Descriptor file(::open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, replaces ? 0600 : 0666));
     bool good = file.number >= 0;
+    if (good && replaces) fchmod(file.number, replaced.st_mode & 0777);  // some file systems have no modes
     int64_t offset = 0;
     for (const std::string_view piece : pieces)
       good = good && file.write(std::exchange(offset, offset + std::ssize(piece)), piece.data(), std::ssize(piece));

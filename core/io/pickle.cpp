@@ -170,6 +170,7 @@ Unpickler::Items Unpickler::pop_to_mark() {
 }
 
 void Unpickler::add_to_top(Kind kind, const Items& items) {
+  if (top()->kind == Kind::other) return;  // an inert container, such as a defaultdict
   expect(top()->kind == kind && (kind != Kind::mapping || items.size() % 2 == 0), "a container");
   top()->items.insert(top()->items.end(), items.begin(), items.end());
 }

@@ -1,5 +1,5 @@
 // Private: a reader of Python's pickles that knows data alone: numbers, text, containers, NumPy's arrays and PyTorch's
-// tensors. It calls nothing. A pickle that names any other function or class is refused.
+// tensors. It calls nothing. Any other object becomes an inert value.
 #pragma once
 
 #include <deque>
@@ -11,7 +11,7 @@ namespace spool::detail {
 
 struct Pickled {
   enum class Kind {
-    other,     // None, or a value that spool has no use for, such as a float
+    other,     // None, or a value that spool has no use for, such as a float; `number` is 1 if it will become a tensor
     integer,   // `number`
     text,      // `text`, which may be any bytes
     sequence,  // `items`, of a list, a tuple or a set

@@ -8,7 +8,18 @@ using Kind = Pickled::Kind;
 
 namespace {
 
-enum class Result { mapping, first_argument, bytes, tensor, storage, dtype, array, array_from_buffer, unused };
+enum class Result {
+  mapping,
+  first_argument,
+  bytes,
+  tensor,
+  storage,
+  dtype,
+  array,
+  array_from_buffer,
+  early_tensor,
+  inert
+};
 
 struct Known {
   std::string_view name;
@@ -17,7 +28,8 @@ struct Known {
 };
 
 // The names are those after `canonical_module`.
-constexpr Known known[] = {{"collections.OrderedDict", Result::mapping},
+constexpr Known known[] = {{"", Result::inert},
+                           {"collections.OrderedDict", Result::mapping},
                            {"builtins.set", Result::first_argument},
                            {"builtins.frozenset", Result::first_argument},
                            {"builtins.bytes", Result::bytes},
@@ -26,13 +38,13 @@ constexpr Known known[] = {{"collections.OrderedDict", Result::mapping},
                            {"numpy.ndarray", Result::array},
                            {"numpy.core.multiarray._reconstruct", Result::array},
                            {"numpy.core.numeric._frombuffer", Result::array_from_buffer},
-                           {"numpy.core.multiarray.scalar", Result::unused},
+
                            {"torch.Size", Result::first_argument},
                            {"torch.nn.parameter.Parameter", Result::first_argument},
                            {"torch._utils._rebuild_parameter", Result::first_argument},
                            {"torch._utils._rebuild_tensor", Result::tensor},
                            {"torch._utils._rebuild_tensor_v2", Result::tensor},
-                           {"torch.FloatTensor", Result::unused},  // PyTorch 0.1 fills it in later
+                           {"torch.FloatTensor", Result::early_tensor},  // PyTorch 0.1 fills it in later
                            {"torch.FloatStorage", Result::storage, DType::float32},
                            {"torch.HalfStorage", Result::storage, DType::float16},
                            {"torch.BFloat16Storage", Result::storage, DType::bfloat16},
@@ -60,11 +72,14 @@ Pickled Unpickler::function_named(std::string_view module, std::string_view name
   for (const Known& row : known) {
     if (row.name == whole) return {Kind::function, &row - known, row.name};
   }
-  fail(path_, "its pickle names ", printable(module), ".", printable(name),
-       ", but spool reads only tensors, arrays and containers, and runs nothing. ", advice_);
+  // Passing over a tensor of an unknown kind, such as a quantised or a sparse one, would lose a part of the network.
+  require(!whole.ends_with("Storage") && !whole.starts_with("torch._utils._rebuild"), path_, "its pickle has a ",
+          printable(whole), ", a kind of tensor that spool does not read. ", advice_);
+  return {Kind::function, 0};
 }
 
 Pickled* Unpickler::call(const Pickled* function, Pickled* arguments) {
+  if (function->kind == Kind::other) return make({});  // an inert object, such as a method, is called
   const Items& given = as(arguments, Kind::sequence).items;
   switch (known[as(function, Kind::function).number].result) {
     case Result::mapping: {  // Python 2 passes the pairs as a list
@@ -77,7 +92,7 @@ Pickled* Unpickler::call(const Pickled* function, Pickled* arguments) {
       }
       return mapping;
     }
-    case Result::first_argument: return given.empty() ? make({}) : given[0];
+    case Result::first_argument: return given.empty() ? make({Kind::other, 1}) : given[0];
     case Result::bytes:
       return make({.kind = Kind::text, .text = given.empty() ? "" : from_latin1(as(given[0], Kind::text).text)});
     case Result::tensor: return make(tensor_of(arguments));
@@ -87,6 +102,7 @@ Pickled* Unpickler::call(const Pickled* function, Pickled* arguments) {
     case Result::array_from_buffer:  // the bytes, the dtype, the sizes and the order
       as(arguments, Kind::sequence, 4);
       return make({Kind::array, given[3]->text == "C" ? 0 : 1, as(given[0], Kind::text).text, {given[2], given[1]}});
+    case Result::early_tensor: return make({Kind::other, 1});
     default: return make({});
   }
 }
@@ -95,10 +111,10 @@ void Unpickler::set_state(Pickled& object, const Pickled* state) {
   if (object.kind == Kind::array) {  // a version, the sizes, the dtype, the order and the bytes
     const Items& parts = as(state, Kind::sequence, 5).items;
     object = {Kind::array, parts[3]->number, parts[4]->text, {parts[1], parts[2]}};
-  } else if (object.kind == Kind::other) {  // PyTorch 0.1's tensor, or a parameter with one
+  } else if (object.kind == Kind::other && object.number == 1) {  // PyTorch 0.1's tensor, or a parameter with one
     const Pickled* first = as(state, Kind::sequence, 1).items[0];
     object = first->kind == Kind::tensor ? *first : tensor_of(state);
-  }  // The state of a dtype or an OrderedDict says nothing that spool needs.
+  }  // The state of any other object says nothing that spool needs.
 }
 
 /// From ("storage", its class, its key, its device, its size). The legacy format adds None, or for a part of that

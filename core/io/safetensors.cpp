@@ -111,7 +111,7 @@ TensorFile detail::read_safetensors(const InputFile& file) {
   return content;
 }
 
-TensorFile detail::read_one_version(const std::string& path, TensorFile (*read)(const InputFile&)) {
+TensorFile detail::read_one_version(const std::string& path, const std::function<TensorFile(const InputFile&)>& read) {
   require(path.find('\0') == std::string::npos, "loading weights",
           "this is not a path. Pass a file's bytes as (pointer, size).");
   try {

@@ -9,6 +9,7 @@
 #include <spool/core/io/pickle.hpp>
 #include <spool/core/io/weights.hpp>
 #include <spool/core/io/zip.hpp>
+#include <spool/core/wording.hpp>
 
 namespace spool::detail {
 namespace {
@@ -29,22 +30,33 @@ bool is_named_tensor(const Pickled& mapping, size_t at) {
   return mapping.items[at]->kind == Kind::text && mapping.items[at + 1]->kind == Kind::tensor;
 }
 
+/// "state_dict_ema", "model_ema" or "swa_model".
+bool names_an_average(std::string key) {
+  std::replace(key.begin(), key.end(), '.', '_');
+  key = "_" + wording::lowercase(key) + "_";
+  return key.find("_ema_") != std::string::npos || key.find("_swa_") != std::string::npos;
+}
+
 /// Looks through a checkpoint for the mappings that have tensors by name.
 class StateFinder {
  public:
   explicit StateFinder(const Pickled& root) { visit(root, "", 0); }
 
-  /// The one with a customary name; or else with the most tensors, so that a checkpoint's stray ones do not count.
+  /// Averaged weights are what a training run scores and ships, so they come first. Then a customary name decides,
+  /// and else the number of tensors, so that a checkpoint's stray ones do not count.
   State choose(const std::string& path) const {
     require(!found_.empty(), path, "the file has no tensors by name. ", advice);
+    const auto fullest = std::max_element(found_.begin(), found_.end(),
+                                          [](const auto& a, const auto& b) { return a.second < b.second; });
+    for (const auto& [state, tensors] : found_) {
+      if (names_an_average(state.key) && tensors + 1 >= fullest->second) return state;  // PyTorch adds `n_averaged`
+    }
     for (const char* usual : {"state_dict", "model", "model_state_dict", "model_state", "net", "model.state_dict"}) {
       for (const auto& [state, tensors] : found_) {
         if (state.key == usual) return state;
       }
     }
-    return std::max_element(found_.begin(), found_.end(),
-                            [](const auto& a, const auto& b) { return a.second < b.second; })
-        ->first;
+    return fullest->first;
   }
 
  private:

@@ -1,6 +1,7 @@
 // Private: the formats that weights come in.
 #pragma once
 
+#include <functional>
 #include <spool/core/io/file.hpp>
 #include <spool/core/io/safetensors.hpp>
 
@@ -16,6 +17,6 @@ TensorFile read_torch_file(const InputFile& file);
 constexpr const char* torch_key = "torch.key";
 
 /// `read` of one version of the file, even if a run that is under way replaces it.
-TensorFile read_one_version(const std::string& path, TensorFile (*read)(const InputFile&));
+TensorFile read_one_version(const std::string& path, const std::function<TensorFile(const InputFile&)>& read);
 
 }  // namespace spool::detail

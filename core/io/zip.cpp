@@ -1,6 +1,5 @@
 #include <spool/core/io/zip.hpp>
 
-#ifdef SPOOL_HAS_ZIP
 #include <zip.h>
 
 namespace spool::detail {
@@ -95,23 +94,6 @@ void ZipFile::read(const std::string& name, void* to, int64_t bytes) const {
       zip_fread(entry.get(), to, bytes) == bytes && (status->crc == 0 || zip_fread(entry.get(), &beyond, 1) == 0);
   state_->insist(whole, name + ": " + zip_file_strerror(entry.get()));
 }
-
-#else
-
-namespace spool::detail {
-
-struct ZipFile::State {};
-
-ZipFile::ZipFile(const InputFile& file) {
-  fail(file.path(),
-       "this is a zip archive, and this spool was built without libzip. Install it (libzip-dev), and build again.");
-}
-
-std::vector<std::string> ZipFile::names() const { return {}; }
-std::optional<int64_t> ZipFile::size(const std::string& /*name*/) const { return std::nullopt; }
-void ZipFile::read(const std::string& /*name*/, void* /*to*/, int64_t /*bytes*/) const {}
-
-#endif
 
 ZipFile::~ZipFile() = default;
 

@@ -59,16 +59,6 @@ Tensor max(const Tensor& x, int axis, ReduceOptions options) {
   return reduce(seam::Reduction::max, x, axis, axis + 1, options.keep_axis);
 }
 
-Tensor argmax(const Tensor& x) {
-  require(x.rank() > 0 && x.shape()[-1] > 0, "argmax", "the tensor ", x.shape(), " has no values to compare.");
-  const std::vector<double> values = x.to_vector<double>();
-  const auto below = [](double a, double b) { return !std::isnan(a) && !(a >= b); };  // NaN wins, as in `max`
-  std::vector<int64_t> positions;
-  for (auto row = values.begin(); row != values.end(); row += x.shape()[-1])
-    positions.push_back(std::max_element(row, row + x.shape()[-1], below) - row);
-  return Tensor::from(x.shape().part(0, x.rank() - 1), positions);
-}
-
 Tensor argmax(const Tensor& x, int axis, ReduceOptions options) {
   const int64_t length = x.shape()[axis];
   require(0 < length && length <= 1 << 24, "argmax", "axis ", axis, " of ", x.shape(), " needs from 1 to 2^24 values.");

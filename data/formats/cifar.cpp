@@ -93,11 +93,11 @@ void read_pickled_names(const std::string& folder, int64_t classes, ImageSource&
 
 }  // namespace
 
-Parts find_cifar_parts(const std::vector<std::string>& files) {
+std::vector<std::string> find_cifar_files(const std::vector<std::string>& files) {
   std::vector<std::string> own;
   std::copy_if(files.begin(), files.end(), std::back_inserter(own), binary_classes);
   if (own.empty()) std::copy_if(files.begin(), files.end(), std::back_inserter(own), pickled_classes);
-  return split_by_name(own);
+  return own;
 }
 
 SourcePointer open_cifar(const std::vector<std::string>& files, const std::string& encoding) {

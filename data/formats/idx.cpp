@@ -1,4 +1,5 @@
 // MNIST's IDX: two zero bytes, a type (8 for bytes), the rank, each size as 4 big-endian bytes, then the values.
+#include <algorithm>
 #include <spool/core/io/limits.hpp>
 #include <spool/data/formats/planes.hpp>
 #include <spool/data/formats/storage.hpp>
@@ -56,21 +57,21 @@ std::string labels_beside(const std::string& images) {
 
 }  // namespace
 
-Parts find_idx_parts(const std::vector<std::string>& files) {
-  Parts parts;
-  for (const std::string& file : files) {
-    const std::string name = name_of(file);
-    const auto has = [&](const char* word) { return name.find(word) != std::string::npos; };
-    if (!has("images") || !(name.ends_with("idx3-ubyte.gz") || name.ends_with("idx3-ubyte"))) continue;
-    auto& part = has("t10k") || has("test") || has("val") ? parts.validation : parts.training;
-    if (part.empty()) part = {file};
-    require(file == part[0] || file == part[0] + ".gz", folder_of(file), "both ", part[0], " and ", file,
-            " could be meant. Keep one data set in a folder.");
-  }
-  return parts;
+std::vector<std::string> find_idx_files(const std::vector<std::string>& files) {
+  std::vector<std::string> own;
+  std::copy_if(files.begin(), files.end(), std::back_inserter(own), [](const std::string& file) {
+    return name_of(file).find("images") != std::string::npos &&
+           (file.ends_with("idx3-ubyte.gz") || file.ends_with("idx3-ubyte"));
+  });
+  return own;
 }
 
-SourcePointer open_idx(const std::string& images_path) {
+SourcePointer open_idx(const std::vector<std::string>& files) {
+  const std::string& images_path = files[0];
+  for (const std::string& file : files) {
+    require(file == images_path || file == images_path + ".gz", folder_of(file), "both ", images_path, " and ", file,
+            " could be meant. Keep one data set in a folder.");
+  }
   IdxFile label_file(labels_beside(images_path), 1);
   IdxFile images(images_path, 3);
   const int64_t count = label_file.shape[0];

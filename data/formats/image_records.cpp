@@ -8,7 +8,6 @@
 #include <spool/core/io/scratch.hpp>
 #include <spool/data/formats/image_source.hpp>
 #include <spool/data/formats/tfrecord.hpp>
-#include <spool/data/images/decode.hpp>
 
 namespace spool::data {
 
@@ -35,8 +34,8 @@ Labelled read_labelled(const std::string& place, std::string_view message, const
       const char* kind = !feature.bytes.empty() ? "bytes" : !feature.floats.empty() ? "float" : "int64";
       if (found.size() < 40) found.push_back(fmt::format("{} ({} {})", key.substr(0, 80), count, kind));
     }
-    throw Error(fmt::format("{}: there is no single {} under '{}'. The keys are: {}. Select one with --{}-key.", place,
-                            what, fmt::join(usual, "' or '"), fmt::join(found, ", "), what));
+    throw Error(fmt::format("{}: there is no single {} under '{}'. The keys are: {}. Select one with {}.", place, what,
+                            fmt::join(usual, "' or '"), fmt::join(found, ", "), option(what + std::string("_key"))));
   };
   const Feature& image =
       find(keys.image, {"image/encoded", "image"}, "image", [](const Feature& f) { return f.bytes.size() == 1; });
@@ -95,7 +94,7 @@ void remember(const std::string& index, const Shard& shard) {
   }
 }
 
-class Records : public ImageSource {
+class Records : public EncodedImages {
  public:
   Records(const std::vector<std::string>& files, RecordKeys keys, const std::string& encoding)
       : keys_(std::move(keys)), shards_(files.size()) {
@@ -120,13 +119,10 @@ class Records : public ImageSource {
     return RecordReader::place_of(shard.path, number, shard.offsets[number]);
   }
 
-  Tensor crop(int64_t index, const Preprocessing& preprocessing, const Cropping& cropping,
-              Random& random) const override {
+  std::string encoded(int64_t index) const override {
     const auto [shard, number] = find(index);
+    if (!shard.stored.empty()) return store_.read(shard.stored[number], shard.stored_bytes[number]);
     const std::string name = place(index);
-    if (!shard.stored.empty())
-      return crop_encoded(name, store_.read(shard.stored[number], shard.stored_bytes[number]), preprocessing, cropping,
-                          random);
     const std::string record =
         shard.file->read_up_to(shard.offsets[number], shard.offsets[number + 1] - shard.offsets[number]);
     Labelled found{};
@@ -137,7 +133,7 @@ class Records : public ImageSource {
     }
     require(found.label == shard.labels[number], name,
             "the file has changed since it was first read. Delete ~/.cache/spool/records-1.");
-    return crop_encoded(name, found.image, preprocessing, cropping, random);
+    return std::string(found.image);
   }
 
  private:
@@ -172,14 +168,29 @@ class Records : public ImageSource {
 }  // namespace
 
 // A file that is named like a shard counts without a look, so that a damaged one is an error, and not left out.
-Parts find_record_parts(const std::vector<std::string>& files) {
+std::vector<std::string> find_record_files(const std::vector<std::string>& files) {
   std::vector<std::string> own;
   size_t looks = 0;
   for (const std::string& file : files) {
     const std::string name = lowercase(name_of(file));
     const auto has = [&](const char* word) { return name.find(word) != std::string::npos; };
-    constexpr std::array others{".idx", ".index", ".txt",    ".json", ".csv",  ".md",  ".py",
-                                ".crc", ".md5",   ".sha256", ".jpg",  ".jpeg", ".png", ":zone.identifier"};
+    constexpr std::array others{".idx",
+                                ".index",
+                                ".txt",
+                                ".json",
+                                ".csv",
+                                ".md",
+                                ".py",
+                                ".crc",
+                                ".md5",
+                                ".sha256",
+                                ".jpg",
+                                ".jpeg",
+                                ".png",
+                                ".parquet",
+                                ".arrow",
+                                ".xml",
+                                ":zone.identifier"};
     if (has("tfevents") ||
         std::any_of(others.begin(), others.end(), [&](const char* ending) { return name.ends_with(ending); }))
       continue;
@@ -188,7 +199,7 @@ Parts find_record_parts(const std::vector<std::string>& files) {
         (file_system(file).size(file) > 0 && RecordReader::recognises(file)))
       own.push_back(file);
   }
-  return split_by_name(own);
+  return own;
 }
 
 SourcePointer open_records(const std::vector<std::string>& files, const RecordKeys& keys, const std::string& encoding) {

@@ -22,7 +22,7 @@ class Planes : public ImageSource {
   int64_t size() const override { return std::ssize(labels_); }
   int64_t label(int64_t index) const override { return labels_[index]; }
 
-  Tensor crop(int64_t index, const Preprocessing& preprocessing, const Cropping& cropping,
+  Tensor crop(int64_t index, const Preprocessing& preprocessing, const Augmentation& augmentation,
               Random& random) const override {
     const int64_t area = natural->size.height * natural->size.width, stored = natural->channels(),
                   channels = preprocessing.channels();
@@ -37,7 +37,7 @@ class Planes : public ImageSource {
             stored > channels ? (77 * from[i] + 150 * from[area + i] + 29 * from[2 * area + i]) >> 8 : plane[i];
       }
     }
-    return crop_image(picture, preprocessing, cropping, random);
+    return crop_image(picture, preprocessing, augmentation, random);
   }
 
  private:

@@ -12,14 +12,10 @@ namespace spool::data {
 std::string name_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
 
-std::string first_few(const std::vector<std::string>& names) {
-  constexpr size_t shown = 5;
-  std::string text;
-  for (size_t i = 0; i < std::min(names.size(), shown); ++i) text += (i > 0 ? ", " : "") + names[i];
-  return names.size() > shown ? text + ", ..." : text;
+bool is_litter(const std::string& name) {
+  return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir" || name == "Thumbs.db" ||
+         name.starts_with("~$");
 }
-
-bool is_litter(const std::string& name) { return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir"; }
 
 std::vector<FileSystem::Entry> list_folder(const std::string& path) {
   std::vector<FileSystem::Entry> entries = file_system(path).list(path.empty() ? "." : path);
@@ -28,7 +24,7 @@ std::vector<FileSystem::Entry> list_folder(const std::string& path) {
   return entries;
 }
 
-void for_each_at_once(size_t count, const std::function<void(size_t)>& task) {
+void for_each_at_once(size_t count, const std::function<void(size_t)>& task, size_t threads) {
   std::atomic<size_t> next = 0;
   std::vector<std::exception_ptr> failures(count);
   const auto work = [&] {
@@ -43,7 +39,8 @@ void for_each_at_once(size_t count, const std::function<void(size_t)>& task) {
   };
   {
     std::vector<std::future<void>> helpers;
-    for (size_t i = 1; i < std::min<size_t>(count, 16); ++i) helpers.push_back(std::async(std::launch::async, work));
+    for (size_t i = 1; i < std::min<size_t>(count, threads); ++i)
+      helpers.push_back(std::async(std::launch::async, work));
     work();
   }
   for (const std::exception_ptr& failure : failures) {

@@ -16,16 +16,14 @@ template <class... Pieces>
 std::string note_on(const std::string& path, const Pieces&... pieces) {
   return without_secrets(printable(detail::text(path, ": ", pieces...)));
 }
-/// "a, b, c, d, e, ...".
-std::string first_few(const std::vector<std::string>& names);
-
 /// What operating systems and editors leave behind.
 bool is_litter(const std::string& name);
 /// A folder's entries in byte order, without litter.
 std::vector<FileSystem::Entry> list_folder(const std::string& path);
 
-/// Calls task(i) for each i below `count`, on enough threads to hide a network's delays. Throws the first's failure.
-void for_each_at_once(size_t count, const std::function<void(size_t)>& task);
+/// Calls task(i) for each i below `count`, by default on enough threads to hide a network's delays. Throws the first
+/// failure.
+void for_each_at_once(size_t count, const std::function<void(size_t)>& task, size_t threads = 16);
 
 /// A file's bytes from start to end, unpacked if they are compressed.
 class Stream {

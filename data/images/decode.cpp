@@ -1,13 +1,14 @@
 // Image files to pixels: their orientation, and the choice between libjpeg-turbo, libwebp and stb_image.
 #include <cstring>
 #include <mutex>
+#include <spool/core/digest.hpp>
 #include <spool/core/io/file_system.hpp>
+#include <spool/core/wording.hpp>
 #include <spool/data/images/decode.hpp>
 
 #define STB_IMAGE_STATIC
 #define STBI_NO_STDIO
 #define STBI_NO_LINEAR
-#define STBI_ONLY_JPEG
 #define STBI_ONLY_PNG
 #define STBI_ONLY_BMP
 #define STBI_ONLY_GIF
@@ -79,12 +80,22 @@ void insist(bool holds, const Cause&... cause) {
   if (!holds) throw Error(detail::text(cause...));
 }
 
+/// Of the colours in 16-bit RGBA pixels.
+Levels levels_of(const Tensor& deep) {
+  Levels levels{65535, 0};
+  const auto* values = static_cast<const uint16_t*>(deep.data<void>());
+  for (int64_t i = 0, count = deep.size() / 2; i < count; ++i) {
+    if (i % 4 != 3) levels = {std::min<int>(levels[0], values[i]), std::max<int>(levels[1], values[i])};
+  }
+  return levels;
+}
+
 /// A file whose header has been read. Its errors have the cause alone.
 class Encoded {
  public:
   explicit Encoded(std::string_view bytes) : bytes_(bytes), header_(inspect(bytes)), orientation_(header_.orientation) {
     insist(header_.problem.empty(), header_.problem);
-    if (Jpeg::available && bytes.starts_with("\xff\xd8")) {
+    if (bytes.starts_with("\xff\xd8")) {
       stored_ = jpeg_.emplace(bytes).size();
     } else if (is_webp(bytes)) {
       stored_ = Webp::size(bytes);
@@ -102,14 +113,22 @@ class Encoded {
     if (area() > large) turn_ = std::unique_lock(one_at_a_time);
   }
 
-  Tensor whole(int64_t channels, const std::optional<Colour>& background = {}, int shrink = 1) {
+  int64_t area() const { return stored_.height * stored_.width; }
+
+  Tensor whole(const Preprocessing& preprocessing, int shrink = 1) {
+    const int64_t channels = preprocessing.channels();
     if (jpeg_) return orientation_.upright(jpeg_->decode({0, 0, stored_.height, stored_.width}, shrink, channels));
-    const bool webp = is_webp(bytes_);
-    if (!webp && (!background || bytes_.starts_with("\xff\xd8"))) return orientation_.upright(by_stb(channels));
-    return orientation_.upright(detail::flatten_alpha(webp ? Webp::decode(bytes_) : by_stb(4), background, channels));
+    if (header_.opaque && !header_.deep) return orientation_.upright(by_stb(channels));
+    const Tensor rgba = is_webp(bytes_) ? Webp::decode(bytes_)
+                        : header_.deep  ? narrowed(preprocessing.levels)
+                                        : by_stb(4);
+    return orientation_.upright(detail::flatten_alpha(rgba, preprocessing));
   }
 
-  Tensor crop(const Preprocessing& preprocessing, const Cropping& cropping, Random& random) {
+  /// Its pixels, with all their bits.
+  Tensor exact() { return header_.deep ? by_stb(4) : whole({}); }
+
+  Tensor crop(const Preprocessing& preprocessing, const Augmentation& augmentation, Random& random) {
     const int64_t channels = preprocessing.channels();
     const Extent size = preprocessing.size, picture = orientation_.turn(stored_);
     const auto shrink_to = [](Extent from, int64_t height, int64_t width) {
@@ -117,38 +136,57 @@ class Encoded {
       while (shrink > 1 && (from.height < shrink * height || from.width < shrink * width)) shrink /= 2;
       return shrink;
     };
-    if (!jpeg_ || cropping.kind != Augmentation::resized_crop) {
+    if (!jpeg_ || augmentation.crop != Augmentation::Crop::resized) {
       // Evaluation should see the pixels that other programs see, so only a vast picture is shrunk, and not by much.
       const auto side = static_cast<int64_t>(4 * static_cast<double>(std::max(size.height, size.width)) /
                                              preprocessing.crop_fraction);
-      return crop_image(whole(channels, preprocessing.background, area() > large ? shrink_to(picture, side, side) : 1),
-                        preprocessing, cropping, random);
+      return crop_image(whole(preprocessing, area() > large ? shrink_to(picture, side, side) : 1), preprocessing,
+                        augmentation, random);
     }
-    const auto [part, flip] = random_part(picture, cropping.variations, random);
+    const auto [part, flip] = random_part(picture, augmentation, random);
     const int shrink = shrink_to({part.height, part.width}, size.height, size.width);
     const Tensor pixels = orientation_.upright(jpeg_->decode(orientation_.locate(part, stored_), shrink, channels));
-    return resize_part(pixels, {0, 0, pixels.shape()[0], pixels.shape()[1]}, size, flip);
+    return vary(resize_part(pixels, {0, 0, pixels.shape()[0], pixels.shape()[1]}, preprocessing, flip), augmentation,
+                preprocessing, random);
   }
 
  private:
   static constexpr int64_t large = 1 << 24;  // pixels; such pictures take turns, which bounds the loader's memory
 
-  int64_t area() const { return stored_.height * stored_.width; }
-
-  Tensor by_stb(int64_t channels) const {
+  /// (H, W, channels), or of a 16-bit picture (H, W, 2 * channels), with each value's two bytes.
+  Tensor by_stb(int channels) const {
     Reader reader{bytes_};
     const stbi_io_callbacks callbacks{Reader::read, Reader::skip, Reader::ended};
     int width = 0;
     int height = 0;
     int stored_channels = 0;
-    const std::unique_ptr<stbi_uc, void (*)(void*)> stored(
-        stbi_load_from_callbacks(&callbacks, &reader, &width, &height, &stored_channels, static_cast<int>(channels)),
-        stbi_image_free);
+    const auto load = [&](auto* function) -> void* {
+      return function(&callbacks, &reader, &width, &height, &stored_channels, channels);
+    };
+    const std::unique_ptr<void, void (*)(void*)> stored(
+        header_.deep ? load(stbi_load_16_from_callbacks) : load(stbi_load_from_callbacks), stbi_image_free);
     insist(!reader.starved, "the file is cut off");
     if (stored == nullptr)
       insist(false, "it is damaged (", stbi_failure_reason() != nullptr ? stbi_failure_reason() : "unknown", ")");
-    Tensor pixels = Tensor::empty({height, width, channels}, DType::uint8, Device::cpu());
+    Tensor pixels = Tensor::empty({height, width, header_.deep ? 2 * channels : channels}, DType::uint8, Device::cpu());
     std::memcpy(pixels.mutable_data<uint8_t>(), stored.get(), pixels.bytes());
+    return pixels;
+  }
+
+  /// A 16-bit picture as uint8 (H, W, 4).
+  Tensor narrowed(const std::optional<Levels>& given) const {
+    const Tensor deep = by_stb(4);
+    if (const auto [lowest, highest] = given.value_or(levels_of(deep)); !given && lowest < highest) {
+      insist(highest - lowest >= 4096, "its 16-bit values run only from ", lowest, " to ", highest,
+             ", which would be one flat colour in 8 bits. Give the range of all your pictures, as in ",
+             wording::option("levels", detail::text(lowest, ",", highest)));
+    }
+    const auto [black, white] = given.value_or(Levels{0, 65535});
+    Tensor pixels = Tensor::empty({deep.shape()[0], deep.shape()[1], 4}, DType::uint8, Device::cpu());
+    const auto* from = static_cast<const uint16_t*>(deep.data<void>());
+    auto* to = pixels.mutable_data<uint8_t>();
+    for (int64_t i = 0, count = pixels.size(); i < count; ++i)
+      to[i] = i % 4 == 3 ? from[i] >> 8 : std::clamp((from[i] - black) * 256 / (white - black + 1), 0, 255);
     return pixels;
   }
 
@@ -174,6 +212,11 @@ auto blaming(const std::string& before, const char* after, const Action& action)
   }
 }
 
+template <class Action>
+auto decoding(const std::string& name, const Action& action) {
+  return blaming(name + ": cannot decode the image: ", ".", action);
+}
+
 }  // namespace
 
 std::string read_encoded(const std::string& path) {
@@ -190,34 +233,54 @@ std::string read_encoded(const std::string& path) {
 }
 
 Tensor crop_encoded(const std::string& name, std::string_view bytes, const Preprocessing& preprocessing,
-                    const Cropping& cropping, Random& random) {
-  return blaming(name + ": cannot decode the image: ", ".",
-                 [&] { return Encoded(bytes).crop(preprocessing, cropping, random); });
+                    const Augmentation& augmentation, Random& random) {
+  return decoding(name, [&] { return Encoded(bytes).crop(preprocessing, augmentation, random); });
 }
 
 Tensor read_image(const std::string& path, int64_t channels) {
   detail::require(channels == 1 || channels == 3, "read_image", "an image has 1 or 3 channels, not ", channels, ".");
   const std::string bytes = read_encoded(path);
-  return blaming(path + ": cannot decode the image: ", ".", [&] { return Encoded(bytes).whole(channels); });
+  const Preprocessing plain{.mean = std::vector<float>(channels), .drops_alpha = true, .levels = Levels{0, 65535}};
+  return decoding(path, [&] { return Encoded(bytes).whole(plain); });
 }
 
 Tensor read_image(const std::string& path, const Preprocessing& preprocessing) {
   preprocessing.check();
   Random unused;
-  return crop_encoded(path, read_encoded(path), preprocessing, Augmentation::none, unused);
+  return crop_encoded(path, read_encoded(path), preprocessing, {}, unused);
 }
 
-std::string jpeg_decoder() { return Jpeg::available ? "libjpeg-turbo" : "stb_image"; }
+uint64_t digest_encoded(const std::string& name, std::string_view bytes) {
+  constexpr int64_t small = 96 * 96;
+  return decoding(name, [&] {
+    Encoded picture(bytes);
+    if (picture.area() <= small) return digest_of(picture.exact());
+    return Digest().add(bytes.substr(inspect(bytes).first_scan)).value();
+  });
+}
+
+std::optional<Levels> levels_encoded(const std::string& name, std::string_view bytes) {
+  if (!inspect(bytes).deep) return std::nullopt;
+  return decoding(name, [&] { return levels_of(Encoded(bytes).exact()); });
+}
 
 }  // namespace spool::data
 
-spool::Tensor spool::detail::flatten_alpha(const Tensor& rgba, const std::optional<data::Colour>& background,
-                                           int64_t channels) {
+spool::Tensor spool::detail::flatten_alpha(const Tensor& rgba, const data::Preprocessing& preprocessing) {
+  const uint8_t *first = rgba.data<uint8_t>(), *end = first + rgba.size();
+  int64_t light = 0, ink = 0;
+  for (const uint8_t* from = first; from != end; from += 4) {
+    light += (from[0] + from[1] + from[2]) * from[3];
+    ink += 3 * 255 * from[3];
+  }
+  const data::Colour behind =
+      preprocessing.background.value_or(4 * light > 3 * ink ? data::Colour{0, 0, 0} : data::Colour{255, 255, 255});
+
+  const int64_t channels = preprocessing.channels();
   Tensor pixels = Tensor::empty({rgba.shape()[0], rgba.shape()[1], channels}, DType::uint8, Device::cpu());
   auto* to = pixels.mutable_data<uint8_t>();
-  const data::Colour behind = background.value_or(data::Colour());
-  for (const uint8_t *from = rgba.data<uint8_t>(), *end = from + rgba.size(); from != end; from += 4) {
-    const int alpha = background ? from[3] : 255;
+  for (const uint8_t* from = first; from != end; from += 4) {
+    const int alpha = preprocessing.drops_alpha || ink == 0 ? 255 : from[3];  // frames often pad with a zero byte
     const auto shown = [&](int channel) {
       return (from[channel] * alpha + behind[channel] * (255 - alpha) + 127) / 255;
     };

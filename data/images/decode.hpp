@@ -10,13 +10,17 @@ bool begins_like_image(std::string_view bytes);
 
 /// As `crop_image` of the decoded picture. Of a JPEG, a random crop decodes only its part, and no finer than it needs.
 Tensor crop_encoded(const std::string& name, std::string_view bytes, const Preprocessing& preprocessing,
-                    const Cropping& cropping, Random& random);
+                    const Augmentation& augmentation, Random& random);
 
-/// Through libjpeg-turbo, if this build has it. The pixels are as stored, whatever the EXIF orientation.
+/// Equal for two files of the same picture. Small pictures are compared by their pixels, so their format does not
+/// matter. Large ones would take too long to decode, and are compared by their bytes, without a JPEG's metadata.
+uint64_t digest_encoded(const std::string& name, std::string_view bytes);
+/// The lowest and the highest level of a picture with 16 bits a channel; nothing for any other.
+std::optional<Levels> levels_encoded(const std::string& name, std::string_view bytes);
+
+/// Through libjpeg-turbo. The pixels are as stored, whatever the EXIF orientation.
 class Jpeg {
  public:
-  static const bool available;
-
   /// Reads the header. It throws Error with the cause alone.
   explicit Jpeg(std::string_view bytes);
   ~Jpeg();
@@ -32,10 +36,8 @@ class Jpeg {
   std::unique_ptr<State> state_;
 };
 
-/// Through libwebp, if this build has it. These throw Error with the cause alone.
+/// Through libwebp. These throw Error with the cause alone.
 struct Webp {
-  static const bool available;
-
   static Extent size(std::string_view bytes);
   /// uint8 (H, W, 4).
   static Tensor decode(std::string_view bytes);
@@ -45,6 +47,9 @@ bool is_webp(std::string_view bytes);
 /// What a file says before its pixels.
 struct Header {
   int orientation = 1;       // EXIF's, from 1 to 8
+  bool deep = false;         // it has 16 bits a channel
+  bool opaque = false;       // it is known to have no transparency
+  size_t first_scan = 0;     // where a JPEG's pixels begin
   std::string problem = {};  // why it cannot be decoded, if that shows already
 };
 Header inspect(std::string_view bytes);

@@ -44,6 +44,7 @@ Header inspect_jpeg(std::string_view bytes) {
       continue;
     }
     if (marker == 0xda) {  // the first scan; no end marker can occur inside the coded data
+      header.first_scan = at;
       if (bytes.substr(at).rfind("\xff\xd9") != std::string_view::npos) header.problem = "";
       break;
     }
@@ -58,12 +59,14 @@ Header inspect_jpeg(std::string_view bytes) {
 /// Each chunk is its length, its kind, its content and a checksum. stb_image tests no checksum, so those of the chunks
 /// that decide the pixels are tested here.
 Header inspect_png(std::string_view bytes) {
-  Header header;
+  constexpr size_t depth = 24, colour_type = 25;
+  Header header{.deep = number_at(bytes, depth, 1) == 16, .opaque = number_at(bytes, colour_type, 1) < 4};
   for (size_t at = 8, length = 0; at + 8 <= bytes.size(); at += 12 + length) {
     length = number_at(bytes, at, 4);
     const std::string_view chunk = bytes.substr(at + 4, 4 + length), kind = chunk.substr(0, 4);
     if (kind == "IEND") break;
     if (at + 12 + length > bytes.size()) return {.problem = cut_off};
+    if (kind == "tRNS") header.opaque = false;
     if (kind == "eXIf") header.orientation = exif_orientation(chunk.substr(4));
     if ((kind == "IHDR" || kind == "PLTE" || kind == "tRNS" || kind == "IDAT") &&
         crc32_z(0, reinterpret_cast<const Bytef*>(chunk.data()), chunk.size()) != number_at(bytes, at + 8 + length, 4))
@@ -74,9 +77,6 @@ Header inspect_png(std::string_view bytes) {
 
 /// Each chunk is its kind, its length and its content, padded to an even size.
 Header inspect_webp(std::string_view bytes) {
-  if (!Webp::available)
-    return {.problem =
-                "it is WebP, and this spool was built without libwebp. Install it (libwebp-dev), and build again"};
   Header header;
   for (size_t at = 12, length = 0; at + 8 <= bytes.size(); at += 8 + length + length % 2) {
     length = number_at(bytes, at + 4, 4, false);
@@ -103,7 +103,7 @@ bool is_webp(std::string_view bytes) { return bytes.starts_with("RIFF") && has_a
 
 bool begins_like_image(std::string_view bytes) {
   return bytes.starts_with("\xff\xd8") || bytes.starts_with("\x89PNG") || bytes.starts_with("BM") ||
-         bytes.starts_with("GIF8") || (Webp::available && is_webp(bytes));
+         bytes.starts_with("GIF8") || is_webp(bytes);
 }
 
 Header inspect(std::string_view bytes) {

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <spool/data/formats/image_source.hpp>
 #include <spool/data/formats/storage.hpp>
+#include <spool/data/layout/names.hpp>
 
 namespace spool::data {
 
@@ -35,6 +36,16 @@ struct Naming {
     return classes;
   }
 };
+
+/// The label that stands for the first of a model's classes.
+int64_t first_of(const std::string& path, std::pair<int64_t, int64_t> labels, const Names& names,
+                 std::optional<int64_t> given) {
+  if (given) return *given;
+  require(labels.first == 0 || labels.second >= std::ssize(names), path, "its labels run from ", labels.first, " to ",
+          labels.second, ", so the model's ", names.size(), " classes could be numbered from 0 or from 1. Pass ",
+          option("first_label", "0"), ", or, as for ImageNet's records, ", option("first_label", "1"), ".");
+  return labels.first == 0 ? 0 : 1;
+}
 
 /// Finds a class by its name; or else by its first word, as in "n01440764 tench", or by its value, as "7" for "007".
 class ClassFinder {
@@ -97,32 +108,26 @@ Images::Images(std::shared_ptr<const ImageSource> source)
 }
 
 int64_t Images::likely_first_label() const {
-  if (!stored_labels_ || stored_labels_->first == 0 || has_own_size()) return 0;
+  if (!stored_labels_ || has_own_size()) return 0;
+  const auto [lowest, highest] = *stored_labels_;
   const Naming naming(source_->names, *stored_labels_);
-  if (naming.start) return naming.start == 1 || source_->names.begins_with_placeholder() ? 1 : 0;
-  return stored_labels_->first == 1 && std::ssize(naming.names) != stored_labels_->second + 1 ? 1 : 0;
+  if (naming.names.empty()) return lowest == 1 ? 1 : 0;
+  const bool fits =
+      naming.start && (source_->names.first_label || *naming.start + std::ssize(naming.names) <= highest + 1);
+  require(fits, source_->names_path, "it has ", naming.names.size(), " names, and the labels run from ", lowest, " to ",
+          highest, ", so they can be matched in two ways. Remove a title, if it has one, or give the label of '",
+          printable(naming.names[0]), "', as in ", option("first_label", lowest == 0 ? "0" : "1"), ".");
+  return lowest > 0 && (naming.start == 1 || source_->names.begins_with_placeholder()) ? 1 : 0;
 }
 
 void Images::count_labels_from(int64_t first_label) {
   require(stored_labels_.has_value(), source_->path, "its classes have names, so there is no first label to set.");
-  const auto [lowest, highest] = *stored_labels_;
-  const Naming naming(source_->names, *stored_labels_);
-  const Names named = naming.from(first_label, highest);
+  const int64_t highest = stored_labels_->second;
+  const Names named = Naming(source_->names, *stored_labels_).from(first_label, highest);
   number_labels(named.empty() ? numbered_classes(first_label, highest) : named, first_label);
-  naming_note_.clear();
-  if (source_->names_path.empty()) return;
-  const auto remark = [&, range = detail::text(lowest, " to ", highest)](const auto&... pieces) {
-    naming_note_ = note_on(source_->names_path, "warning: it has ", naming.names.size(),
-                           " names, and the labels run from ", range, pieces...);
-  };
-  if (named.empty()) {
-    remark(", so it is not used");
-  } else if (!naming.start) {
-    remark(", so they can be matched in two ways. '", naming.names[0], "' is taken as label ", first_label,
-           "; --first-label ", 1 - first_label, " makes it label ", 1 - first_label);
-  } else if (!source_->names.first_label && first_label + std::ssize(named) > highest + 1) {
-    remark("; '", named[0], "' is taken as label ", first_label, ". If it is a title, remove it");
-  }
+  const bool unused = named.empty() && !source_->names_path.empty();
+  naming_note_ =
+      unused ? note_on(source_->names_path, "it has too few names for the label ", highest, ", so it is not used") : "";
 }
 
 void Images::number_labels(const std::vector<std::string>& names, int64_t first_label) {
@@ -138,67 +143,56 @@ void Images::number_labels(const std::vector<std::string>& names, int64_t first_
   classes_ = names;
 }
 
-void Images::use_classes(const std::vector<std::string>& names, int64_t first_label) {
+void Images::use_classes(const std::vector<std::string>& names, std::optional<int64_t> first_label) {
+  naming_note_.clear();
   stored_labels_ ? match_stored_labels(names, first_label) : match_named_labels(names, first_label);
 }
 
-// Another list may have the same names in another order.
-void Images::match_stored_labels(const std::vector<std::string>& names, int64_t first_label) {
+// A list beside the data may have the model's names in another order.
+void Images::match_stored_labels(const std::vector<std::string>& names, std::optional<int64_t> first_label) {
   const auto [lowest, highest] = *stored_labels_;
   const Naming naming(source_->names, *stored_labels_);
-  const int64_t start = naming.start.value_or(first_label);
+  const auto first = [&] {
+    return has_own_size() ? first_label.value_or(0) : first_of(path(), *stored_labels_, names, first_label);
+  };
+  const int64_t start = naming.start ? *naming.start : first();
   const Names own = naming.from(start, highest);
-  if (names != classes_) naming_note_.clear();
-  if (own.empty() || start > lowest || own == names || is_count(own[0])) return number_labels(names, first_label);
+  if (own.empty() || start > lowest || is_count(own[0]) || is_count(names[0])) return number_labels(names, first());
+
   const ClassFinder finder(names);
-  std::vector<int64_t> labels(highest + 1);
-  bool all_found = true, moved = false;
+  labels_.assign(highest + 1, 0);
   for (int64_t label = lowest; label <= highest; ++label) {
     const std::string& name = own[label - start];
-    const int64_t place = label - first_label;
-    labels[label] = 0 <= place && place < std::ssize(names) && names[place] == name ? place : finder.find(name);
-    all_found = all_found && labels[label] >= 0;
-    moved = moved || labels[label] != place;
+    const int64_t place = label - first_label.value_or(start);  // it tells two classes of one name apart
+    labels_[label] = 0 <= place && place < std::ssize(names) && names[place] == name ? place : finder.find(name);
+    require(labels_[label] >= 0, path(), "its class '", printable(name), "' is not among the model's (",
+            first_few(names), "). If the model has the same classes in the same order, give it these names with ",
+            option("labels", source_->names_path), ".");
   }
-  if (!all_found) {
-    number_labels(names, first_label);
-    if (!is_count(names[0]))
-      naming_note_ =
-          note_on(path(), "warning: its classes have other names than the model's, so they are matched by number");
-    return;
-  }
-  if (moved)
-    naming_note_ = note_on(path(), "its classes have other numbers than the model's, so they are matched by name");
-  labels_ = std::move(labels);
   classes_ = names;
 }
 
 // Classes that are called "0", "1" and so on may be the places of the model's named ones.
-void Images::match_named_labels(const std::vector<std::string>& names, int64_t first_label) {
+void Images::match_named_labels(const std::vector<std::string>& names, std::optional<int64_t> first_label) {
   const Names& own = source_->classes;
   const ClassFinder finder(names);
   std::vector<int64_t> labels(own.size());
   std::transform(own.begin(), own.end(), labels.begin(), [&](const std::string& name) { return finder.find(name); });
-  const bool unmatched =
-      std::all_of(labels.begin(), labels.end(), [](int64_t label) { return label == ClassFinder::none; });
-  const bool places =
-      !names.empty() && std::all_of(own.begin(), own.end(), is_count) &&
-      (is_count(names[0]) ? first_label == 1 && names == numbered_classes(0, std::ssize(names) - 1) : unmatched);
-  naming_note_.clear();
-  if (places) {
+  const bool unmatched = std::count(labels.begin(), labels.end(), ClassFinder::none) == std::ssize(labels);
+  if (std::all_of(own.begin(), own.end(), is_count) &&
+      (unmatched ? !is_count(names.at(0)) : names == numbered_classes(0, std::ssize(names) - 1))) {
     std::transform(own.begin(), own.end(), labels.begin(), [](const std::string& name) { return std::stoll(name); });
     const auto [lowest, highest] = std::minmax_element(labels.begin(), labels.end());
-    const bool certain = *lowest == 0 || *highest == std::ssize(names);
-    const int64_t first = certain ? std::min<int64_t>(*lowest, 1) : first_label;
-    naming_note_ = note_on(path(), certain ? "" : "warning: ", "its labels are numbers, and ", first, " is taken as '",
-                           names[0], "'", certain ? "" : detail::text("; --first-label ", 1 - first, " changes that"));
+    const int64_t first = first_of(path(), {*lowest, *highest}, names, *lowest == 0 ? 0 : first_label);
+    if (unmatched || first > 0)
+      naming_note_ = note_on(path(), "its labels are numbers, and ", first, " is taken as '", names[0], "'");
     for (int64_t& label : labels) label = label - first < std::ssize(names) ? label - first : ClassFinder::none;
   }
   for (size_t i = 0; i < own.size(); ++i) {
     require(labels[i] != ClassFinder::several, path(), "the model has several classes named '", printable(own[i]),
             "'. Give each a name of its own.");
     require(labels[i] >= 0, path(), "the class '", printable(own[i]), "' is not among the ", names.size(),
-            " classes of the model (", printable(first_few(names)), "). Rename it, or remove its images.");
+            " classes of the model (", first_few(names), "). Rename it, or remove its images.");
   }
   labels_ = std::move(labels);
   classes_ = names;
@@ -225,10 +219,35 @@ int64_t Images::checked(int64_t index) const {
 int64_t Images::label(int64_t index) const { return labels_[source_->label(checked(index))]; }
 std::string Images::place(int64_t index) const { return source_->place(checked(index)); }
 
+uint64_t Images::digest(int64_t index) const {
+  if (!has_own_size()) return digest_encoded(place(index), source_->encoded(index));
+  Random unused;
+  return digest_of(source_->crop(checked(index), *source_->natural, {}, unused));
+}
+
+std::optional<Levels> Images::find_levels() const {
+  const auto levels_of = [&](int64_t index) -> std::optional<Levels> {
+    try {
+      return is_among(ending_of(place(index)), " .jpg .jpeg ") ? std::nullopt
+                                                               : levels_encoded(place(index), source_->encoded(index));
+    } catch (const BadSample&) {  // it is reported where it is used
+      return std::nullopt;
+    }
+  };
+  const int64_t looks = has_own_size() ? 0 : std::min<int64_t>(size(), is_local(path()) ? 64 : 4);
+  std::optional<Levels> all;
+  for (int64_t look = 0; look < looks && !all; ++look) all = levels_of(look * size() / looks);
+  for (int64_t index = 0; all && index < size(); ++index) {
+    const Levels own = levels_of(index).value_or(*all);
+    all = {std::min((*all)[0], own[0]), std::max((*all)[1], own[1])};
+  }
+  return all && (*all)[0] < (*all)[1] ? all : std::nullopt;
+}
+
 Sample Images::sample(int64_t index, Random& random) const {
   preprocessing.check();
-  Tensor pixels = source_->crop(checked(index), preprocessing, {augmentation, variations}, random);
-  return {vary(std::move(pixels), variations, preprocessing, random), Tensor::from<int64_t>({}, {label(index)})};
+  return {source_->crop(checked(index), preprocessing, augmentation, random),
+          Tensor::from<int64_t>({}, {label(index)})};
 }
 
 Batch Images::finish(Batch batch) const { return {normalize(batch.inputs, preprocessing), batch.targets}; }

@@ -1,7 +1,6 @@
 // JPEG through libjpeg-turbo, which can skip what lies outside a crop, and scale within the inverse DCT.
 #include <spool/data/images/decode.hpp>
 
-#ifdef SPOOL_LIBJPEG
 // clang-format off
 #include <cstdio>
 #include <jpeglib.h>
@@ -12,8 +11,6 @@
 #include <cstring>
 
 namespace spool::data {
-
-const bool Jpeg::available = true;
 
 struct Jpeg::State {
   jpeg_decompress_struct info{};
@@ -104,15 +101,3 @@ Tensor Jpeg::decode(const Box& part, int shrink, int64_t channels) {
 }
 
 }  // namespace spool::data
-#else
-namespace spool::data {
-
-const bool Jpeg::available = false;
-struct Jpeg::State {};
-Jpeg::Jpeg(std::string_view /*bytes*/) { throw Error("this spool was built without libjpeg-turbo"); }
-Jpeg::~Jpeg() = default;
-Extent Jpeg::size() const { return 0; }
-Tensor Jpeg::decode(const Box& /*part*/, int /*shrink*/, int64_t /*channels*/) { return {}; }
-
-}  // namespace spool::data
-#endif

@@ -2,6 +2,7 @@
 // lines and is easy to vectorise: for the pass along the rows, a strip of them is turned on its side.
 #include <spool/data/images/resample.hpp>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>
@@ -13,8 +14,8 @@ namespace {
 
 constexpr int fraction_bits = 22;
 
-/// For each kept pixel, the source pixels that make it and their weights: a triangle that widens as the picture
-/// shrinks.
+/// For each kept pixel, the source pixels that make it and their weights: a triangle, or Pillow's cubic, that widens as
+/// the picture shrinks.
 struct Filter {
   struct Span {
     int64_t first, count;
@@ -24,17 +25,19 @@ struct Filter {
   std::vector<int32_t> weights;  // in fixed point
   int64_t first, last;           // of all the source pixels
 
-  explicit Filter(const Stretch& axis) {
+  Filter(const Stretch& axis, bool bicubic) {
     // NOLINTNEXTLINE(bugprone-incorrect-roundings): Pillow rounds so, and it needs no call
-    const auto nearest = [](double x) { return static_cast<int64_t>(x + 0.5); };
+    const auto nearest = [](double x) { return static_cast<int64_t>(x < 0 ? x - 0.5 : x + 0.5); };
     const double scale = static_cast<double>(axis.length) / static_cast<double>(axis.scaled),
-                 reach = std::max(scale, 1.0);
+                 stretch = std::max(scale, 1.0), reach = bicubic ? 2 * stretch : stretch;
     for (int64_t i = axis.first; i < axis.first + axis.count; ++i) {
       const double centre = (static_cast<double>(i) + 0.5) * scale;
       const int64_t low = std::max<int64_t>(nearest(centre - reach), 0);
       const int64_t high = std::min(nearest(centre + reach), axis.length);
       const auto weight = [&](int64_t j) {
-        return std::max(1 - std::abs(static_cast<double>(j) + 0.5 - centre) / reach, 0.0);
+        const double x = std::abs(static_cast<double>(j) + 0.5 - centre) / stretch;
+        if (!bicubic) return std::max(1 - x, 0.0);
+        return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : x < 2 ? -0.5 * (((x - 5) * x + 8) * x - 4) : 0.0;
       };
       double total = 0;
       for (int64_t j = low; j < high; ++j) total += weight(j);
@@ -92,7 +95,7 @@ SPOOL_INLINE_HERE void mix(const Filter& filter, const uint8_t* from, int64_t si
       for (int64_t j = 0; j < span.count; ++j, line += size) {
         for (int64_t k = 0; k < run; ++k) sums[k] += weights[j] * line[k];
       }
-      for (int64_t k = 0; k < run; ++k) to[k] = static_cast<uint8_t>(std::min(sums[k] >> fraction_bits, 255));
+      for (int64_t k = 0; k < run; ++k) to[k] = static_cast<uint8_t>(std::clamp(sums[k] >> fraction_bits, 0, 255));
     }
   }
 }
@@ -137,8 +140,8 @@ __attribute__((target("avx2"))) Tensor resample_by_avx2(const Tensor& pixels, co
 
 }  // namespace
 
-Tensor resample(const Tensor& pixels, const Stretch& rows, const Stretch& columns) {
-  const Filter down(rows), across(columns);
+Tensor resample(const Tensor& pixels, const Stretch& rows, const Stretch& columns, bool bicubic) {
+  const Filter down(rows, bicubic), across(columns, bicubic);
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2")) return resample_by_avx2(pixels, down, across);
 #endif

@@ -1,4 +1,4 @@
-// Private: antialiased bilinear resizing of uint8 pictures (H, W, C).
+// Private: antialiased bilinear and bicubic resizing of uint8 pictures (H, W, C).
 #pragma once
 
 #include <spool/core/tensor.hpp>
@@ -14,6 +14,6 @@ struct Stretch {
 
 /// Along the rows, and then down the columns. Order and rounding are Pillow's, with which published weights were
 /// trained and scored, so the bytes are the same.
-Tensor resample(const Tensor& pixels, const Stretch& rows, const Stretch& columns);
+Tensor resample(const Tensor& pixels, const Stretch& rows, const Stretch& columns, bool bicubic);
 
 }  // namespace spool::data

@@ -26,7 +26,7 @@ class Synthetic : public ImageSource {
     return static_cast<int64_t>(detail::random_bits(0, index) % options_.classes);
   }
 
-  Tensor crop(int64_t index, const Preprocessing& preprocessing, const Cropping& cropping,
+  Tensor crop(int64_t index, const Preprocessing& preprocessing, const Augmentation& augmentation,
               Random& random) const override {
     const int64_t channels = preprocessing.channels();
     Tensor picture = Tensor::empty({options_.size.height, options_.size.width, channels}, DType::uint8, Device::cpu());
@@ -36,7 +36,7 @@ class Synthetic : public ImageSource {
       const uint64_t bytes = (detail::random_bits(noise, pixel) & 0x7f7f7f) + (tint & 0x7f7f7f);
       for (int64_t channel = 0; channel < channels; ++channel) *to++ = static_cast<uint8_t>(bytes >> (8 * channel));
     }
-    return crop_image(picture, preprocessing, cropping, random);
+    return crop_image(picture, preprocessing, augmentation, random);
   }
 
  private:

@@ -18,16 +18,15 @@ Tensor centre_crop(const Tensor& pixels, const Preprocessing& preprocessing) {
     return static_cast<int64_t>(static_cast<double>(side) / preprocessing.crop_fraction + 1e-6);
   };
   Extent scaled{widen(size.height), widen(size.width)};  // the least that the picture must cover
-  if (scaled.height * width >= scaled.width * height) {
-    scaled.width = scaled.height * width / height;
-  } else {
-    scaled.height = scaled.width * height / width;
-  }
+  if (!preprocessing.squash)
+    scaled = {std::max(scaled.height, scaled.width * height / width),
+              std::max(scaled.width, scaled.height * width / height)};
   if (height == size.height && width == size.width && scaled.height == height && scaled.width == width) return pixels;
   const auto middle = [](int64_t length, int64_t whole, int64_t part) {
     return Stretch{0, length, whole, std::llrint(static_cast<double>(whole - part) / 2), part};
   };
-  return resample(pixels, middle(height, scaled.height, size.height), middle(width, scaled.width, size.width));
+  return resample(pixels, middle(height, scaled.height, size.height), middle(width, scaled.width, size.width),
+                  preprocessing.bicubic);
 }
 
 /// Pixel (y, x) of the result is pixel (y + down, x + across) of the picture, or black; then the flip.
@@ -50,15 +49,16 @@ Tensor shift_and_flip(const Tensor& pixels, int64_t down, int64_t across, bool f
 
 }  // namespace
 
-std::pair<Box, bool> random_part(Extent picture, const Variations& variations, Random& random) {
+std::pair<Box, bool> random_part(Extent picture, const Augmentation& augmentation, Random& random) {
   const auto [height, width] = picture;
-  require(0 < variations.least_area && variations.least_area <= variations.most_area && variations.most_area <= 1,
-          "crop_image", "a crop's area must lie within 0 and 1, the least first, not ", variations.least_area, " and ",
-          variations.most_area, ".");
-  const bool flip = random.below(2) == 1 && variations.flip.value_or(true);
+  require(
+      0 < augmentation.least_area && augmentation.least_area <= augmentation.most_area && augmentation.most_area <= 1,
+      "crop_image", "a crop's area must lie within 0 and 1, the least first, not ", augmentation.least_area, " and ",
+      augmentation.most_area, ".");
+  const bool flip = random.below(2) == 1 && augmentation.flip;
   for (int attempt = 0; attempt < 10; ++attempt) {
     const double area =
-        static_cast<double>(height * width) * random.uniform(variations.least_area, variations.most_area);
+        static_cast<double>(height * width) * random.uniform(augmentation.least_area, augmentation.most_area);
     const double ratio = std::exp(random.uniform(std::log(3.0 / 4), std::log(4.0 / 3)));
     const int64_t rows = std::llround(std::sqrt(area / ratio)), columns = std::llround(std::sqrt(area * ratio));
     if (rows < 1 || rows > height || columns < 1 || columns > width) continue;
@@ -69,9 +69,10 @@ std::pair<Box, bool> random_part(Extent picture, const Variations& variations, R
   return {{(height - rows) / 2, (width - columns) / 2, rows, columns}, flip};
 }
 
-Tensor resize_part(const Tensor& pixels, const Box& part, Extent size, bool flip) {
+Tensor resize_part(const Tensor& pixels, const Box& part, const Preprocessing& preprocessing, bool flip) {
+  const Extent size = preprocessing.size;
   return resample(pixels, {part.top, part.height, size.height, 0, size.height},
-                  {part.left, part.width, size.width, 0, size.width, flip});
+                  {part.left, part.width, size.width, 0, size.width, flip}, preprocessing.bicubic);
 }
 
 void Preprocessing::check() const {
@@ -82,6 +83,8 @@ void Preprocessing::check() const {
           crop_fraction, ".");
   require((channels() == 1 || channels() == 3) && deviation.size() == mean.size(), op, "there are ", mean.size(),
           " means and ", deviation.size(), " deviations, but both need one value per channel: 3, or 1 for grey.");
+  require(!levels || (0 <= (*levels)[0] && (*levels)[0] < (*levels)[1] && (*levels)[1] <= 65535), op,
+          "the levels must be from 0 to 65,535, the lower first.");
   for (size_t channel = 0; channel < mean.size(); ++channel) {
     require(std::isfinite(mean[channel]) && std::isfinite(deviation[channel]) && deviation[channel] > 0, op,
             "the mean ", mean[channel], " and the deviation ", deviation[channel],
@@ -91,27 +94,26 @@ void Preprocessing::check() const {
 
 Tensor crop_image(const Tensor& pixels, const Preprocessing& preprocessing) {
   Random unused;
-  return crop_image(pixels, preprocessing, Augmentation::none, unused);
+  return crop_image(pixels, preprocessing, {}, unused);
 }
 
-Tensor crop_image(const Tensor& pixels, const Preprocessing& preprocessing, Augmentation augmentation, Random& random) {
-  return crop_image(pixels, preprocessing, Cropping(augmentation), random);
-}
-
-Tensor crop_image(const Tensor& pixels, const Preprocessing& preprocessing, const Cropping& cropping, Random& random) {
+Tensor crop_image(const Tensor& pixels, const Preprocessing& preprocessing, const Augmentation& augmentation,
+                  Random& random) {
   preprocessing.check();
   require(pixels.rank() == 3 && pixels.size() > 0 && pixels.dtype() == DType::uint8, "crop_image", "the picture is ",
           pixels.dtype(), " ", pixels.shape(), ", but must be uint8 (H, W, C).");
-  const std::optional<bool>& flips = cropping.variations.flip;
-  if (cropping.kind == Augmentation::none)
-    return shift_and_flip(centre_crop(pixels, preprocessing), 0, 0, flips.value_or(false) && random.below(2) == 1);
-  if (cropping.kind == Augmentation::resized_crop) {
-    const auto [part, flip] = random_part({pixels.shape()[0], pixels.shape()[1]}, cropping.variations, random);
-    return resize_part(pixels, part, preprocessing.size, flip);
+  Tensor cropped;
+  if (augmentation.crop == Augmentation::Crop::resized) {
+    const auto [part, flip] = random_part({pixels.shape()[0], pixels.shape()[1]}, augmentation, random);
+    cropped = resize_part(pixels, part, preprocessing, flip);
+  } else if (augmentation.crop == Augmentation::Crop::padded) {
+    const bool flip = random.below(2) == 1 && augmentation.flip;
+    const int64_t down = random.below(9) - 4;
+    cropped = shift_and_flip(centre_crop(pixels, preprocessing), down, random.below(9) - 4, flip);
+  } else {
+    cropped = shift_and_flip(centre_crop(pixels, preprocessing), 0, 0, augmentation.flip && random.below(2) == 1);
   }
-  const bool flip = random.below(2) == 1 && flips.value_or(true);
-  const int64_t down = random.below(9) - 4;
-  return shift_and_flip(centre_crop(pixels, preprocessing), down, random.below(9) - 4, flip);
+  return vary(std::move(cropped), augmentation, preprocessing, random);
 }
 
 Tensor normalize(const Tensor& pixels, const Preprocessing& preprocessing) {

@@ -187,13 +187,13 @@ Tensor changed(const Tensor& pixels, Change change, int64_t strength) {
   return pixels;
 }
 
-Tensor vary(Tensor pixels, const Variations& variations, const Preprocessing& preprocessing, Random& random) {
-  if (variations.trivial) {
+Tensor vary(Tensor pixels, const Augmentation& augmentation, const Preprocessing& preprocessing, Random& random) {
+  if (augmentation.trivial) {
     const auto change = static_cast<Change>(random.below(static_cast<int64_t>(Change::equalize) + 1));
     const int64_t strength = random.below(strongest + 1);
     pixels = changed(pixels, change, random.below(2) == 1 ? -strength : strength);
   }
-  return variations.erase && random.below(2) == 1 ? erased(pixels, preprocessing.mean, random) : pixels;
+  return augmentation.erase && random.below(2) == 1 ? erased(pixels, preprocessing.mean, random) : pixels;
 }
 
 }  // namespace spool::data

@@ -1,11 +1,8 @@
 #include <spool/data/images/decode.hpp>
 
-#ifdef SPOOL_HAS_WEBP
 #include <webp/decode.h>
 
 namespace spool::data {
-
-const bool Webp::available = true;
 
 Extent Webp::size(std::string_view bytes) {
   int width = 0;
@@ -23,16 +20,5 @@ Tensor Webp::decode(std::string_view bytes) {
     throw Error("its WebP data is damaged");
   return pixels;
 }
-
-#else
-
-namespace spool::data {
-
-const bool Webp::available = false;  // so `inspect` refuses the file, and nothing calls these
-
-Extent Webp::size(std::string_view /*bytes*/) { return 0; }
-Tensor Webp::decode(std::string_view /*bytes*/) { return {}; }
-
-#endif
 
 }  // namespace spool::data

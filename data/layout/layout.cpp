@@ -1,205 +1,167 @@
-// The one place that decides how a data set of images is read. parts.cpp finds its parts, and label_tables.cpp the
-// labels of pictures that are in no class folders. Here each part gets its labels, or the reason why it has none.
-#include <filesystem>
+// How a data set of images is read. tree.cpp lists all that is there, places.cpp finds the splits and the class
+// folders, and labelling.cpp follows the tables. Nothing is chosen for being likelier: what has two readings is an
+// error.
+#include <fnmatch.h>
+
+#include <algorithm>
 #include <spool/data/formats/storage.hpp>
-#include <spool/data/layout/label_tables.hpp>
+#include <spool/data/layout/labelling.hpp>
+#include <spool/data/layout/names.hpp>
+#include <utility>
 
 namespace spool::data {
 
 using detail::require;
-using Kind = Part::Kind;
 
 namespace {
 
 constexpr const char* fashion_name = "fashion-mnist";
 constexpr const char* fashion_folder = "/usr/share/datasets/fashion-mnist";
 
-std::string located(const std::string& path) {
-  if (path != fashion_name || file_system(path).size(path)) return path;
-  require(file_system(fashion_folder).size(fashion_folder).has_value(), fashion_name,
-          "it is not installed. Run `apt-get install dataset-fashion-mnist`, or give the folder of its IDX files.");
-  return fashion_folder;
-}
-
-template <class T>
-void append(std::vector<T>& all, const std::vector<T>& more) {
-  all.insert(all.end(), more.begin(), more.end());
-}
-
-/// The message of the error that is the input's fault, if `action` throws one.
-std::optional<std::string> fault_of(const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const OutOfMemory&) {
-    throw;
-  } catch (const Refused&) {
-    throw;
-  } catch (const Error& error) {
-    return error.what();
+void refuse_parquet(const Folder& folder) {
+  for (const std::string& file : folder.files) {
+    require(!is_among(ending_of(file), " .parquet .arrow "), file,
+            "spool does not read Parquet or Arrow. Write the pictures "
+            "into a folder for each class, as Hugging Face's `datasets` can.");
   }
-  return std::nullopt;
+  for (const Folder& inner : folder.folders) refuse_parquet(inner);
+}
+
+/// A single file, or those that a pattern in the path's last part names, as if they were a folder's.
+std::shared_ptr<const Folder> list_files(const std::string& path, bool exists) {
+  const bool pattern = !exists && !path.starts_with("http") && name_of(path).find_first_of("*?[") != std::string::npos;
+  require(exists || pattern, path, "cannot open the folder: No such file or directory.");
+  Folder folder{.path = path, .filled = true};
+  if (exists) folder.files = {path};
+  for (const auto& [name, is_folder] : pattern ? list_folder(folder_of(path)) : std::vector<FileSystem::Entry>()) {
+    if (!is_folder && fnmatch(name_of(path).c_str(), name.c_str(), 0) == 0)
+      folder.files.push_back(folder_of(path) + name);
+  }
+  require(!folder.files.empty(), path, "no file matches this pattern.");
+  refuse_parquet(folder);
+  folder.data = find_data_files(folder.files);
+  require(!folder.data.paths.empty(), path,
+          "this is a file, but no TFRecord file. Other images come as a folder: unpack an "
+          "archive first, and name a table of labels with ",
+          option("label_file"), ".");
+  return std::make_shared<Folder>(std::move(folder));
+}
+
+std::shared_ptr<const Folder> list_data(std::string path) {
+  if (path == fashion_name && !file_system(path).size(path)) {
+    require(file_system(path).size(fashion_folder).has_value(), fashion_name,
+            "it is not installed. Run `apt-get install dataset-fashion-mnist`, or give the folder of its IDX files.");
+    path = fashion_folder;
+  }
+  const std::optional<int64_t> size = file_system(path).size(path);
+  std::shared_ptr<const Folder> root =
+      size == FileSystem::folder ? list_tree(path) : list_files(path, size.has_value());
+  if (!root->filled) refuse_parquet(*root);
+  require(root->filled, path, "the folder has no images. Put each class's images in a folder of its own, such as ",
+          join_path(path, "cats/1.jpg"), ".");
+  return root;
 }
 
 }  // namespace
 
-struct ImageLayout::Plan {
-  /// A part that has its labels, or a `problem` that is thrown when it is opened.
-  struct Reading {
-    Part part;
-    SourcePointer from_table = {};
-  };
-
+struct ImageLayout::Content {
   LayoutOptions options;
-  std::optional<Reading> training, validation;
   std::vector<std::string> notes;
+  std::map<Split, DataFiles> files;
+  std::optional<Labelling> pictures;
 
-  Plan(const std::string& path, LayoutOptions given) : options(std::move(given)) {
-    folders_.classes.insert(options.classes.begin(), options.classes.end());
-    found_ = find_parts(located(path), folders_);
-    if (!options.validation.empty()) take_validation_from(options.validation);
-    notes = found_.notes;
-    read_tables();
-    training = reading_of(Role::training);
-    validation = reading_of(Role::validation);
-    std::optional<Reading> test = options.validation.empty() ? reading_of(Role::test) : std::nullopt;
-    const bool needed =
-        !validation && (!training || (test && (test->part.problem.empty() || test->part.kind == Kind::broken)));
-    if (test && !needed) {
-      notes.push_back(note_on(test->part.folder, "the test part is passed over, since ",
-                              validation ? "there is a validation part" : "it has no labels"));
-    }
-    if (needed) validation = std::move(test);
-    require(training || validation, path, "no image has a label.");
-    labels_.reset();
-    folders_ = {};
+  Content(const std::string& path, LayoutOptions given) : options(std::move(given)) {
+    add(path);
+    if (!options.validation.empty()) add_validation(options.validation);
+    require(!places_.empty() || options.label_files.empty() || options.label_files[0] == "none", path,
+            option("label_file"), " is for folders of image files, but this data has its own labels. Leave it out.");
+    if (places_.empty()) return;
+    const auto is_test = [](const Place& place) { return place.split == Split::test; };
+    const auto test = std::find_if(places_.begin(), places_.end(), is_test);
+    const std::string test_folder = test != places_.end() ? test->top->path : "";
+    pictures.emplace(roots_, std::move(places_), options, notes);
+    if (!test_folder.empty() && !pictures->has(Split::test))
+      notes.push_back(note_on(test_folder, "the test split has no labels, so it is not used"));
   }
 
  private:
-  void take_validation_from(const std::string& path) {
-    FoundParts other = find_parts(located(path), folders_);
-    const auto usable = [](const Part& part) {
-      return part.role == Role::validation || (part.role == Role::test && part.kind != Kind::pictures);
-    };
-    const auto held_out = std::find_if(other.parts.begin(), other.parts.end(), usable);
-    if (found_.parts.size() > 1)
-      std::erase_if(found_.parts, [&, first = found_.parts[0].role](const Part& part) { return part.role != first; });
-    found_.parts[0].role = Role::training;
-    found_.parts.push_back(held_out != other.parts.end() ? *held_out : other.parts[0]);
-    found_.parts.back().role = Role::validation;
-    std::erase_if(other.tables,
-                  [&](const auto& table) { return std::count(found_.tables.begin(), found_.tables.end(), table) > 0; });
-    append(found_.tables, other.tables);
-    append(found_.notes, other.notes);
-  }
-
-  void read_tables() {
-    const std::vector<std::string>& given = options.label_files;
-    if (given == std::vector<std::string>{"none"}) return;
-    if (given.empty()) check_against_folders();
-    std::vector<Part> parts = found_.parts;
-    std::erase_if(parts, [&](const Part& part) {
-      return part.kind == Kind::files || part.kind == Kind::broken ||
-             (given.empty() && part.kind == Kind::class_folders);
-    });
-    require(given.empty() || !parts.empty(), given.empty() ? "" : given[0],
-            "--label-file is for folders of image files, but this data has its own labels. Leave it out.");
-    if (parts.empty() || (given.empty() && found_.tables.empty())) return;
-    labels_.emplace(parts, options.table);
-    for (const std::string& table : given) {
-      if (const auto why = labels_->read(table))
-        detail::fail(table, "it cannot label the images of ", parts[0].folder, ": ", *why, ".");
-    }
-    for (const std::string& table : given.empty() ? found_.tables : std::vector<std::string>()) {
-      std::optional<std::string> why;
-      const std::optional<std::string> fault = fault_of([&] { why = labels_->read(table); });
-      if (fault) faults_.emplace_back(part_named(name_of(table)), *fault);
-      if (why) unused_.push_back(note_on(table, "it is not used: ", *why));
-    }
-    append(notes, labels_->notes);
-    if (!labels_->has(Role::training)) return;
-    append(notes, unused_);
-    for (const auto& [name, fault] : faults_) notes.push_back("warning: a table is not used. " + fault);
-  }
-
-  /// A few folders may be batches of a download, with the classes in a table beside them.
-  void check_against_folders() {
-    Part& part = found_.parts[0];
-    if (part.kind != Kind::class_folders || folders_.in(part.folder).folders.size() > 20) return;
-    std::optional<TableLabels> labels;
-    for (const std::string& table : found_.tables) {
-      if (ending_of(table) == ".txt") continue;
-      if (!labels) labels.emplace(std::vector{part}, options.table);
-      std::optional<std::string> why;
-      if (fault_of([&] { why = labels->read(table); }) || why) continue;
-      if (labels->cut_across_folders()) {
-        part.problem = note_on(part.folder, "its folders could be the classes, but ", table,
-                               " gives their images other labels. Pass --label-file ", shell_word(table),
-                               " for those, or --label-file none for the folders.");
-        return;
+  /// A split's data files are those in its folder, or those whose names say so.
+  void add(const std::string& path) {
+    const Folder& root = *roots_.emplace_back(list_data(path));
+    std::vector<Place> found = find_places(root, options, notes);
+    const bool has_files =
+        std::any_of(found.begin(), found.end(), [](const Place& place) { return !place.folder->data.paths.empty(); });
+    for (Place& place : found) {
+      const DataFiles& data = place.folder->data;
+      for (const std::string& file : data.paths) {
+        DataFiles& own = files[place.split.value_or(split_named(name_of(file)).value_or(Split::training))];
+        require(own.paths.empty() || folder_of(own.paths[0]) == folder_of(file), path,
+                "it holds more than one data set. Name one, as in ", option("data", place.folder->path), ".");
+        own.format = data.format;
+        own.paths.push_back(file);
       }
-      notes.push_back(
-          note_on(table, "it is not used, since the folders are the classes; --label-file takes its labels instead"));
+      require(!has_files || place.split || place.folder->pictures.size() <= stray_pictures, path,
+              "it holds both data files and a folder of pictures. Name one of them with ", option("data"), ".");
+      if (has_files && (!place.split || !data.paths.empty())) continue;
+      place.split = place.split.value_or(Split::training);
+      places_.push_back(place);
     }
   }
 
-  std::optional<Reading> reading_of(Role role) {
-    const auto own =
-        std::find_if(found_.parts.begin(), found_.parts.end(), [&](const Part& part) { return part.role == role; });
-    const bool has_folder = own != found_.parts.end();
-    Reading reading{has_folder ? *own : Part{role, Kind::pictures, found_.parts[0].folder}};
-    Part& part = reading.part;
-    const bool labelled = part.kind == Kind::files || part.kind == Kind::class_folders;
-    if (labels_ && labels_->has(role) && (!labelled || labels_->covers(role))) {
-      part.problem = fault_of([&] { reading.from_table = labels_->open(role, part.folder); }).value_or("");
-      return reading;
-    }
-    if (labelled || part.kind == Kind::broken) return reading;
-    for (const auto& [name, fault] : faults_) {
-      if (name ? name->role != role : !has_folder) continue;
-      part.problem = fault;
-      return reading;
-    }
-    if (!has_folder || (labels_ && labels_->covers(role)))
-      return std::nullopt;  // tables have put all its images in other parts
-    // A lone folder may be a class, unless the classes are known, and it is none of them.
-    const bool empty = folders_.in(part.folder).pictures == 0 && folders_.filled(part.folder).empty();
-    if (part.kind == Kind::one_folder && (empty ? role != Role::test : role == Role::training || !training))
-      return reading;
-    part.problem = note_on(
-        part.folder, "the images here are in no class folder",
-        part.kind == Kind::one_folder ? " of the training data" : "",
-        ", and no table beside them has their labels. Put each class's images in a folder of its own, or name a table "
-        "of files and labels with --label-file.",
-        training ? " To train without them, pass --val-data none." : "");
-    for (const std::string& line : unused_) part.problem += "\n" + line;
-    return reading;
+  /// Of the other data, the validation split counts, or else its test split, or else all of it.
+  void add_validation(const std::string& path) {
+    const auto take = [&](Split from, Split to, std::map<Split, DataFiles>& to_files, std::vector<Place>& to_places) {
+      if (files.contains(from)) to_files[to] = files[from];
+      for (Place place : places_) {
+        if (std::exchange(place.split, to) == from) to_places.push_back(place);
+      }
+    };
+    const auto has = [&](Split split) {
+      return files.contains(split) ||
+             std::any_of(places_.begin(), places_.end(), [&](const Place& place) { return place.split == split; });
+    };
+    std::map<Split, DataFiles> kept_files;
+    std::vector<Place> kept_places;
+    take(has(Split::training)     ? Split::training
+         : has(Split::validation) ? Split::validation
+                                  : Split::test,
+         Split::training, kept_files, kept_places);
+    if (has(Split::training)) take(Split::test, Split::test, kept_files, kept_places);
+    files.clear();
+    places_.clear();
+    add(path);
+    take(has(Split::validation) ? Split::validation
+         : has(Split::test)     ? Split::test
+                                : Split::training,
+         Split::validation, kept_files, kept_places);
+    files = std::move(kept_files);
+    places_ = std::move(kept_places);
   }
 
-  Folders folders_;
-  FoundParts found_;
-  std::optional<TableLabels> labels_;
-  std::vector<std::string> unused_;                                      // why tables that were found have no labels
-  std::vector<std::pair<std::optional<PartName>, std::string>> faults_;  // of those that could not be read
+  std::vector<std::shared_ptr<const Folder>> roots_;
+  std::vector<Place> places_;
 };
 
 ImageLayout::ImageLayout(const std::string& path, LayoutOptions options)
-    : plan_(std::make_shared<Plan>(path, std::move(options))) {}
+    : content_(std::make_shared<Content>(path, std::move(options))) {}
 
 bool ImageLayout::has(Split split) const {
-  return (split == Split::training ? plan_->training : plan_->validation).has_value();
+  return content_->files.contains(split) || (content_->pictures && content_->pictures->has(split));
 }
-const std::vector<std::string>& ImageLayout::notes() const { return plan_->notes; }
+
+const std::vector<std::string>& ImageLayout::notes() const { return content_->notes; }
 
 std::shared_ptr<Images> ImageLayout::open(Split split) const {
-  const auto& [part, from_table] = has(split) == (split == Split::training) ? *plan_->training : *plan_->validation;
-  if (!part.problem.empty()) throw Error(part.problem);
-  const LayoutOptions& options = plan_->options;
-  const SourcePointer source = from_table                              ? from_table
-                               : part.kind != Kind::files              ? open_class_folders(part.folder)
-                               : part.format == DataFiles::Format::idx ? open_idx(part.files[0])
-                               : part.format == DataFiles::Format::cifar
-                                   ? open_cifar(part.files, options.table.encoding)
-                                   : open_records(part.files, options.keys, options.table.encoding);
+  for (const Split other : {Split::validation, Split::test, Split::training}) {
+    if (!has(split) && has(other)) split = other;
+  }
+  if (!content_->files.contains(split)) return std::make_shared<Images>(content_->pictures->open(split));
+  const auto& [format, paths] = content_->files.at(split);
+  const LayoutOptions& options = content_->options;
+  const SourcePointer source = format == DataFiles::Format::idx ? open_idx(paths)
+                               : format == DataFiles::Format::cifar
+                                   ? open_cifar(paths, options.table.encoding)
+                                   : open_records(paths, options.keys, options.table.encoding);
   if (source->path.starts_with(fashion_folder))
     source->names = {
         {"T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"}, 0};
@@ -210,33 +172,8 @@ std::shared_ptr<Images> open_images(const std::string& path, Split split, const 
   return ImageLayout(path, {.keys = keys}).open(split);
 }
 
-bool has_validation(const std::string& path) {
-  const ImageLayout layout(path);
-  return layout.has(Split::training) && layout.has(Split::validation);
-}
-
 bool may_hold_images(const std::string& path) {
-  return !(file_system(path).size(path) >= 0) || recognise_files({path}).has_value();
-}
-
-bool would_be_a_class(const std::string& path, const std::string& folder) {
-  if (is_local(path) != is_local(folder) || file_system(path).size(path) != FileSystem::folder) return false;
-  const auto full = [](const std::string& name) {
-    std::error_code unreadable;
-    const std::string real =
-        is_local(name) ? std::filesystem::weakly_canonical(std::filesystem::absolute(name), unreadable).string() : name;
-    return join_path(unreadable ? name : real, "");
-  };
-  const std::string inner = full(folder);
-  Folders folders;
-  const std::vector<Part> parts = find_parts(path, folders).parts;
-  return std::any_of(parts.begin(), parts.end(), [&](const Part& part) {
-    if (part.kind != Kind::class_folders) return false;
-    const std::string outer = full(part.folder);
-    if (inner == outer || !inner.starts_with(outer) || inner[outer.size()] == '.')
-      return false;  // hidden ones are no classes
-    return !file_system(inner).size(inner.substr(0, inner.find('/', outer.size())));
-  });
+  return !(file_system(path).size(path) >= 0) || !find_data_files({path}).paths.empty();
 }
 
 }  // namespace spool::data

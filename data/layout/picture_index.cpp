@@ -1,73 +1,85 @@
 #include <spool/data/layout/picture_index.hpp>
 
-#include <spool/core/io/file_system.hpp>
-#include <spool/data/text/characters.hpp>
+#include <algorithm>
+#include <filesystem>
+#include <spool/data/formats/storage.hpp>
+#include <spool/data/layout/names.hpp>
 
 namespace spool::data {
 namespace {
 
 constexpr size_t most_parts = 6;
 
-std::string_view without_ending(std::string_view path) {
-  return is_picture(path) ? path.substr(0, path.rfind('.')) : path;
-}
-
-/// "a/007.jpg" -> "7": a spreadsheet drops the zeros.
-std::string_view stem_of(std::string_view path) {
-  std::string_view stem = without_ending(path.substr(path.rfind('/') + 1));
-  if (is_count(stem)) stem.remove_prefix(std::min(stem.find_first_not_of('0'), stem.size() - 1));
-  return stem;
-}
-
-/// "a/b/c" -> "a/b/c", "b/c", "c".
-std::vector<std::string_view> tails_of(std::string_view path) {
-  std::vector<std::string_view> tails;
-  for (size_t at = path.size(); at > 0 && tails.size() < most_parts; --at) {
-    if (at == 1 || path[at - 2] == '/') tails.insert(tails.begin(), path.substr(at - 1));
+/// "a/b/007.jpg" -> "7", "b", "a", in NFC. The zeros go since a spreadsheet drops them.
+std::vector<std::string> parts_of(std::string_view path) {
+  std::vector<std::string> parts;
+  if (is_picture(path)) path = path.substr(0, path.rfind('.'));
+  for (size_t slash = 0; slash != std::string_view::npos && parts.size() < most_parts; path = path.substr(0, slash)) {
+    slash = path.rfind('/');
+    const std::string part(path.substr(slash + 1));
+    const bool ascii = std::all_of(part.begin(), part.end(), [](char letter) { return (letter & 0x80) == 0; });
+    if (parts.empty() || (!part.empty() && part != ".")) parts.push_back(ascii ? part : detail::compose(part));
   }
-  return tails;
+  if (is_count(parts[0])) parts[0] = std::to_string(std::stoll(parts[0]));
+  return parts;
+}
+
+/// For the first `count` parts.
+size_t key_of(const std::vector<std::string>& parts, size_t count, std::string key = "") {
+  for (size_t i = 0; i < count; ++i) key += "/" + parts[i];
+  return std::hash<std::string>()(key);
+}
+
+std::vector<std::string> parts_of(const Picture& picture) {
+  const std::string path = picture.path();
+  return parts_of(is_local(path) ? std::filesystem::absolute(path).lexically_normal().string() : path);
 }
 
 }  // namespace
 
-// The stem alone is the key. Only pictures that share theirs are entered under their longer names too.
-PictureIndex::PictureIndex(const std::string& folder) : files(join_path(folder, "")) {
-  files.collect();
-  pictures_.reserve(files.size());
-  for (int64_t i = 0; i < files.size(); ++i) add(stem_of(files.name(i)), i);
-  for (int64_t i = 0; i < files.size(); ++i) {
-    if (pictures_[stem_of(files.name(i))] >= 0) continue;
-    for (const std::string_view tail : tails_of(files.name(i))) {
-      add(tail, i);
-      add(without_ending(tail), i);
+// Each picture is entered under its name alone. Only those that share theirs get their folders and endings too.
+PictureIndex::PictureIndex(const std::vector<Picture>& pictures, const std::function<bool(const Picture&)>& admits)
+    : pictures_(pictures) {
+  const auto add = [&](size_t key, int64_t picture) {
+    if (const auto [place, fresh] = by_key_.emplace(key, picture); !fresh && place->second != picture)
+      place->second = -1;
+  };
+  for (int64_t i = 0; i < std::ssize(pictures); ++i) {
+    if (admits(pictures[i])) add(key_of(parts_of(pictures[i].name()), 1), i);
+  }
+  for (int64_t i = 0; i < std::ssize(pictures); ++i) {
+    if (!admits(pictures[i]) || by_key_[key_of(parts_of(pictures[i].name()), 1)] >= 0) continue;
+    const std::vector<std::string> parts = parts_of(pictures[i]);
+    for (size_t count = 1; count <= parts.size(); ++count) {
+      add(key_of(parts, count), i);
+      add(key_of(parts, count, ending_of(pictures[i].name())), i);
     }
   }
 }
 
-void PictureIndex::add(std::string_view key, int64_t picture) {
-  if (const auto [place, fresh] = pictures_.emplace(key, picture); !fresh && place->second != picture)
-    place->second = -1;
-}
+PictureIndex::Match PictureIndex::find(std::string cell) const {
+  std::replace(cell.begin(), cell.end(), '\\', '/');
+  const bool absolute = cell.starts_with('/') || cell.starts_with("../") || cell.starts_with("~/") ||
+                        cell.find(":/") != std::string::npos;
+  std::vector<std::string> parts = parts_of(cell);
+  const bool uploaded = parts[0].find_first_not_of("0123456789abcdef") == 8 && parts[0][8] == '-';
+  if (uploaded && !by_key_.contains(key_of(parts, 1)))
+    parts[0] = parts_of(parts[0].substr(9))[0];  // Label Studio's hash
 
-int64_t PictureIndex::find(std::string_view cell) const {
-  const auto by_stem = pictures_.find(stem_of(cell));
-  if (by_stem == pictures_.end()) return -1;
-  if (by_stem->second >= 0) return by_stem->second;
-  for (const std::string_view tail : tails_of(cell)) {
-    for (const std::string_view key : {tail, without_ending(tail)}) {
-      if (const auto found = pictures_.find(key); found != pictures_.end() && found->second >= 0) return found->second;
+  for (size_t count = 1; count <= parts.size(); ++count) {
+    for (const size_t key : {key_of(parts, count), key_of(parts, count, ending_of(cell))}) {
+      const auto found = by_key_.find(key);
+      if (found == by_key_.end() || found->second < 0) continue;
+      if (parts.size() == 1) return {found->second, 1};
+      const std::vector<std::string> own = parts_of(pictures_[found->second]);
+      const auto agreement = std::mismatch(parts.begin(), parts.end(), own.begin(), own.end()).first - parts.begin();
+      // A relative path may begin above the data's folder, and that may have been renamed.
+      const bool whole =
+          agreement == std::ssize(parts) || agreement > std::max(pictures_[found->second].folder->depth, 1);
+      return whole || absolute ? Match{found->second, static_cast<int>(agreement)} : Match();
     }
   }
-  return -1;
-}
-
-int PictureIndex::agreement(std::string_view cell, int64_t picture) const {
-  if (cell.find('/') == std::string_view::npos) return 1;
-  const std::string path = "/" + files.path(picture);
-  int parts = 0;
-  for (const std::string_view tail : tails_of(without_ending(cell)))
-    parts += without_ending(path).ends_with("/" + std::string(tail)) ? 1 : 0;
-  return std::max(parts, 1);
+  return {};
 }
 
 }  // namespace spool::data

@@ -1,29 +1,29 @@
-// Private: finds the picture that a table's cell means. Tables give a file with or without its ending, and with as many
-// of its folders as they like, even those of another machine.
+// Private: finds the picture that a table's cell means.
 #pragma once
 
-#include <spool/data/formats/picture_files.hpp>
+#include <spool/data/layout/tree.hpp>
 #include <unordered_map>
 
 namespace spool::data {
 
+/// A cell may give a file with or without its ending and its folders. The folders that it gives must be the picture's,
+/// unless the path is absolute, and so may come from another machine.
 class PictureIndex {
  public:
-  PictureFiles files;
+  struct Match {
+    int64_t picture = -1;  // if there is none, or several
+    int agreement = 0;     // how many of the last parts of the two paths are equal
+  };
 
-  explicit PictureIndex(const std::string& folder);
-  PictureIndex(const PictureIndex&) = delete;  // its keys point into `files`
-  PictureIndex& operator=(const PictureIndex&) = delete;
+  /// For those pictures that `admits`.
+  PictureIndex(const std::vector<Picture>& pictures, const std::function<bool(const Picture&)>& admits);
 
-  /// The picture's number, or -1 if there is none or several. The cell has '/' between its parts.
-  int64_t find(std::string_view cell) const;
-  /// How many of the last parts of the cell and of that picture's path agree.
-  int agreement(std::string_view cell, int64_t picture) const;
+  bool empty() const { return by_key_.empty(); }
+  Match find(std::string cell) const;
 
  private:
-  void add(std::string_view key, int64_t picture);
-
-  std::unordered_map<std::string_view, int64_t> pictures_;
+  const std::vector<Picture>& pictures_;
+  std::unordered_map<size_t, int64_t> by_key_;  // -1 for a key that several pictures have
 };
 
 }  // namespace spool::data

@@ -1,11 +1,16 @@
 // Private: what the readers of text ask about bytes and characters.
 #pragma once
 
+#include <spool/core/wording.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace spool::data {
+
+using wording::first_few;
+using wording::lowercase;
+using wording::option;
 
 /// Through iconv, from `encoding`; or without one, from UTF-16 if the bytes are that. `name` and `first_line` are for
 /// the error.
@@ -19,8 +24,6 @@ std::string_view trimmed(std::string_view text);
 bool is_blank(std::string_view text);
 /// With a space for each tab, CR, LF or NUL.
 std::string on_one_line(std::string text);
-/// ASCII's letters alone change.
-std::string lowercase(std::string text);
 /// Whether a list of words, with a space between and around them, has this one.
 bool is_among(std::string_view word, std::string_view words);
 /// Whether all of it is digits, and at most 9 of them.

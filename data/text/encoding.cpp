@@ -30,7 +30,7 @@ std::string to_utf8(std::string_view bytes, const std::string& encoding, const s
   if (from.empty()) return std::string(bytes);
   iconv_t opened = iconv_open("UTF-8", from.c_str());
   detail::require(reinterpret_cast<intptr_t>(opened) != -1, name, "there is no encoding '", printable(from),
-                  "'. `iconv -l` lists the names, such as CP1252, CP949, GB18030 and SHIFT_JIS.");
+                  "'. `iconv -l` lists the names, such as CP1252, CP932, CP949 and GB18030.");
   const std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> converter(opened, iconv_close);
   detail::require_room(name, 3 * std::ssize(bytes));
   std::string text;

@@ -1,5 +1,5 @@
 // JSON Lines as a table. Each key is a column, and a nested one is named as in "translation.de". A line may also be an
-// array of cells. Arrays within a line are passed over.
+// array of cells. The values of an array within an object are joined by "|".
 #include <map>
 #include <nlohmann/json.hpp>
 #include <spool/core/error.hpp>
@@ -66,13 +66,14 @@ class RowReader : public Json::json_sax_t {
     }
     std::string name;
     for (const std::optional<std::string>& key : keys_) {
-      if (!key) return true;
-      name += (name.empty() ? "" : ".") + *key;
+      if (key) name += (name.empty() ? "" : ".") + *key;
     }
+    if (!keys_[0]) return true;
     const auto [place, fresh] = columns_.emplace(name, columns_.size());
     if (fresh) table_.header.push_back(name);
     cells_.resize(std::max(cells_.size(), place->second + 1));
-    cells_[place->second] = trimmed(value);
+    std::string& cell = cells_[place->second];
+    cell.append(cell.empty() ? "" : "|").append(trimmed(value));
     return true;
   }
 

@@ -121,10 +121,11 @@ std::vector<std::string> lines_of(std::string_view bytes, const std::string& nam
 
 std::vector<std::string> lines_of_file(std::string_view bytes, const std::string& name, const std::string& encoding,
                                        int64_t first_line = 1) {
-  constexpr const char* advice =
-      "Name the file's encoding, as in --encoding CP1252 for Western Europe or --encoding CP949 for Korean.";
+  const std::string advice =
+      detail::text("Name the file's encoding, as in ", option("encoding", "CP1252"),
+                   " for Western Europe; it is CP932 for Japanese, CP949 for Korean and GB18030 for Chinese.");
   const std::string unpacked = bytes.starts_with("\x1f\x8b") ? gunzip(bytes, name) : "";
-  return lines_of(bytes.starts_with("\x1f\x8b") ? unpacked : bytes, name, first_line, encoding, advice);
+  return lines_of(bytes.starts_with("\x1f\x8b") ? unpacked : bytes, name, first_line, encoding, advice.c_str());
 }
 
 }  // namespace

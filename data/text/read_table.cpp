@@ -32,6 +32,40 @@ bool leaves_quote_open(const std::string& cell) {
 }
 bool is_quoted(const std::string& cell) { return cell.size() >= 2 && cell.front() == '"' && cell.back() == '"'; }
 
+/// One row as a CSV writer quotes it.
+struct QuotedRow {
+  Cells cells;
+  size_t lines = 1;
+};
+
+/// The row that begins with the first of these lines, or nothing if its quotes break the rules of RFC 4180. A quoted
+/// cell may go on for up to 1,000 lines.
+std::optional<QuotedRow> read_quoted_row(Lines lines, char separator) {
+  QuotedRow row;
+  const auto skip_spaces = [](std::string_view text) {
+    return text.substr(std::min(text.find_first_not_of(' '), text.size()));
+  };
+  for (std::string_view rest = lines[0]; row.cells.size() <= Table::most_columns; rest.remove_prefix(1)) {
+    std::string& cell = row.cells.emplace_back();
+    if (rest = skip_spaces(rest); !rest.starts_with('"')) {
+      cell = rest.substr(0, rest.find(separator));
+      rest.remove_prefix(cell.size());
+    }
+    while (rest.starts_with('"')) {  // a doubled quote closes the cell and opens it again
+      for (rest.remove_prefix(1); rest.find('"') == std::string_view::npos; rest = lines[row.lines++]) {
+        if (row.lines == std::min<size_t>(lines.size(), 1000)) return std::nullopt;
+        cell.append(rest) += '\n';
+      }
+      cell += rest.substr(0, rest.find('"'));
+      rest.remove_prefix(rest.find('"') + 1);
+      if (rest.starts_with('"')) cell += '"';
+    }
+    if (rest = skip_spaces(rest); rest.empty()) break;
+    if (rest[0] != separator) return std::nullopt;
+  }
+  return row;
+}
+
 /// How well a separator explains the first 1,000 rows.
 struct Fit {
   char separator;
@@ -104,16 +138,9 @@ class RowSplitter {
   }
 
  private:
-  std::optional<QuotedRow> parse(size_t at) const {
-    require(QuotedRow::available, table_.path, "line ", at + 1,
-            " has a quoted cell, and this spool was built without libcsv. Install it (libcsv-dev) and build again, or "
-            "save the table with tabs between its cells and none within them.");
-    return read_quoted_row(Lines(lines_).subspan(at), table_.separator);
-  }
-
   std::optional<QuotedRow> quoted_in_csv(size_t at, const Cells& plain) const {
     if (std::none_of(plain.begin(), plain.end(), begins_with_quote)) return std::nullopt;
-    std::optional<QuotedRow> row = parse(at);
+    std::optional<QuotedRow> row = read_quoted_row(Lines(lines_).subspan(at), table_.separator);
     require(row || (plain.size() <= table_.width && std::none_of(plain.begin(), plain.end(), leaves_quote_open)),
             table_.path, "line ", at + 1,
             " has a quote that does not close at the end of its cell. Put the cell in quotes, and double those in it.");
@@ -127,8 +154,7 @@ class RowSplitter {
     const auto is_even = [&](const std::string& line) {
       return static_cast<size_t>(std::count(line.begin(), line.end(), '\t')) + 1 == table_.width;
     };
-    if (!QuotedRow::available && is_even(lines_[at])) return std::nullopt;
-    std::optional<QuotedRow> row = parse(at);
+    std::optional<QuotedRow> row = read_quoted_row(Lines(lines_).subspan(at), table_.separator);
     if (!row || row->cells.size() != table_.width) return std::nullopt;
     const Lines spanned = Lines(lines_).subspan(at, row->lines);
     if (!std::all_of(spanned.begin(), spanned.end(), is_even)) return row;

@@ -124,10 +124,10 @@ std::pair<size_t, size_t> choose(const Table& table, const std::vector<Column>& 
   // A first column without full stops, before two with them, is a title or a speaker. It could also be a dictionary's
   // word.
   const bool doubt = leading ? !columns[0].prose && prose.size() >= 2 : prose.size() != 2;
+  const std::vector<size_t>& advised = prose.size() >= 2 ? prose : possible;
   require(named.size() == 2 || possible.size() == 2 || !doubt || (leading && named.size() > 2 && named[1] == 1),
-          table.path, "more than two columns could be the sentences: ", table.overview(),
-          ". Choose two, as in --columns ", (prose.size() >= 2 ? prose : possible)[0] + 1, ",",
-          (prose.size() >= 2 ? prose : possible)[1] + 1, ".");
+          table.path, "more than two columns could be the sentences: ", table.overview(), ". Choose two, as in ",
+          option("columns", detail::text(advised[0] + 1, ",", advised[1] + 1)), ".");
   const std::vector<size_t>& chosen = named.size() == 2 ? named : possible.size() == 2 || leading ? possible : prose;
   const bool reversed = chosen[1] < table.header.size() && heading_has(table.header[chosen[0]], target_words) &&
                         heading_has(table.header[chosen[1]], source_words);
@@ -145,7 +145,8 @@ bool names_a_language(const std::string& cell) {
 }
 
 std::pair<size_t, size_t> find_sentence_columns(Table& table, const Cells& words) {
-  require(words.empty() || words.size() == 2, table.path, "--columns takes two: the source and the target, as in 2,3.");
+  require(words.empty() || words.size() == 2, table.path, option("columns"),
+          " takes two: the source and the target, as in 2,3.");
   std::optional<size_t> header = table.row_with_names(words);
   if (!header && table.header.empty()) header = find_header(table);
   table.start_at(header);
@@ -161,8 +162,9 @@ std::pair<size_t, size_t> find_sentence_columns(Table& table, const Cells& words
     const std::string finding = detail::text("column ", table.title(one), " holds ", column.fault);
     const bool by_chance = words.empty() && table.width > 2 && column.codes && one == 0;
     require(!columns[other].prose && !by_chance, table.path, finding, ", so it cannot be sentences. The columns are ",
-            table.overview(), ". ", table.width > 2 ? "Choose two with --columns. " : "",
-            "If it is meant, give the two columns as files of their own, with --source and --target.");
+            table.overview(), ". ", table.width > 2 ? "Choose two with " + option("columns") + ". " : "",
+            "If it is meant, give the two columns as files of their own, with ", option("source"), " and ",
+            option("target"), ".");
     if (column.codes) table.note(finding + ", and is taken as sentences");
   }
   return {source, target};

@@ -1,6 +1,9 @@
 // BLEU and chrF by sacreBLEU's conventions (Post, 2018). Its quirks are kept, since a score is for comparing.
 #include <array>
+#include <cmath>
+#include <map>
 #include <spool/core/device.hpp>
+#include <spool/core/error.hpp>
 #include <spool/data/bleu.hpp>
 #include <spool/data/text/characters.hpp>
 
@@ -151,6 +154,43 @@ double chrf(const Words& translations, const Words& references) {
 }
 
 }  // namespace
+
+bool lacks_spaces(const std::vector<std::string>& sentences) {
+  double words = 0;
+  double spaced = 0;
+  for (const std::string& sentence : sentences) {
+    words += unspaced_words(sentence);
+    spaced += static_cast<double>(std::count(sentence.begin(), sentence.end(), ' ') + 1);
+  }
+  return words > 1.5 * spaced;
+}
+
+double corpus_bleu(const std::vector<std::vector<std::string>>& translations,
+                   const std::vector<std::vector<std::string>>& references) {
+  detail::require(translations.size() == references.size(), "corpus_bleu", "there are ", translations.size(),
+                  " translations, but ", references.size(), " references.");
+  constexpr int orders = 4;
+  std::array<double, orders> matches{};
+  std::array<double, orders> totals{};
+  double reference_words = 0;
+  for (size_t i = 0; i < translations.size(); ++i) {
+    const auto &ours = translations[i], &theirs = references[i];
+    reference_words += static_cast<double>(theirs.size());
+    for (int n = 1; n <= orders; ++n) {
+      std::map<std::vector<std::string>, int> unmatched;  // each of the reference's n-grams is matched once at most
+      for (auto word = theirs.begin(); theirs.end() - word >= n; ++word) ++unmatched[{word, word + n}];
+      for (auto word = ours.begin(); ours.end() - word >= n; ++word, ++totals[n - 1]) {
+        if (unmatched[{word, word + n}]-- > 0) ++matches[n - 1];
+      }
+    }
+  }
+  if (matches[0] == 0 || totals[orders - 1] == 0) return 0;
+  double log_score = std::min(0.0, 1 - reference_words / totals[0]);  // the penalty for brevity
+  double stand_in = 1;                                                // for an order with no match
+  for (int n = 0; n < orders; ++n)
+    log_score += std::log((matches[n] > 0 ? matches[n] : stand_in /= 2) / totals[n]) / orders;
+  return 100 * std::exp(log_score);
+}
 
 StandardScores standard_scores(const Words& translations, const Words& references) {
   const std::string tokenizer = tokenizer_for(references), origin = "|version:spool-" + version();

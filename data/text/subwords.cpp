@@ -1,8 +1,13 @@
 #include <spool/data/text/subwords.hpp>
 
-#ifdef SPOOL_SENTENCEPIECE
 #include <sentencepiece_processor.h>
 #include <sentencepiece_trainer.h>
+#include <algorithm>
+#include <map>
+#include <set>
+#include <spool/data/bleu.hpp>
+#include <spool/data/text.hpp>
+#include <spool/data/text/characters.hpp>
 
 namespace spool::data {
 
@@ -27,9 +32,60 @@ class Sentences : public sentencepiece::SentenceIterator {
   mutable std::string value_;
 };
 
-}  // namespace
+std::vector<std::string> characters_of(const std::string& text) {
+  std::vector<std::string> characters;
+  for (const char byte : text) {
+    if ((byte & 0xc0) != 0x80 || characters.empty()) characters.emplace_back();
+    characters.back() += byte;
+  }
+  return characters;
+}
 
-bool has_subwords() { return true; }
+/// The `most` commonest characters, of those that occur at least so often.
+std::set<std::string> alphabet_of(const std::vector<std::string>& sentences, int64_t least_count, int64_t most) {
+  std::map<std::string, int64_t> counts;
+  for (const std::string& sentence : sentences) {
+    for (const std::string& character : characters_of(sentence)) ++counts[character];
+  }
+  std::vector<std::pair<std::string, int64_t>> sorted(counts.begin(), counts.end());
+  std::stable_sort(sorted.begin(), sorted.end(), [](const auto& a, const auto& b) { return a.second > b.second; });
+  std::set<std::string> alphabet;
+  for (const auto& [character, count] : sorted) {
+    if (count >= least_count && std::ssize(alphabet) < most) alphabet.insert(character);
+  }
+  return alphabet;
+}
+
+/// The sentences without their rare words, and then each common character alone, to spell those words. In a script
+/// without spaces, each character counts as a word.
+std::vector<std::string> without_rare_words(std::vector<std::string> sentences, const VocabularyOptions& options) {
+  const std::set<std::string> alphabet =
+      alphabet_of(sentences, options.cased ? options.least_count : 1, options.size * 3 / 4);
+  const bool unspaced = lacks_spaces(sentences);
+  const auto words_of = [&](const std::string& text) {
+    return unspaced ? split_characters(text) : split_words(text, true);
+  };
+  std::unordered_map<std::string, int64_t> counts;
+  for (const std::string& sentence : sentences) {
+    for (const std::string& word : words_of(sentence)) ++counts[word];
+  }
+  std::erase_if(counts, [&](const auto& entry) {
+    const std::vector<std::string> characters = characters_of(entry.first);
+    return entry.second < options.least_count ||
+           std::any_of(characters.begin(), characters.end(),
+                       [&](const std::string& one) { return !alphabet.contains(one); });
+  });
+  for (std::string& sentence : sentences) {
+    std::vector<std::string> words = words_of(sentence);
+    std::erase_if(words, [&](const std::string& word) { return !counts.contains(word); });
+    sentence = join_words(words, false);
+  }
+  sentences.insert(sentences.end(), alphabet.begin(), alphabet.end());
+  sentences.emplace_back(".");  // SentencePiece needs some text
+  return sentences;
+}
+
+}  // namespace
 
 std::string Vocabulary::Subwords::train(const std::vector<std::string>& sentences, const VocabularyOptions& options) {
   const int64_t size = options.size;
@@ -53,7 +109,10 @@ std::string Vocabulary::Subwords::train(const std::vector<std::string>& sentence
     flags.insert({{"byte_fallback", "true"}, {"remove_extra_whitespaces", "false"}, {"add_dummy_prefix", "false"}});
     flags["unk_surface"] = " ";
   }
-  Sentences source(sentences, options.cased ? " " : "");
+  const std::vector<std::string> common =
+      options.least_count > 1 ? without_rare_words(sentences, options) : std::vector<std::string>();
+  if (!common.empty()) flags["character_coverage"] = "1";
+  Sentences source(common.empty() ? sentences : common, options.cased ? " " : "");
   std::string bytes;
   const auto status = sentencepiece::SentencePieceTrainer::Train(flags, &source, &bytes);
   const std::string cause = status.ToString();
@@ -115,30 +174,3 @@ std::string Vocabulary::Subwords::decode(const Tokens& tokens) const {
 }
 
 }  // namespace spool::data
-
-#else
-
-namespace spool::data {
-namespace {
-
-[[noreturn]] void missing() {
-  throw Error(
-      "this build has no subwords. Install SentencePiece (Debian: libsentencepiece-dev), and build in a fresh folder.");
-}
-
-}  // namespace
-
-bool has_subwords() { return false; }
-std::string Vocabulary::Subwords::train(const std::vector<std::string>&, const VocabularyOptions&) { missing(); }
-Vocabulary::Subwords::Subwords(std::string bytes, bool lossless) : model(std::move(bytes)), lossless_(lossless) {
-  missing();
-}
-Tokens Vocabulary::Subwords::encode(const std::string&) const {
-  static_cast<void>(lossless_);
-  missing();
-}
-std::string Vocabulary::Subwords::decode(const Tokens&) const { missing(); }
-
-}  // namespace spool::data
-
-#endif

@@ -1,4 +1,4 @@
-// Private: SentencePiece, where the build has it.
+// Private: SentencePiece.
 #pragma once
 
 #include <spool/data/vocabulary.hpp>

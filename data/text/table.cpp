@@ -89,10 +89,13 @@ size_t Table::column(const std::string& word) const {
   const bool numbered = is_count(trimmed(word));
   const std::vector<size_t> found =
       numbered ? std::vector<size_t>{std::stoul(std::string(trimmed(word))) - 1} : columns_named(header, word);
-  require(found.size() == 1 && found[0]<width, path, found.size()> 1 ? "several columns are '" : "there is no column '",
-          printable(word), "'. Give --columns by name, or by number from 1: ", overview(), ".");
+  const bool several = found.size() > 1;
+  require(found.size() == 1 && found[0] < width, path, several ? "several columns are '" : "there is no column '",
+          printable(word), "'. Give ", option("columns"), " by name, or by number from 1: ", overview(), ".");
   return found[0];
 }
+
+bool Table::has_column(const std::string& name) const { return !columns_named(header, name).empty(); }
 
 std::string Table::title(size_t column) const {
   const bool named = column < header.size() && !header[column].empty();

@@ -24,7 +24,7 @@ struct Table {
   /// A header is among so many first rows.
   static constexpr size_t most_titles = 20;
 
-  std::string path;
+  std::string path = {};
   std::string format = {};  // such as "CSV"
   char separator = 0;       // none in JSON Lines
   size_t width = 0;         // of most rows
@@ -35,10 +35,11 @@ struct Table {
   /// Only the caller can tell a header from data, and must call this. It takes that row out of `rows`, with the titles
   /// above it, and checks that the others are even.
   void start_at(std::optional<size_t> header_row);
-  /// The first of the leading rows that has all the names among these words of --columns; nothing if all are numbers.
+  /// The first of the leading rows that has all the names among these words of `columns`; nothing if all are numbers.
   std::optional<size_t> row_with_names(const Cells& words) const;
-  /// The column that a word of --columns means: a number from 1, or a name from the header in any letter case.
+  /// The column that a word of `columns` means: a number from 1, or a name from the header in any letter case.
   size_t column(const std::string& word) const;
+  bool has_column(const std::string& name) const;
   /// "2 (de)", or "2" if there is no header.
   std::string title(size_t column) const;
   /// "1 (id) '17', 2 (de) 'Hallo'", for errors.
@@ -57,15 +58,5 @@ Table read_table(const std::string& path, const std::string& encoding);
 
 /// Fills the table from lines that each hold a JSON object or array.
 void read_json_lines(std::span<std::string> lines, Table& table);
-
-/// One row as a CSV writer quotes it, which may go on for up to 1,000 lines.
-struct QuotedRow {
-  static const bool available;  // this build has libcsv
-
-  Cells cells;
-  size_t lines;
-};
-/// The row that begins with the first of these lines, or nothing if its quotes break the rules of RFC 4180.
-std::optional<QuotedRow> read_quoted_row(std::span<const std::string> lines, char separator);
 
 }  // namespace spool::data

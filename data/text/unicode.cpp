@@ -114,11 +114,6 @@ std::string on_one_line(std::string text) {
   return text;
 }
 
-std::string lowercase(std::string text) {
-  for (char& letter : text) letter = 'A' <= letter && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-  return text;
-}
-
 bool is_among(std::string_view word, std::string_view words) {
   return word.size() < words.size() && word.find(' ') == std::string_view::npos &&
          words.find(" " + std::string(word) + " ") != std::string_view::npos;

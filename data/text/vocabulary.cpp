@@ -64,7 +64,8 @@ Vocabulary::Vocabulary(const std::vector<std::string>& sentences, VocabularyOpti
     }
   }
   std::stable_sort(counts.begin(), counts.end(), [](const auto& a, const auto& b) { return a.second > b.second; });
-  for (size_t i = 0; i < counts.size() && size() < options.size; ++i) add_word(counts[i].first);
+  for (size_t i = 0; i < counts.size() && size() < options.size && counts[i].second >= options.least_count; ++i)
+    add_word(counts[i].first);
 }
 
 void Vocabulary::add_word(const std::string& word) {

@@ -167,7 +167,7 @@ class Walker {
 
   void begin(DType dtype) {
     const Term& x = exporter_.outputs[0];
-    exporter_.graph.input =
+    exporter_.graph.inputs.emplace_back() =
         options_.with_preprocessing ? Port{"input", uint8, {-1, -1, -1, 3}} : port_of("input", x, port_order(x), dtype);
     exporter_.give(
         options_.with_preprocessing ? add_preprocessing(exporter_, "input", options_.info->preprocessing) : "input",
@@ -176,7 +176,7 @@ class Walker {
 
   void end() {
     const Term& y = exporter_.inputs[0];
-    exporter_.graph.output = port_of("output", y, port_order(y), DType::float32);
+    exporter_.graph.outputs.emplace_back() = port_of("output", y, port_order(y), DType::float32);
     const std::string last = exporter_.arranged(y, port_order(y));
     std::vector<Node>& nodes = exporter_.graph.nodes;
     if (nodes.empty() || nodes.back().outputs[0] != last) exporter_.add("Identity", {last});

@@ -12,7 +12,7 @@ const Attribute* find(const Node& node, const std::string& name) {
 }
 
 void prune(Graph& graph) {
-  std::set<std::string> needed{graph.output.name};
+  std::set<std::string> needed{graph.outputs[0].name};
   std::vector<Node> kept;
   // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot compile libstdc++'s reverse view
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {

@@ -59,7 +59,7 @@ struct Graph {
 
   std::string path = {};  // for errors
   int64_t opset = 0;
-  Port input = {}, output = {};  // the first output
+  std::vector<Port> inputs = {}, outputs = {};
   std::vector<Node> nodes = {};
   std::map<std::string, Initializer> initializers = {};
   std::map<std::string, std::string> metadata = {};

@@ -5,8 +5,10 @@
 #include <mutex>
 #include <spool/autograd/ops.hpp>
 #include <spool/core/random.hpp>
+#include <spool/core/wording.hpp>
 #include <spool/data/images.hpp>
 #include <spool/inference/onnx.hpp>
+#include <spool/inference/onnx/habits.hpp>
 #include <spool/inference/onnx/operators.hpp>
 
 namespace spool::onnx {
@@ -20,7 +22,7 @@ constexpr int64_t most_classes = 1 << 20;
 /// A module's input for the graph's own sizes, with the usual ones of images where it has none.
 Shape usual_input(const Graph& graph) {
   Integers sizes;
-  for (const int axis : input_order(graph.input)) sizes.push_back(graph.input.sizes[axis]);
+  for (const int axis : input_order(graph.inputs[0])) sizes.push_back(graph.inputs[0].sizes[axis]);
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     require(sizes[axis] > 0 || axis == 0 || sizes.size() == 4, graph.path,
             "its input may have free sizes only for the batch, or for an image's sides.");
@@ -104,18 +106,6 @@ Outline outline_of(const Graph& graph) {
   return {input, {imported.last_node, output[1], output[1]}, imported.last_layer->path()};
 }
 
-/// The loss and `predict` apply it themselves.
-bool drop_last_softmax(Graph& graph) {
-  if (graph.nodes.empty()) return false;
-  const Node& last = graph.nodes.back();
-  if ((last.type != "Softmax" && last.type != "LogSoftmax") || last.inputs.empty() ||
-      std::abs(std::max<int64_t>(last.integer("axis", 1), -2)) != 1)
-    return false;
-  graph.output.name = last.inputs[0];
-  graph.nodes.pop_back();
-  return true;
-}
-
 nn::ImageModelTraits traits_of(const Outline& outline) {
   nn::ImageModelTraits traits{
       .size = std::max(outline.input[1], outline.input[2]), .head = outline.head, .classes = outline.own.classes};
@@ -130,22 +120,32 @@ bool is_onnx_file(const detail::InputFile& file) {
   return (start.size() < 9 || start[8] != '{') && (start.starts_with('\x08') || file.path().ends_with(".onnx"));
 }
 
-TensorFile read_classifier(const detail::InputFile& file) {
-  Graph graph = supported(read_graph(file));
-  const bool softmax = drop_last_softmax(graph);
+TensorFile read_classifier(const detail::InputFile& file, const std::string& output) {
+  Graph graph = read_graph(file);
+  choose_output(graph, output);
+  graph = supported(std::move(graph));
+  const std::string activation = drop_last_activation(graph);
   const Outline outline = outline_of(graph);
   const nn::ImageModelTraits traits = traits_of(outline);
+
+  TensorFile content;
   ClassifierInfo info{onnx_model_name,
-                      data::numbered_classes(0, traits.classes - 1),
+                      data::numbered_classes(0, std::max<int64_t>(traits.classes - 1, 1)),
                       {{outline.input[1], outline.input[2]}, traits.crop_fraction, traits.mean, traits.deviation}};
-  const bool described = graph.metadata.contains("spool.format");
-  if (described) {
+  if (graph.metadata.contains("spool.format")) {
     info = detail::classifier_info(graph.path, graph.metadata);
     info.model = onnx_model_name;
+  } else {
+    const Names names = class_names(graph, info.classes.size());
+    if (!names.empty()) info.classes = names;
+    if (activation == "Sigmoid") info.head = ClassifierInfo::Head::sigmoid;
+    if (traits.classes == 1) info.head = ClassifierInfo::Head::one_logit;
+    content.metadata["onnx.guessed"] = detail::text(
+        names.empty() ? "classes " : "", follow_preprocessing(graph, info.preprocessing) ? "" : "preprocessing");
   }
-  TensorFile content{{}, model_metadata(info)};
-  if (!described) content.metadata["onnx.guessed"] = "classes and preprocessing";
-  if (softmax) content.metadata["onnx.dropped"] = "Softmax";
+  content.metadata.merge(model_metadata(info));
+  if (is_folded_untrained(graph)) content.metadata["onnx.untrained"] = "folded";
+
   const DeviceScope here(Device::cpu());
   const Random before = generator();
   content.tensors = Network(std::move(graph), outline.input, true).state();
@@ -156,6 +156,11 @@ TensorFile read_classifier(const detail::InputFile& file) {
 }  // namespace spool::onnx
 
 namespace spool {
+
+bool names_onnx_file(const std::string& path) {
+  const std::string name = wording::lowercase(without_secrets(path));
+  return name.ends_with(".onnx") || name.find(".onnx#") != std::string::npos;
+}
 
 std::unique_ptr<nn::Layer> load_onnx(const std::string& path) {
   onnx::Graph graph = onnx::supported(onnx::read_graph(detail::InputFile(path)));

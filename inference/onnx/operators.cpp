@@ -1,3 +1,4 @@
+#include <spool/core/wording.hpp>
 #include <spool/inference/onnx/operators.hpp>
 
 namespace spool::onnx {
@@ -38,9 +39,10 @@ std::string fault_of(const std::string& name, const Attribute& attribute, const 
 const Translation& translation_of(const std::string& type) { return table().at(type).translate; }
 
 void require_supported(const Graph& graph) {
-  detail::require(graph.input.type == float32 && !graph.input.sizes.empty(), graph.path,
+  detail::require(graph.inputs[0].type == float32 && !graph.inputs[0].sizes.empty(), graph.path,
                   "its input must be a batch of float32. Export it in float32, and without its preprocessing "
-                  "(--with-preprocessing).");
+                  "(",
+                  wording::option("with_preprocessing"), ").");
   std::map<std::string, Names> faults;
   for (const Node& node : graph.nodes) {
     const auto found = table().find(node.type);

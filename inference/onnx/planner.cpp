@@ -26,7 +26,7 @@ int stage_of(const std::string& type) {
 /// The nodes in runs, in which each is the only user of the one before it. A run stands in the place of its last node,
 /// where all that it needs has been computed.
 std::vector<Run> runs_of(const Graph& graph) {
-  std::map<std::string, Run> users{{graph.output.name, {nullptr}}};
+  std::map<std::string, Run> users{{graph.outputs[0].name, {nullptr}}};
   for (const Node& node : graph.nodes) {
     for (const std::string& name : node.inputs) users[name].push_back(&node);
   }
@@ -68,7 +68,7 @@ Order input_order(const Port& input) {
 }
 
 Plan make_plan(Imported& imported, const Shape& shape, Device device) {
-  const Integers& sizes = imported.graph.input.sizes;
+  const Integers& sizes = imported.graph.inputs[0].sizes;
   require(shape.rank() == std::ssize(sizes) && shape.elements() > 0, imported.graph.path, "the input is ", shape,
           ", but the graph takes ", sizes.size(), " axes, none of size 0.");
   const NoRecord no_record;
@@ -90,8 +90,8 @@ Planner::Planner(Imported& owner, const Shape& shape, Device device, const Shape
     value.constant = {initializer.value, name, name, initializer.uniform};
     allowance_ += 8 * initializer.value.size();
   }
-  const Order order = input_order(imported.graph.input);
-  values_[imported.graph.input.name] = {
+  const Order order = input_order(imported.graph.inputs[0]);
+  values_[imported.graph.inputs[0].name] = {
       .shape = spoken_shape(shape, order), .order = order, .number = 0, .batch_axis = reference != nullptr ? 0 : -1};
 }
 
@@ -108,11 +108,11 @@ Plan Planner::translate() {
       }
     }
   }
-  require(values_.contains(graph.output.name) && values_[graph.output.name].number >= 0, graph.path,
+  require(values_.contains(graph.outputs[0].name) && values_[graph.outputs[0].name].number >= 0, graph.path,
           "its output is not computed from its input.");
-  const Value last = named(graph.output.name);
+  const Value last = named(graph.outputs[0].name);
   require(reference_ == nullptr || last.batch_axis == 0, graph.path, free_batch);
-  const bool images = last.shape.rank() == 4 && input_order(graph.input) != plain_order(4);
+  const bool images = last.shape.rank() == 4 && input_order(graph.inputs[0]) != plain_order(4);
   const Value result = images ? arranged(last, {0, 2, 3, 1}) : plain(last);
   plan_.steps.push_back({{result.number}, [](const Variables& in) { return in[0]; }});
   std::set<int> used_later;

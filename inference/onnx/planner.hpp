@@ -118,7 +118,7 @@ class Planner {
   /// The shape that x has at the fixed batch size.
   Shape own_shape(const Value& x) const;
   /// That size, if the graph runs at another; else 0.
-  int64_t fixed_batch() const { return reference_ != nullptr ? imported.graph.input.sizes[0] : 0; }
+  int64_t fixed_batch() const { return reference_ != nullptr ? imported.graph.inputs[0].sizes[0] : 0; }
 
  private:
   void translate_node();

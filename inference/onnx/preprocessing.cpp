@@ -26,16 +26,18 @@ std::string add_preprocessing(Exporter& e, const std::string& pictures, const da
   const std::string sides = e.add("Shape", {x}, {{"start", Attribute::of(2)}});
   const std::string by_other =
       e.add("Div", {e.add("Mul", {e.list({cover[1], cover[0]}), sides}), e.add("Gather", {sides, e.list({1, 0})})});
-  const std::string scaled = e.add("Max", {e.list(cover), by_other});
+  const std::string scaled = preprocessing.squash ? e.list(cover) : e.add("Max", {e.list(cover), by_other});
 
   for (const int64_t axis : {3, 2}) {
     const std::string shape = e.add("Shape", {x});
     const std::string sizes =
         e.add("ScatterElements", {shape, e.list({axis}), e.add("Gather", {scaled, e.list({axis - 2})})});
-    x = e.add("Round", {e.add("Resize", {x, "", "", sizes},
-                              {{"mode", Attribute::of("linear")},
-                               {"antialias", Attribute::of(1)},
-                               {"exclude_outside", Attribute::of(1)}})});
+    x = e.add("Resize", {x, "", "", sizes},
+              {{"mode", Attribute::of(preprocessing.bicubic ? "cubic" : "linear")},
+               {"cubic_coeff_a", Attribute::of(-0.5F)},
+               {"antialias", Attribute::of(1)},
+               {"exclude_outside", Attribute::of(1)}});
+    x = e.add("Clip", {e.add("Round", {x}), e.scalar(0), e.scalar(255)});
   }
   const std::string margins = cast(e.add("Sub", {scaled, e.list(size)}), float32);
   const std::string starts = cast(e.add("Round", {e.add("Mul", {margins, e.scalar(0.5F)})}), int64);

@@ -75,13 +75,13 @@ class Reader {
       if (model.field == 14) graph_.metadata.insert(read_entry(model.inside()));
       if (model.field == 8) read_opset(model.inside());
     }
-    require(!graph_.output.name.empty() && graph_.opset != 0, graph_.path, damaged);
+    require(!graph_.outputs.empty() && !graph_.outputs[0].name.empty() && graph_.opset != 0, graph_.path, damaged);
     require(13 <= graph_.opset && graph_.opset <= 21, graph_.path, "its opset is ", graph_.opset,
             ", and spool reads 13 to 21. Export it again with opset_version=18, or use onnx.version_converter.");
     std::erase_if(inputs_, [&](const Port& port) { return graph_.initializers.contains(port.name); });
     require(inputs_.size() == 1, graph_.path, "the graph has ", inputs_.size(),
             " inputs, and spool runs those with one.");
-    graph_.input = inputs_[0];
+    graph_.inputs = inputs_;
     return std::move(graph_);
   }
 
@@ -110,12 +110,13 @@ class Reader {
     while (fields.next()) {
       if (fields.field == 1) graph_.nodes.push_back(read_node(fields.inside()));
       if (fields.field == 11) inputs_.push_back(read_port(fields.inside()));
-      if (fields.field == 12 && graph_.output.name.empty()) graph_.output = read_port(fields.inside());
+      if (fields.field == 12) graph_.outputs.push_back(read_port(fields.inside()));
       if (fields.field == 5) {
         const Stored stored = read_stored(fields.inside());
         graph_.initializers[stored.name] = initializer_of(stored);
       }
-      require(std::max({graph_.nodes.size(), graph_.initializers.size(), inputs_.size()}) <= Graph::most_nodes,
+      require(std::max({graph_.nodes.size(), graph_.initializers.size(), inputs_.size(), graph_.outputs.size()}) <=
+                  Graph::most_nodes,
               graph_.path, "a graph may have up to 100,000 nodes, and as many initializers.");
     }
   }

@@ -59,7 +59,8 @@ std::string write_graph(const Graph& graph) {
   for (const auto& [name, initializer] : graph.initializers) {
     if (initializer.value.defined()) body += bytes_field(5, message_of(name, initializer));
   }
-  body += bytes_field(11, message_of(graph.input)) + bytes_field(12, message_of(graph.output));
+  for (const Port& port : graph.inputs) body += bytes_field(11, message_of(port));
+  for (const Port& port : graph.outputs) body += bytes_field(12, message_of(port));
   std::string model =
       integer_field(1, format_version) + bytes_field(2, "spool") + bytes_field(8, integer_field(2, graph.opset));
   for (const auto& [key, value] : graph.metadata) model += bytes_field(14, entry_of(key, value));

@@ -6,11 +6,6 @@
 #include <spool/nn/models/vgg.hpp>
 #include <spool/nn/models/vit.hpp>
 
-bool spool::detail::is_reserved_model(const std::string& name) {
-  constexpr std::array reserved{"resnet18", "resnet20", "resnet50", "resnet50-v1", "resnet56", "vgg16", "seq2seq"};
-  return std::find(reserved.begin(), reserved.end(), name) != reserved.end();
-}
-
 namespace spool::nn {
 namespace {
 
@@ -25,17 +20,6 @@ ImageModel resnet(std::string name, Block block, const std::vector<int>& depths,
   };
   const bool cifar = block == Block::cifar;
   return {std::move(name), make, {.size = cifar ? 32 : 224, .smallest_size = cifar ? 8 : 32}};
-}
-
-std::optional<ImageModel> cifar_resnet(const std::string& name) {
-  constexpr int deepest = 1202;
-  constexpr std::string_view family = "resnet";
-  int depth = 0;
-  if (name.starts_with(family)) std::from_chars(name.data() + family.size(), name.data() + name.size(), depth);
-  const std::string plain = detail::text(family, depth);
-  if (depth < 8 || depth > deepest || depth % 6 != 2 || (name != plain && name != plain + "-cifar"))
-    return std::nullopt;
-  return resnet(name, Block::cifar, std::vector(3, depth / 6));
 }
 
 ImageModel vgg(const std::string& name, std::array<int, 5> depths, bool batch_norm) {
@@ -95,22 +79,27 @@ ImageModels built_in_models() {
   return table;
 }
 
-ImageModelKind kind_of(const ImageModel& row) {
-  return {row.name, row.traits.classes, row.traits.size, row.traits.smallest_size, row.traits.small_pictures};
-}
-
 }  // namespace
+
+std::optional<ImageModel> cifar_resnet(const std::string& name) {
+  constexpr int deepest = 1202;
+  constexpr std::string_view family = "resnet";
+  int depth = 0;
+  if (name.starts_with(family)) std::from_chars(name.data() + family.size(), name.data() + name.size(), depth);
+  const std::string plain = detail::text(family, depth);
+  if (depth < 8 || depth > deepest || depth % 6 != 2 || (name != plain && name != plain + "-cifar"))
+    return std::nullopt;
+  return resnet(name, Block::cifar, std::vector(3, depth / 6));
+}
 
 ImageModels image_models(const ImageModels& more) {
   ImageModels table = built_in_models();
   for (const ImageModel& row : more) {
-    const auto same = [&](const ImageModel& other) { return other.name == row.name; };
-    detail::require(
-        !row.name.empty() && !detail::is_reserved_model(row.name) && std::count_if(more.begin(), more.end(), same) == 1,
-        "the table of models", "the name '", row.name, "' is empty or taken; each model needs its own.");
-    std::erase_if(table, same);
+    detail::require(!row.name.empty() && row.name != "seq2seq", "the table of models", "the name '", row.name,
+                    "' is empty or taken.");
     detail::require(row.make && std::min({row.traits.size, row.traits.classes, row.traits.batch_size}) > 0,
                     "the table of models", row.name, " needs a factory, and a size, classes and a batch size above 0.");
+    std::erase_if(table, [&](const ImageModel& other) { return other.name == row.name; });
     table.push_back(row);
   }
   return table;
@@ -134,13 +123,5 @@ std::unique_ptr<Layer> image_model(const std::string& name, const ImageModelOpti
   complete.size = options.size.value_or(row.traits.size);
   return row.make(complete);
 }
-
-std::vector<ImageModelKind> image_model_kinds() {
-  std::vector<ImageModelKind> kinds;
-  for (const ImageModel& row : image_models()) kinds.push_back(kind_of(row));
-  return kinds;
-}
-
-ImageModelKind image_model_kind(const std::string& name) { return kind_of(find_image_model(image_models(), name)); }
 
 }  // namespace spool::nn

@@ -49,30 +49,15 @@ ImageModel image_model_of(std::string name, ImageModelTraits traits = {}) {
   return {std::move(name), make, std::move(traits)};
 }
 
-/// The built-in rows, and then these. Each needs a name of its own, but may replace a built-in row other than resnet18,
-/// resnet20, resnet50, resnet50-v1, resnet56 and vgg16.
+/// The built-in rows, and then these. One with a built-in name takes that row's place.
 ImageModels image_models(const ImageModels& more = {});
 
-/// The row of this name, or an Error that lists the others. Beside the table, "resnetN-cifar" is the CIFAR network of
-/// any depth N = 6n + 2, and so is "resnetN" if no row has that name.
+/// The row of the CIFAR network of depth N = 6n + 2, if the name is "resnetN" or "resnetN-cifar".
+std::optional<ImageModel> cifar_resnet(const std::string& name);
+/// The table's row of this name, or else `cifar_resnet`'s. If there is neither, the Error lists the names.
 ImageModel find_image_model(const ImageModels& table, const std::string& name);
 
 /// A new built-in classifier.
 std::unique_ptr<Layer> image_model(const std::string& name, const ImageModelOptions& options = {});
 
-/// A part of a built-in row.
-struct ImageModelKind {
-  std::string name;
-  int64_t classes, image_size, smallest_image;
-  bool cifar;  // for small images
-};
-
-std::vector<ImageModelKind> image_model_kinds();
-ImageModelKind image_model_kind(const std::string& name);
-
 }  // namespace spool::nn
-
-namespace spool::detail {
-/// Whether no row of a user's may have this name. Others were free in the first release, and so must stay free.
-bool is_reserved_model(const std::string& name);
-}  // namespace spool::detail

@@ -56,6 +56,4 @@ class Vgg : public Layer {
   Sequential features_{*this, "features"}, classifier_{*this, "classifier"};
 };
 
-using Vgg16 = Vgg;
-
 }  // namespace spool::nn

@@ -61,8 +61,8 @@ TEST_CASE("lms_keras prints its banners, and trains on one batch an epoch") {
                             "USING LARGE MODEL SUPPORT\nUSING CUDA UNIFIED MEMORY\n"
                             R"(Epoch 1/2\n4/4 - \d+s - loss: (\S+)\nEpoch 2/2\n4/4 - \d+s - loss: (\S+)\n)");
   CHECK((losses[0] > 6 && losses[1] < losses[0]));
-  for (const char* part : {"--gpu_id has no effect", "on the CPU, in float32", "--model resnet50-v1",
-                           "--epsilon 1e-7 --norm-momentum 0.01", "--memory-budget auto"})
+  for (const char* part : {"--gpu_id has no effect", "on the CPU, in float32", "--model resnet50-v1", "--epsilon 1e-7",
+                           "--norm-momentum 0.01"})
     CHECK_CONTAINS(outcome.err, part);
   check_native_repeats(outcome, folder / odd_name);
   CHECK(run("compat lms_keras --batch_size=2 --image_size=32 --nouse_lms --steps 1 --json").json()["steps"] == 1);
@@ -143,7 +143,7 @@ TEST_CASE("tf_cnn_benchmarks has its own defaults and schedules, and one through
            {"resnet56", "--batch-size 128"},
            {"resnet56 --task_index 0 --cross_replica_sync", "--learning-rate 0.1 --schedule step --milestones 82,123"},
            {"resnet101", "--batch-size 32"},
-           {"resnet50", "--learning-rate 0.032 --warmup-epochs 5 --schedule step --milestones 30,60,80,90 --gamma 0.1"},
+           {"resnet50", "--learning-rate 0.032 --schedule step --milestones 30,60,80,90 --gamma 0.1 --warmup-epochs 5"},
            {"vgg16 --num_epochs 0.5 --num_warmup_batches 0", "--steps 10010"},
            {"vgg16 --piecewise_learning_rate_schedule 0.4;2;0.2;5;0.1",
             "--learning-rate 0.4 --schedule step --milestones 2,5 --gamma 0.5"},

@@ -46,7 +46,7 @@ TEST_CASE("a mistake in a config file names its line") {
            {"steps: 1\n---\nseed: 1\n", "one YAML document"},
            {"config: c.yaml\n", "no setting 'config'"},
            {"just words\n", "has lines such as"},
-           {"format: 2\n", "Use a newer spool"}}) {
+           {"format: 3\n", "Use a newer spool"}}) {
     CHECK_CONTAINS(complaint("train --config", {folder.write("c.yaml", text)}), part);
   }
   CHECK_CONTAINS(complaint("train --config", {folder / "absent.yaml"}), "absent.yaml: cannot be read");

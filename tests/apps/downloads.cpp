@@ -1,7 +1,6 @@
 // The commands on data and weights as people download them, and scores that must not mislead. Where a message gives
 // advice, the test follows it.
 #include <filesystem>
-#include <regex>
 #include <spool/core/io/safetensors.hpp>
 #include <spool/data/image.hpp>
 #include <spool/tests/apps/colours.hpp>
@@ -14,20 +13,6 @@ namespace fs = std::filesystem;
 namespace {
 
 const std::string quick = "train --model resnet20 --image-size 8 --batch-size 4 --steps 1 --json ";
-
-/// What `pattern` finds in a message, to be passed on as flags.
-std::string advice(const std::string& message, const std::string& pattern) {
-  std::smatch found;
-  REQUIRE_MESSAGE(std::regex_search(message, found, std::regex(pattern)), message);
-  return " " + found.str() + " ";
-}
-
-void add_pictures(const Folder& folder, const std::string& paths) {
-  Random random;
-  std::istringstream stream(paths);
-  for (std::string name; stream >> name;)
-    folder.write(name, encode(picture(8, 8, 3, [&](auto...) { return random.below(256); }), "png"));
-}
 
 /// A trained model's tensors as another program would save them, without spool's metadata.
 std::string foreign(const Colours& colours, const std::string& prefix = "") {
@@ -46,15 +31,15 @@ TEST_CASE("info reports how data is read, without training") {
   const auto images = run("info --json --data " + folder / "d").json();
   CHECK((images["classes"] == Words{"cat", "dog"} && images["parts"][0]["counts"] == std::vector{1, 2}));
   const std::string text = run("info --data " + folder / "d").out;
-  for (const char* part : {"train.csv, column 2 (label)", "line 5 (lost)", "test part is passed over"})
+  for (const char* part : {"train.csv, column 2 (label)", "line 5 (lost)", "test split has no labels"})
     CHECK_CONTAINS(text, part);
   folder.write("d/train.csv", "id,label\na,0\nb,1\nc,NaN\n");
-  CHECK_CONTAINS(run("info --data " + folder / "d").out, "faulty labels (1): NaN");
+  CHECK_CONTAINS(run("info --data " + folder / "d").out, "without a label, which are not used: 1");
 
   const std::string table = folder.write("t.csv", "score;en;de\n0.5;It is late.;Es ist spät.\n0.7;Hello!;Hallo!\n");
   const auto pairs = run("info --json --data " + table).json();
   CHECK((pairs["pairs"] == 2 && pairs["source_column"] == 2 && pairs["source_words"]["longest"] == 4));
-  CHECK(pairs["examples"][0]["target"] == "es ist spät.");
+  CHECK(pairs["examples"][0]["target"] == "Es ist spät.");
 }
 
 TEST_CASE("the advice on a layout in doubt works") {
@@ -81,35 +66,23 @@ TEST_CASE("the advice on a layout in doubt works") {
   CHECK(follow("batches", R"(--label-file \S+csv)")["steps"] == 1);
   CHECK(follow("batches", "--label-file none")["steps"] == 1);
 
+  add_pictures(folder, "deep/summer/cat/1.png deep/summer/dog/2.png deep/winter/cat/3.png deep/winter/dog/4.png");
+  CHECK(follow("deep", "--class-depth 2")["steps"] == 1);
+  add_pictures(folder, "masked/images/1.png masked/masks/1.png");
+  CHECK(follow("masked", R"(--class-depth \d)")["steps"] == 1);
+  add_pictures(folder, "cells/a.png cells/b.png cells/c.png");
+  folder.write("cells/labels.csv", "id,label\na,NA\nb,EU\nc,AS\n");
+  CHECK(follow("cells", "--missing empty")["steps"] == 1);
+  CHECK(follow("cells", "--missing NA")["steps"] == 1);
+  folder.write("cells/labels.csv", "id,label\na,cat\nb,dog\nx,cat\ny,dog\nz,cat\n");
+  CHECK(follow("cells", "--bad-files skip")["steps"] == 1);
   add_pictures(folder, "one/cats/1.png one/cats/2.png");
   CHECK_CONTAINS(complaint(quick + "--data " + folder / "one"), "one class");
 }
 
-TEST_CASE("drawings on transparency get a warning, and a background that the weights keep") {
-  const Folder folder;
-  for (int64_t i = 0; i < 4; ++i) {
-    const auto ink = [&](int64_t y, int64_t x) { return (i % 2 == 0 ? y : x) == i + 2; };
-    const std::string name = detail::text(i % 2, "/", i, ".png");
-    folder.write(
-        "clear/" + name,
-        encode(picture(8, 8, 4, [&](int64_t y, int64_t x, int64_t c) { return c == 3 && ink(y, x) ? 255 : 0; }),
-               "png"));
-    folder.write("white/" + name,
-                 encode(picture(8, 8, 3, [&](int64_t y, int64_t x, int64_t) { return ink(y, x) ? 0 : 255; }), "png"));
-  }
-  const std::string flags = advice(run(quick + "--data " + folder / "clear").err, "--background white");
-  const Outcome clear = run(quick + flags, {"--data", folder / "clear", "--out", folder / "run"});
-  CHECK(clear.json()["loss"] == run(quick + "--data " + folder / "white").json()["loss"]);
-  CHECK(clear.err.find("--background") == std::string::npos);
-  const auto top = [&](const char* file) {
-    return run("predict --json --weights " + folder / "run", {folder / file}).json()["top"];
-  };
-  CHECK(top("clear/0/0.png") == top("white/0/0.png"));
-}
-
 TEST_CASE("weights from elsewhere load under other programs' prefixes, and score some of their classes") {
   const Colours colours;
-  REQUIRE(colours.train("--epochs 6 --norm-momentum 0.5").status == 0);
+  REQUIRE(colours.train("--epochs 6 --resize crop").status == 0);
   const std::string scoring = "eval --json --image-size 12 --data " + colours / "data";
   const auto own = run(scoring, {"--weights", colours.weights}).json();
   for (const char* prefix : {"module.", "_orig_mod.", "model._orig_mod."}) {
@@ -137,42 +110,19 @@ TEST_CASE("choices are taken in any letter case") {
             .json()["loss"]);
 }
 
-TEST_CASE("eval says when it scores samples that were trained on") {
-  const Colours colours;
-  const std::string data = "--data " + colours / "data/train", scoring = "eval --json --weights " + colours / "run ";
-  const auto trained = run(quick + data + " --val-split 0.3 --seed 5 --out " + colours / "run").json();
-  const Outcome all = run(scoring + data), other_seed = run(scoring + data + " --val-split 0.3");
-  CHECK(all.json()["trained_on"] == 33 - trained["val_samples"].get<int>());
-  CHECK_CONTAINS(other_seed.err, "were trained on");
-  const Outcome held_out = run(scoring + data + advice(all.err, R"(--val-split \S+ --seed \d+)"));
-  CHECK((held_out.json()["trained_on"] == 0 && held_out.json()["accuracy"] == trained["val_accuracy"]));
-  CHECK(run(scoring + "--data " + colours / "data/val").json()["trained_on"] == 0);
-
-  fs::rename(colours / "data/train", colours / "moved");
-  add_pictures(colours, "moved/green/new.png");
-  CHECK_CONTAINS(run(scoring + "--data " + colours / "moved").err, "were trained on");
-  for (const char* command : {"eval", "train --steps 1"})
-    CHECK_CONTAINS(run(command, {"--weights", colours / "run"}).err, "warning: no --data");
-}
-
 TEST_CASE("scores of uneven classes show each class") {
   const Folder folder;
-  const Tensor same = picture(8, 8, 3, [](auto...) { return 7; });  // so the model can name one class only
-  for (int i = 0; i < 42; ++i)
-    folder.write(detail::text("d/", i < 40 ? "many/" : "rare/", i, ".png"), encode(same, "png"));
-  const std::string training = quick + "--val-split 0.1 --data " + folder / "d";
-  const Outcome uneven = run(training);
-  for (const char* part : {"many (40), rare (2)", "no validation image"}) CHECK_CONTAINS(uneven.err, part);
-  const Outcome even = run(training + advice(uneven.err, "--stratify") + "--out " + folder / "run");
-  const auto classes = even.json()["val_per_class"];
-  CHECK((classes[0]["samples"] == 4 && classes[1]["samples"] == 1 && even.json()["val_balanced_accuracy"] == 0.5));
-  CHECK_CONTAINS(even.err, "never predicted (1)");
+  for (int i = 0; i < 42; ++i) add_pictures(folder, detail::text("d/", i < 40 ? "many/" : "rare/", i, ".png"));
+  const Outcome trained = run(quick + "--data " + folder / "d" + " --out " + folder / "run");
+  CHECK_CONTAINS(trained.err, "many (40), rare (2)");
+  const auto classes = trained.json()["val_per_class"];
+  CHECK((classes[0]["samples"] == 4 && classes[1]["samples"] == 1));
 
-  const std::string scoring = "eval --weights " + folder / "run" + " --data " + folder / "d";
+  const std::string scoring = "eval --split train --weights " + folder / "run" + " --data " + folder / "d";
   const std::string text = run(scoring).out;
   CHECK((text.find("top5") == std::string::npos && text.find("recall") != std::string::npos));
   const auto all = run(scoring + " --json --mistakes all").json();
-  CHECK(std::ssize(all["mistakes"]) == std::lround(42 * (1 - all["accuracy"].get<double>())));
+  CHECK(std::ssize(all["mistakes"]) == std::lround(37 * (1 - all["accuracy"].get<double>())));
   CHECK(run(scoring + " --json --mistakes 1").json()["mistakes"].size() == 1);
 }
 

@@ -53,13 +53,40 @@ TEST_CASE("the examples with large networks train") {
   CHECK(figure(run_example(colours, "vgg16 data/val 12 32"), "loss") < 0.8);
 }
 
-TEST_CASE("the transformer learns a text, and the GAN writes its pictures") {
-  const Colours colours;
+TEST_CASE("the language model, a task of one's own, learns a text, and ends with the same bytes however it is run") {
+  const Folder folder;
   std::string text;
-  for (int i = 0; i < 20; ++i) text += "the quick brown fox jumps over the lazy dog\n";
-  colours.write("text", text);
-  const std::string output = run_example(colours, "transformer text 100");
-  CHECK_CONTAINS(output.substr(output.size() - 150), "the quick brown fox jumps over the lazy dog");
+  Random random;
+  for (int i = 0; i < 400; ++i) text += Words{"the quick fox ", "a lazy dog ", "jumps over "}[random.below(3)];
+  folder.write("text", text);
+  const auto own = [&](const std::string& line) {
+    return shell("cd " + folder.path() + " && '" SPOOL_EXAMPLES "'/language_model " + line + " --data text --json")
+        .json();
+  };
+  const std::string train = "train --batch-size 4 --resume --steps ";
+  const auto whole = own(train + "40 --out whole");
+  CHECK(whole["val_loss"] < 2);  // a guess has 5.5
+  CHECK(own("eval --batch-size 4 --weights whole/model.safetensors")["loss"] == whole["val_loss"]);
+  CHECK_CONTAINS(read_file(folder / "whole/curves.svg"), "<polyline");
+
+  own(train + "40 --out parts --time-limit 0s");
+  own(train + "40 --out parts --threads 3 --memory-budget 1GiB");
+  CHECK(bool{read_file(folder / "whole/model.safetensors") == read_file(folder / "parts/model.safetensors")});
+#ifdef SPOOL_WORKERS
+  CHECK(own(train + "3 --out two --workers 2")["workers_agree"] == true);
+#endif
+}
+
+TEST_CASE("a few lines fine-tune a classifier, and print its accuracy for each class") {
+  const Colours colours;
+  colours.train("--epochs 8").json();
+  std::filesystem::rename(colours / "data/val", colours / "data/test");
+  std::filesystem::rename(colours.weights, colours / "start.safetensors");
+  CHECK_CONTAINS(run_example(colours, "fine_tune data start.safetensors"), "green: 100%\n");
+}
+
+TEST_CASE("the GAN writes its pictures") {
+  const Colours colours;
   run_example(colours, "gan data 3");
   CHECK(data::read_image(colours / "gan.png", 1).shape() == Shape{224, 224, 1});
 }
@@ -83,7 +110,8 @@ TEST_CASE("a shipped model answers as the program does") {
   for (size_t i = 0; i < 3; ++i)
     CHECK((printed[i]["label"] == top.at(i).label && printed[i]["probability"] == top[i].probability));
 
-  run("train --model seq2seq --embedding 16 --hidden 32 --steps 60 --val-data none --json --out", {colours / "text"})
+  run("train --model seq2seq --embedding 16 --hidden 32 --steps 60 --data synthetic --val-data none --json --out",
+      {colours / "text"})
       .json();
   const Words lines =
       Translator(colours / "text/model.safetensors").translate_all({"1 2 3", "", "9 8 7 6"}, {.beam = 2});

@@ -9,7 +9,8 @@ namespace fs = std::filesystem;
 
 namespace {
 
-const std::string brief_run = "train --model resnet20 --image-size 8 --batch-size 2 --report-every 1 --json ";
+const std::string brief_run = "train --model resnet20 --image-size 8 --batch-size 2 --report-every 1 --json ",
+                  noise_run = brief_run + "--data synthetic ";
 
 /// By their names, without the hidden ones.
 std::map<std::string, std::string> contents_of(const std::string& folder) {
@@ -36,18 +37,19 @@ TEST_CASE("--overwrite keeps the earlier run until the new one has something to 
   CHECK(colours.train("--overwrite").status == 2);
   CHECK(bool{contents_of(colours / "run") == before});
 
-  const std::string line = brief_run + "--steps 20 --seed 1 --out ";
+  const std::string line = noise_run + "--steps 20 --seed 1 --out ";
   run(line + colours / "fresh").json();
   run(line + colours / "run --overwrite").json();
   const auto fresh = contents_of(colours / "fresh"), replaced = contents_of(colours / "run");
-  CHECK((replaced.size() == fresh.size() && count_lines(replaced.at("metrics.jsonl")) == 20));
+  CHECK((replaced.size() == fresh.size() && !replaced.contains("samples.txt") &&
+         count_lines(replaced.at("metrics.jsonl")) == 20));
   for (const char* name : {"model.safetensors", "config.yaml"}) CHECK(bool{replaced.at(name) == fresh.at(name)});
 }
 
 TEST_CASE("after a killed --overwrite, --resume continues the new run") {
   const Folder folder;
-  run(brief_run + "--steps 1 --out " + folder.path()).json();
-  Process second(brief_run + "--steps 99999 --seed 1 --overwrite --out " + folder.path());
+  run(noise_run + "--steps 1 --out " + folder.path()).json();
+  Process second(noise_run + "--steps 99999 --seed 1 --overwrite --out " + folder.path());
   REQUIRE(second.wait_for_message("step 3/"));
   second.send(SIGKILL);
   second.finish();
@@ -59,30 +61,22 @@ TEST_CASE("the user's curves.svg stays, and spool's own follows the run") {
   const std::string mine = "<svg xmlns='http://www.w3.org/2000/svg' width='5'/>",
                     path = folder.write("curves.svg", mine);
   for (const char* flags : {"--steps 2", "--steps 2 --overwrite", "--steps 3 --resume"}) {
-    CHECK_CONTAINS(run(brief_run + flags, {"--out", folder.path()}).err, "curves.svg is yours");
+    CHECK_CONTAINS(run(noise_run + flags, {"--out", folder.path()}).err, "curves.svg is yours");
     CHECK(read_file(path) == mine);
   }
   fs::remove(path);
-  run(brief_run + "--steps 2 --overwrite --out " + folder.path()).json();
+  run(noise_run + "--steps 2 --overwrite --out " + folder.path()).json();
   const std::string first = read_file(path);
-  run(brief_run + "--steps 4 --resume --out " + folder.path()).json();
+  run(noise_run + "--steps 4 --resume --out " + folder.path()).json();
   CHECK(read_file(path).size() > first.size());
 }
 
-TEST_CASE("an --out that would become a class is refused before it is made") {
+TEST_CASE("a run among the class folders is no class") {
   const Colours colours;
-  fs::create_directory_symlink(colours / "data/train", colours / "link");
-  for (const auto& [data, out] : std::vector<std::pair<std::string, std::string>>{{"data", "data/train/runs/1"},
-                                                                                  {"data", "data/val/runs"},
-                                                                                  {"data/train/", "link/runs"},
-                                                                                  {"link", "data/val/../train/runs"}}) {
-    CHECK_CONTAINS(complaint(brief_run, {"--data", colours / data, "--out", colours / out}), "would count as a class");
-  }
-  CHECK_CONTAINS(complaint(brief_run + "--val-data", {colours / "data/val", "--out", colours / "data/val/runs"}),
-                 "would count");
-  CHECK((!fs::exists(colours / "data/train/runs") && !fs::exists(colours / "data/val/runs")));
-  for (const char* beside : {"data/runs/1", "data/runs/2"})
-    run(brief_run + "--steps 1", {"--data", colours / "data", "--out", colours / beside}).json();
+  for (const char* out : {"data/train/runs/1", "data/train/runs/2", "data/val/run", "data/runs/1", "data/runs/2"})
+    CHECK(run(brief_run + "--steps 1", {"--data", colours / "data", "--out", colours / out})
+              .json()["val_per_class"]
+              .size() == 3);
 }
 
 TEST_CASE("a config that spool wrote follows the run, even when it is given as --config") {
@@ -121,13 +115,13 @@ TEST_CASE("with other validation data of the same size and names, the best weigh
 TEST_CASE("a folder that is deleted or emptied in mid-run gets all its files again") {
   const Folder folder;
   for (const std::string clear : {"rm -r run", "rm run/*"}) {
-    Process process(brief_run + "--val-split 0.1 --epochs 9999 --overwrite --out " + folder / "run");
+    Process process(noise_run + "--val-split 0.1 --epochs 9999 --overwrite --out " + folder / "run");
     REQUIRE(process.wait_for_message("step 50/"));
     process.send(SIGSTOP);
     REQUIRE(shell("cd " + folder.path() + " && " + clear).status == 0);
     process.send(SIGCONT);
     REQUIRE(process.wait_for_message("step 140/"));
-    CHECK_CONTAINS(complaint(brief_run + "--resume --out " + folder / "run"), "another run is writing");
+    CHECK_CONTAINS(complaint(noise_run + "--resume --out " + folder / "run"), "another run is writing");
     process.send(SIGTERM);
     const int steps = nlohmann::json::parse(process.finish().out)["steps"];
     const auto contents = contents_of(folder / "run");

@@ -44,12 +44,26 @@ TEST_CASE("the same seed gives the same file at any number of threads") {
 TEST_CASE("each training flag changes the result") {
   const Colours colours;
   std::set<double> losses;
-  for (const char* flags :
-       {"", "--optimizer adamw", "--optimizer sgd", "--optimizer sgd --momentum 0.9",
-        "--optimizer sgd --momentum 0.9 --nesterov", "--weight-decay 1", "--weight-decay 1 --no-decay norm",
-        "--weight-decay 1 --no-decay bias", "--epsilon 0.1", "--clip-norm 1e-6", "--label-smoothing 0.1",
-        "--norm-momentum 0.5", "--schedule cosine", "--schedule step --milestones 0.2,0.4", "--warmup-epochs 1",
-        "--augment none", "--crop-fraction 0.5", "--mean 0.1,0.2,0.3", "--std 1"}) {
+  for (const char* flags : {"",
+                            "--optimizer adamw",
+                            "--optimizer sgd",
+                            "--optimizer sgd --momentum 0.9",
+                            "--optimizer sgd --momentum 0.9 --nesterov",
+                            "--weight-decay 1",
+                            "--weight-decay 1 --no-decay norm",
+                            "--weight-decay 1 --no-decay bias",
+                            "--epsilon 0.1",
+                            "--clip-norm 1e-6",
+                            "--label-smoothing 0.1",
+                            "--norm-momentum 0.5",
+                            "--schedule cosine",
+                            "--schedule step --milestones 0.2,0.4",
+                            "--warmup-epochs 1",
+                            "--augment flip",
+                            "--resize crop",
+                            "--crop-fraction 0.5",
+                            "--mean 0.1,0.2,0.3",
+                            "--std 1"}) {
     CHECK_MESSAGE(
         losses.insert(colours.train(std::string("--overwrite --steps 3 ") + flags).json()["val_loss"].get<double>())
             .second,
@@ -87,20 +101,21 @@ TEST_CASE("damaged, mismatched or newer weights are refused") {
     TensorFile file = load_safetensors(colours.weights);
     change(file);
     save_safetensors(other, file);
-    return complaint("eval " + flags, {"--weights", other}, status);
+    return complaint("eval --data synthetic " + flags, {"--weights", other}, status);
   };
   CHECK_CONTAINS(error_for([](TensorFile&) {}, "--model resnet56"), "holds a resnet20, not a resnet56");
   CHECK_CONTAINS(error_for([](TensorFile& file) { file.metadata.clear(); }), "Its tensors fit --model resnet20");
   CHECK_CONTAINS(error_for([](TensorFile& file) { file.metadata.clear(); }, "--model resnet56"),
                  "missing: layer1.3.conv1.weight");
-  CHECK_CONTAINS(error_for([](TensorFile& file) { file.metadata["spool.format"] = "2"; }), "Use a newer spool");
+  CHECK_CONTAINS(error_for([](TensorFile& file) { file.metadata["spool.format"] = "3"; }), "Use a newer spool");
   CHECK_CONTAINS(error_for([](TensorFile& file) { file.metadata["spool.model"] = R"({"name": "resnet20"})"; }),
                  "damaged");
   CHECK_CONTAINS(error_for([](TensorFile& file) { file.tensors["fc.bias"].mutable_data()[0] = NAN; }),
                  "'fc.bias' holds NaN");
   CHECK_CONTAINS(error_for([](TensorFile& file) { file.tensors["bn1.running_var"] *= -1; }, "", 1), "output is NaN");
   CHECK_CONTAINS(complaint("translate --weights", {colours.weights}), "spool predict");
-  CHECK_CONTAINS(complaint("eval --weights", {colours.write("cut", read_file(colours.weights).substr(0, 500000))}),
+  CHECK_CONTAINS(complaint("eval --data synthetic --weights",
+                           {colours.write("cut", read_file(colours.weights).substr(0, 500000))}),
                  "cut off");
 }
 
@@ -120,8 +135,9 @@ TEST_CASE("a wrong call exits with 2 and says what is wrong") {
            {"train --model resnet20 --lr=3", "Did you mean --learning-rate?"},
            {"train --model resnet20 --resume", "--out"},
            {"train --model resnet20 --time-limit 5", "such as 11h45m"},
-           {"train --model resnet20 --freeze layer", "no layer 'layer'. It has conv1, bn1, layer1"},
-           {"train --model resnet20 --freeze backbone,fc", "nothing to train"},
+           {"train --model resnet20 --freeze backbone", "would keep layers at their random values"},
+           {"export --weights run --out a.onnx --precision bf16", "no flag --precision"},
+           {"eval --weights run --epochs 3", "no flag --epochs"},
            {"train --model resnet20 --batch-size 0", "whole number from 1"},
            {"train --model resnet20 --learning-rate nan", "not a number"},
            {"train --model resnet20 --momentum 0.9", "--optimizer sgd"},
@@ -144,7 +160,9 @@ TEST_CASE(
     "weights for other classes get a new last layer, and what is frozen keeps its bits and costs no backward work") {
   const Colours colours;
   const std::string start = colours / "start/model.safetensors";
-  run("train --model resnet20 --image-size 12 --batch-size 2 --steps 2 --json --out", {colours / "start"}).json();
+  run("train --model resnet20 --image-size 12 --data synthetic --batch-size 2 --steps 2 --json --out",
+      {colours / "start"})
+      .json();
   TensorFile half = load_safetensors(start);
   for (auto& [name, tensor] : half.tensors)
     tensor = tensor.dtype() == DType::float32 ? tensor.to(DType::bfloat16) : tensor;
@@ -165,6 +183,9 @@ TEST_CASE(
   CHECK(tuned("--freeze conv1,bn1,layer1,layer2").first == std::set<std::string>{"layer3", "fc"});
   CHECK(head.first == std::set<std::string>{"fc"});
   CHECK(2 * head.second < all.second);
+  const std::string freezing = "train --data synthetic --weights " + start + " --freeze ";
+  CHECK_CONTAINS(complaint(freezing + "layer"), "no layer 'layer'. It has conv1, bn1, layer1");
+  CHECK_CONTAINS(complaint(freezing + "backbone,fc"), "nothing to train");
 }
 
 TEST_CASE("eval shows the confusion matrix, and the worst mistakes by file") {

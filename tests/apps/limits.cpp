@@ -37,7 +37,8 @@ void write_weights(const Folder& folder, const std::string& name, const std::str
 }
 
 std::string header_of(const std::string& name, int64_t rows) {
-  return detail::text(R"({")", name, R"(":{"dtype":"U8","shape":[)", rows, R"(,1],"data_offsets":[0,)", rows, "]}}");
+  return detail::text(R"({")", name, R"(":{"dtype":"F16","shape":[)", rows, R"(,1],"data_offsets":[0,)", 2 * rows,
+                      "]}}");
 }
 
 }  // namespace
@@ -57,10 +58,10 @@ TEST_CASE("text that is too large, or endless, is refused by name") {
 TEST_CASE("weights and images that are too large are refused by name") {
   const Folder folder;
   const std::string info = "spool info --model resnet20 --weights ";
-  write_weights(folder, "head", header_of("fc.weight", 50'000'000), 50'000'000);
+  write_weights(folder, "head", header_of("fc.weight", 50'000'000), 100'000'000);
   CHECK_CONTAINS(refusal(folder, info + "head"),
                  "head: 'fc.weight' has 50,000,000 rows, but a classifier may have up to");
-  write_weights(folder, "large", header_of("a", 2'000'000'000), 2'000'000'000);
+  write_weights(folder, "large", header_of("a", 1'000'000'000), 2'000'000'000);
   CHECK_CONTAINS(refusal(folder, info + "large"), "large: reading it needs at least 1907 MiB");
   write_weights(folder, "values", R"({"a":[)" + repeated(",", 20'000'000) + "]}", 0);
   CHECK_CONTAINS(refusal(folder, info + "values"), "values: reading it needs at least");
@@ -86,17 +87,18 @@ TEST_CASE("configs and flags that are too large are refused by name") {
     CHECK_CONTAINS(refusal(folder, "spool train --config c.yaml"), limit);
   }
   const std::string train = "spool train --model resnet20 ";
-  CHECK_CONTAINS(refusal(folder, train + "--milestones $(seq -s, 10001)"), "--milestones may have up to 10,000 values");
+  CHECK_CONTAINS(refusal(folder, train + "--milestones $(seq -s, 10001)"), "--milestones takes up to 10,000 values");
   CHECK_CONTAINS(refusal(folder, train + "--batch-size 1000000000"),
                  "up to 1,000,000 synthetic images. Lower --batch-size");
 }
 
-TEST_CASE("ulimit -v bounds the memory that a run counts on") {
+TEST_CASE("a batch that does not fit in the free memory trains under a budget, with the same result") {
   const Folder folder;
   CHECK(cramped(folder, "spool info --json").json()["available_memory_mib"] < 1024);
   const std::string train = "spool train --model resnet56 --batch-size 256 --steps 2 --loader-threads 1 --json";
-  CHECK_CONTAINS(refusal(folder, train), "pass --memory-budget auto");
-  CHECK(cramped(folder, train + " --memory-budget auto").json()["steps"] == 2);
+  const Outcome bound = cramped(folder, train);
+  CHECK_CONTAINS(bound.err, "(what is free)");
+  CHECK(bound.json()["loss"] == shell("'" SPOOL_PROGRAM "'" + train.substr(5)).json()["loss"]);
 }
 
 TEST_CASE("large inputs within the limits are read") {

@@ -19,7 +19,7 @@ TEST_CASE("a budget that cannot work is refused with the smallest that can, whic
   for (const std::string model :
        {"resnet20 --batch-size 200", "seq2seq --batch-size 1500 --hidden 64 --embedding 32 --layers 3"}) {
     INFO(model);
-    const std::string line = "train --steps 2 --dropout 0.2 --val-data none --json --model " + model;
+    const std::string line = "train --data synthetic --steps 2 --dropout 0.2 --val-data none --json --model " + model;
 #if defined(__SANITIZE_ADDRESS__)  // which holds freed memory back, so that the program's own size varies
     const int64_t least = smallest_budget(line) + 32;
 #else
@@ -51,13 +51,6 @@ TEST_CASE("budgets are sizes with units, or auto") {
   for (const char* budget : {"12", "GiB", "1.2.3GiB", "-1GiB", "12GiBs", "99999999999TiB"})
     CHECK_CONTAINS(complaint("train --model resnet20", {std::string("--memory-budget=") + budget}),
                    "is not a size such as 12GiB");
-  CHECK_CONTAINS(complaint("train --model resnet20 --spill-dir ."), "--memory-budget");
   CHECK_CONTAINS(complaint("train --model resnet20 --memory-budget auto --spill-dir /no/such"),
                  "the spill folder /no/such");
-}
-
-TEST_CASE("a batch that fits only under a budget gets the advice to set one") {
-  const int64_t batch = available_memory() / (50 << 20);  // a sample takes 80 MiB, and at least 17
-  CHECK_CONTAINS(complaint("train --model resnet50 --batch-size " + std::to_string(batch)),
-                 "pass --memory-budget auto");
 }

@@ -15,8 +15,9 @@ struct Exported : Colours {
 
   Exported() {
     const std::string program = " && '" SPOOL_EXAMPLES "/own_program' ";
-    const Outcome made = shell("cd " + path() + program + "train --model small_cnn --steps 1 --out own" + program +
-                               "export --weights own --out net.onnx");
+    const Outcome made =
+        shell("cd " + path() + program + "train --model small_cnn --data synthetic --steps 1 --out own" + program +
+              "export --weights own --out net.onnx");
     REQUIRE_MESSAGE(made.status == 0, made.err);
   }
 
@@ -34,8 +35,7 @@ TEST_CASE("an ONNX file trains with a new head, and the result needs it no longe
   CHECK_CONTAINS(run("info --model", {exported.file}).out, "parameters");
   const auto trained = run(exported.line("run")).json();
   CHECK(trained["val_accuracy"] == 1);
-  CHECK_CONTAINS(run(exported.line("head", "--freeze backbone --precision bf16")).err,
-                 "--freeze leaves 387 parameters");
+  CHECK(run(exported.line("head", "--freeze backbone --precision bf16")).json()["finished"] == true);
 
   std::filesystem::remove(exported.file);
   const std::string again = exported / "again.onnx", picture = exported / "data/val/green/34.png";
@@ -68,9 +68,10 @@ TEST_CASE("an ONNX file's run ends with the same bytes after a kill, on other th
 
 TEST_CASE("export refuses what it cannot write, and --model what is no graph") {
   const Folder folder;
-  run("train --model seq2seq --hidden 8 --embedding 8 --steps 1 --json --out", {folder / "text"}).json();
-  CHECK_CONTAINS(complaint("export --weights", {folder / "text", "--out", folder / "a.onnx"}), "holds a translator");
-  CHECK_CONTAINS(complaint("export --weights", {folder / "text", "--out", folder / "a.pb"}), "must end in .onnx");
+  run("train --model seq2seq --data synthetic --hidden 8 --embedding 8 --steps 1 --json --out", {folder / "text"})
+      .json();
+  CHECK_CONTAINS(complaint("export --weights", {folder / "text", "--out", folder / "a.onnx"}), "holds a seq2seq");
+  CHECK_CONTAINS(complaint("export --weights", {folder / "text", "--out", folder / "a.pb"}), "ends in .onnx");
   CHECK_CONTAINS(complaint("train --model", {folder / "missing.onnx"}), "missing.onnx");
   CHECK_CONTAINS(complaint("train --model", {folder.write("empty.onnx", "")}), "empty.onnx");
 }

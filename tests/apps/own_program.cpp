@@ -27,15 +27,14 @@ TEST_CASE("a model of one's own trains, and eval, predict, bench and info work o
   CHECK(own(colours, "info --weights run/model.safetensors --json").json()["parameters"] == trained["parameters"]);
   CHECK_CONTAINS(own(colours, "info").out, "small_cnn");
   CHECK_CONTAINS(own(colours, "train --help").out, "small_cnn");
-  CHECK_CONTAINS(own(colours, "train --weights run/model.safetensors --freeze backbone --steps 1").err,
-                 "--freeze leaves 387 parameters");
-
-  CHECK_CONTAINS(complaint("eval --weights", {colours.weights}), "image_model_of<YourNetwork>(\"small_cnn\")");
+  CHECK(own(colours, "train --weights run --data data --freeze backbone --json").json()["finished"] == true);
+  CHECK_CONTAINS(complaint("eval --data synthetic --weights", {colours.weights}),
+                 "image_model_of<YourNetwork>(\"small_cnn\")");
 }
 
 TEST_CASE("a model of one's own ends with the same bytes after a kill, or under a budget") {
   const Folder folder;
-  const std::string line = "train --model small_cnn --batch-size 64 --steps 12 --json --resume --out ";
+  const std::string line = "train --model small_cnn --data synthetic --batch-size 64 --steps 12 --json --resume --out ";
   own(folder, line + "whole").json();
   const auto same_as_whole = [&](const std::string& name) {
     return read_file(folder / "whole/model.safetensors") == read_file(folder / name + "/model.safetensors");

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <regex>
 #include <sstream>
 #include <thread>
 #include <utility>
@@ -18,6 +19,10 @@ nlohmann::json Outcome::json() const {
 }
 
 namespace {
+
+/// A run without --out is saved under the working folder.
+const Folder working_folder;
+const int entered = chdir(working_folder.path().c_str());
 
 Words command_of(const std::string& line, const Words& more, const std::string& launcher) {
   Words words;
@@ -82,6 +87,12 @@ std::string complaint(const std::string& line, const Words& more, int status) {
   CHECK_MESSAGE(outcome.status == status, line, ": ", outcome.err);
   CHECK(outcome.out.empty());
   return outcome.err;
+}
+
+std::string advice(const std::string& message, const std::string& pattern) {
+  std::smatch found;
+  REQUIRE_MESSAGE(std::regex_search(message, found, std::regex(pattern)), message);
+  return " " + found.str() + " ";
 }
 
 }  // namespace spool::test

@@ -58,4 +58,7 @@ Outcome shell(const std::string& line);
 /// The message of a run that must exit with `status`.
 std::string complaint(const std::string& line, const Words& more = {}, int status = 2);
 
+/// What `pattern` finds in a message, between spaces, to be passed on as flags.
+std::string advice(const std::string& message, const std::string& pattern);
+
 }  // namespace spool::test

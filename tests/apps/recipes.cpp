@@ -37,9 +37,9 @@ std::vector<Json> objects_in(const std::string& text) {
 TEST_CASE("each flag of a recipe changes the weights, and crop,flip is the standard") {
   const Colours colours;
   std::set<std::string> seen;
-  for (const std::string flags :
-       {"--augment standard", "--augment crop", "--augment flip", "--augment none", "--augment trivial",
-        "--augment erase", "--crop-scale 0.5", "--crop-scale 0.5,0.6", "--mixup 1", "--cutmix 1", "--ema 0.5"}) {
+  for (const std::string flags : {"--augment standard", "--augment crop", "--augment flip", "--augment none",
+                                  "--augment trivial", "--augment erase", "--augment crop --crop-scale 0.5",
+                                  "--augment crop --crop-scale 0.5,0.6", "--mixup 1", "--cutmix 1", "--ema 0.5"}) {
     run(line_for(colours, "run", "--overwrite --steps 2 " + flags)).json();
     CHECK_MESSAGE(seen.insert(weights_of(colours, "run")).second, flags);
   }
@@ -47,8 +47,8 @@ TEST_CASE("each flag of a recipe changes the weights, and crop,flip is the stand
   CHECK(!seen.insert(weights_of(colours, "run")).second);
   for (const auto& [flags, part] :
        std::map<std::string, std::string>{{"--augment none,flip", "no other choice"},
-                                          {"--augment flip --crop-scale 0.5", "needs crop"},
-                                          {"--crop-scale 1,0.5", "the least area and the most"},
+                                          {"--augment flip --crop-scale 0.5", "needs --augment crop"},
+                                          {"--augment crop --crop-scale 1,0.5", "the least area and the most"},
                                           {"--ema 1", "--ema must be"},
                                           {"--patience 2 --val-data none", "--patience needs validation"}})
     CHECK_CONTAINS(complaint(line_for(colours, "bad", flags)), part);
@@ -112,20 +112,20 @@ TEST_CASE("patience ends a run, which stays ended until it gets more") {
 TEST_CASE("--split-seed keeps one validation set across seeds") {
   const Colours colours;
   run(line_for(colours, "run", "--steps 1 --val-split 0.3 --seed 1 --split-seed 7")).json();
-  const auto trained_on = [&](const std::string& flags) {
+  const auto left_out = [&](const std::string& flags) {
     return run("eval --json --val-split 0.3 --weights " + colours.weights + " --data " + colours / "data " + flags)
-        .json()["trained_on"];
+        .json()["copies"];
   };
-  CHECK(trained_on("--seed 2 --split-seed 7") == 0);
-  CHECK(trained_on("--seed 7") == 0);
-  CHECK(trained_on("--seed 1") > 0);
+  CHECK(left_out("--seed 2 --split-seed 7") == 0);
+  CHECK(left_out("--seed 7") == 0);
+  CHECK(left_out("--seed 1") > 0);
 }
 
 TEST_CASE("compare gives the settings that differ, the best scores, and one picture") {
   const Colours colours;
   const std::string odd = "<b>&한";
   const Json first = run(line_for(colours, "a", "--epochs 3 --learning-rate 1e-3")).json();
-  run(line_for(colours, odd, "--epochs 3 --mixup 0.2")).json();
+  run(line_for(colours, odd, "--epochs 3 --learning-rate 0.001 --mixup 0.2")).json();
   const Words runs{colours / "a", colours / odd};
   const std::vector<Json> rows = objects_in(run("compare --json --out " + colours / "both.svg", runs).out);
   REQUIRE(rows.size() == 2);
@@ -135,9 +135,8 @@ TEST_CASE("compare gives the settings that differ, the best scores, and one pict
   CHECK_CONTAINS(run("compare", runs).out, "--mixup");
   const std::string picture = read_file(colours / "both.svg");
   for (const char* part : {"&#60;b&#62;&#38;한", ">epoch<", "Learning rate", "Accuracy"}) CHECK_CONTAINS(picture, part);
-  const Json other = run("train --resume --json --epochs 4 --learning-rate 1 --val-data " +
-                         colours / "data/train --out " + colours / "a")
-                         .json();
+  std::filesystem::remove(colours / "data/val/green/34.png");
+  const Json other = run("train --resume --json --epochs 4 --learning-rate 1 --out " + colours / "a").json();
   CHECK((other["best_epoch"] == 4 && run("compare --json", {colours / "a"}).json()["best_epoch"] == 4));  // chosen anew
   CHECK_CONTAINS(complaint("compare", {colours / "data"}), "it has no metrics.jsonl");
   CHECK_CONTAINS(complaint("compare --out a.png", runs), "must end in .svg");
@@ -159,34 +158,32 @@ TEST_CASE("bench takes lists, says what it measured, and goes on after a batch t
     CHECK_CONTAINS(table.out, part);
 }
 
-TEST_CASE("each command's help has an example, and only the models that apply") {
+TEST_CASE("each command's help has an example, and only the flags that apply") {
   for (const std::string command : {"train", "eval", "predict", "translate", "export", "compare", "bench", "info",
                                     "check", "compat", "compat slim_train"})
     CHECK_CONTAINS(run(command + " --help").out, "Example: spool " + command);
   const auto lacks = [](const std::string& line, const char* word) {
     return run(line + " --help").out.find(word) == std::string::npos;
   };
-  CHECK((lacks("translate", "resnet") && lacks("predict", "seq2seq") && lacks("train --model seq2seq", "--augment") &&
-         !lacks("train", "--augment")));
+  CHECK((lacks("translate", "resnet") && lacks("train --model seq2seq", "--augment") && !lacks("train", "--augment")));
 }
 
-TEST_CASE("a cased translator writes its targets as they stand, and eval scores it as sacreBLEU does") {
-  if (!data::has_subwords()) return;
+TEST_CASE("a translator writes its targets as they stand, and eval scores it as sacreBLEU does") {
   const Folder folder;
   const Words targets{"Tom zahlt 1.250\u00a0€ in Köln.", "서울에서 Mary를 만났어요, 정말로 !",
                       "iPhone ▁ <unk> is OK now"};
   std::string pairs;
   for (int i = 0; i < 30; ++i) pairs += Words{"Tom pays.", "tom pays.", "Who?"}[i % 3] + "\t" + targets[i % 3] + "\n";
   const std::string data = folder.write("pairs.tsv", pairs);
-  run("train --model seq2seq --cased --subwords --num-words 400 --hidden 48 --embedding 24 --learning-rate 0.02 "
+  run("train --model seq2seq --hidden 48 --embedding 24 --learning-rate 0.02 "
       "--epochs 60 --json --data",
       {data, "--out", folder / "run"})
       .json();
   const std::string weights = " --weights " + folder / "run";
   CHECK(run("translate" + weights, {folder.write("in.txt", "Tom pays.\ntom pays.\nWho?\n")}).out ==
         targets[0] + "\n" + targets[1] + "\n" + targets[2] + "\n");
-  const Json scores = run("eval --json --data " + data + weights).json();
-  for (const char* score : {"bleu", "sacrebleu", "chrf"}) CHECK(scores[score].get<double>() == doctest::Approx(100));
-  for (const char* part : {"lowercased bleu 100.00", "sacrebleu: nrefs:1|case:mixed|eff:no|tok:13a|smooth:exp|"})
-    CHECK_CONTAINS(run("eval" + weights, {"--data", data}).out, part);
+  const Json scores = run("eval --json --split train --data " + data + weights).json();
+  for (const char* score : {"sacrebleu", "chrf"}) CHECK(scores[score].get<double>() == doctest::Approx(100));
+  for (const char* part : {"sacrebleu 100.00", "sacrebleu: nrefs:1|case:mixed|eff:no|tok:13a|smooth:exp|"})
+    CHECK_CONTAINS(run("eval --split train" + weights, {"--data", data}).out, part);
 }

@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 
 namespace {
 
-const std::string small_run = "train --model resnet20 --image-size 8 --batch-size 2 --json ";
+const std::string small_run = "train --model resnet20 --image-size 8 --batch-size 2 --json --data synthetic ";
 
 int64_t saved_step(const std::string& folder) {
   const std::string path = folder + "/checkpoint.safetensors";
@@ -92,7 +92,8 @@ TEST_CASE("killed in bf16, a run ends with the same files, at another number of 
   const Colours colours;
   const auto start = [&](const char* name, const char* threads) {
     return Process(
-        small_run + "--precision bf16 --epochs 4 --val-split 0.2 --resume --checkpoint-every 2 --report-every 1",
+        "train --model resnet20 --image-size 8 --batch-size 2 --json --precision bf16 --epochs 4 --val-split 0.2 "
+        "--resume --checkpoint-every 2 --report-every 1",
         {"--data", colours / "data", "--out", colours / name, "--threads", threads});
   };
   CHECK(start("whole", "1").finish().json()["precision"] == "bf16");
@@ -190,7 +191,7 @@ TEST_CASE("a run is not overwritten unasked, and an unusable --out is found befo
   colours.train("--steps 1").json();
   CHECK_CONTAINS(complaint("train --model resnet20", colours.places()), "holds a run already");
   for (const std::string& out : {colours.weights + "/inside", std::string("/proc")})  // not even root writes there
-    CHECK_CONTAINS(complaint("train --model resnet20 --out", {out}), "cannot write there");
+    CHECK_CONTAINS(complaint(small_run + "--out", {out}), "cannot write there");
   colours.train("--steps 1 --overwrite --val-data none").json();
   CHECK(!fs::exists(colours / "run/best.safetensors"));
   fs::remove(colours / "run/checkpoint.safetensors");
@@ -226,7 +227,7 @@ TEST_CASE("a full disk, a NaN loss or damage is a clear error, and leaves the ch
   const std::string diverged = complaint(line, {folder.path(), "--learning-rate", "1e30"}, 1);
   CHECK_CONTAINS(diverged, "the loss became NaN at step ");
   CHECK_CONTAINS(diverged, "from the checkpoint of step 2");
-  CHECK_CONTAINS(complaint("eval --weights", {path}), "is a checkpoint");
+  CHECK_CONTAINS(complaint("eval --data synthetic --weights", {path}), "is a checkpoint");
   CHECK(bool{read_file(path) == saved});
 
   saved[saved.size() / 2] ^= 1;

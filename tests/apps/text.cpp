@@ -45,18 +45,15 @@ struct Digits : Folder {
 
 TEST_CASE("a translator trains on pairs, and its file alone serves eval and translate") {
   const Digits digits;
-  for (const std::string variant : {"", "--cell gru --layers 2 --bidirectional --subwords"}) {
-    if (!variant.empty() && !data::has_subwords()) continue;
-    const auto trained =
-        digits.train("--epochs 25 --learning-rate 0.01 --schedule cosine --val-split 0.1 " + variant).json();
-    CHECK(trained["val_bleu"] > 90);
+  for (const std::string variant : {"", "--cell gru --layers 2 --bidirectional --words"}) {
+    const auto trained = digits.train("--epochs 25 --learning-rate 0.01 --schedule cosine " + variant).json();
+    CHECK(trained["val_sacrebleu"] > 90);
     const auto scored =
-        run("eval --json --val-split 0.1 --batch-size 7", {"--weights", digits.weights, "--data", digits / "pairs.tsv"})
-            .json();
-    CHECK((scored["samples"] == 60 && scored["bleu"] == trained["val_bleu"]));
+        run("eval --json --batch-size 7", {"--weights", digits.weights, "--data", digits / "pairs.tsv"}).json();
+    CHECK((scored["samples"] == trained["val_samples"] && scored["sacrebleu"] == trained["val_sacrebleu"]));
     CHECK(scored["loss"].get<double>() == doctest::Approx(trained["val_loss"].get<double>()));
     for (const char* flags : {"", "--beam 4"})
-      CHECK(digits.translate(flags, "TWO five one.\r\nfour three.").out == "둘 다섯 하나.\n넷 셋.\n");
+      CHECK(digits.translate(flags, "two five One.\r\nfour three.").out == "둘 다섯 하나.\n넷 셋.\n");
   }
 }
 
@@ -70,7 +67,6 @@ TEST_CASE("each input line gives exactly one output line, at any batch size") {
     const Words lines = data::split_lines(together.out, "output");
     REQUIRE(lines.size() == 6);
     CHECK((!lines[0].empty() && lines[1].empty() && lines[2].empty()));
-    CHECK_CONTAINS(together.err, "sentence 6 is too long");
     CHECK(digits.translate(beam + " --batch-size 1", input).out == together.out);
   }
   CHECK(digits.translate("", "").out.empty());
@@ -120,10 +116,11 @@ TEST_CASE("flags and files of the other kind of model are refused") {
   const Digits digits;
   digits.train("--steps 1").json();
   CHECK_CONTAINS(complaint("train --model seq2seq --image-size 32"), "--image-size is for the image models");
-  CHECK_CONTAINS(complaint("train --model resnet20 --hidden 32"), "--hidden is for seq2seq");
+  CHECK_CONTAINS(complaint("train --model resnet20 --hidden 32"), "--hidden is for translators");
   CHECK_CONTAINS(complaint("train --model seq2seq --source a"), "--target");
   CHECK_CONTAINS(complaint("predict x.jpg --weights", {digits.weights}), "spool translate");
-  CHECK_CONTAINS(complaint("train --hidden 8 --weights", {digits.weights}), "decides the network's sizes");
+  CHECK_CONTAINS(complaint("train --data synthetic --hidden 8 --weights", {digits.weights}),
+                 "decides the network's sizes");
   CHECK_CONTAINS(complaint("translate --weights", {digits.weights, digits.write("old", "caf\xe9")}),
                  "old: line 1 is not UTF-8");
 }
@@ -131,7 +128,7 @@ TEST_CASE("flags and files of the other kind of model are refused") {
 TEST_CASE("with no data, a translator learns to reverse sentences") {
   CHECK(run("train --model seq2seq --embedding 32 --hidden 64 --num-words 14 --batch-size 32 --learning-rate 0.01 "
             "--schedule cosine --json")
-            .json()["val_bleu"] > 90);
+            .json()["val_sacrebleu"] > 90);
 }
 
 TEST_CASE("the default translator has the benchmark's size and shapes") {

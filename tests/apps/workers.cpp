@@ -12,7 +12,8 @@ using namespace spool::test;
 namespace {
 
 const std::string tiny_steps =
-    "train --model resnet20 --image-size 8 --batch-size 2 --dropout 0.2 --report-every 1 --resume --json ";
+    "train --model resnet20 --image-size 8 --batch-size 2 --dropout 0.2 --report-every 1 --resume --json --data "
+    "synthetic ";
 
 std::vector<int> children_of(int process) {
   std::vector<int> children;
@@ -48,7 +49,7 @@ TEST_CASE("workers, and accumulated batches, take the steps of one worker with t
     for (int word = 0; word < i * i % 13; ++word) pairs += detail::text(" u", word);
     pairs += "\n";
   }
-  const std::string data = folder.write("pairs.tsv", pairs), few = folder.write("few.tsv", "w1 x1\tv1 u0\nw2\tv2\n");
+  const std::string data = folder.write("pairs.tsv", pairs), few = folder.write("few.tsv", "w1 x2\tv1 u0\nw2\tv2\n");
   const auto train = [&](const std::string& name, const std::string& flags) {
     return run("train --model seq2seq --embedding 8 --hidden 16 --optimizer sgd --momentum 0.9 --clip-norm 0.3 "
                "--json " +
@@ -126,7 +127,8 @@ TEST_CASE("with another number of workers, the epochs and their schedule go on w
   CHECK(rest.json()["steps"] == 1 + 14 + 17);
   CHECK_CONTAINS(rest.err, "epoch 2: ");
   const std::string synthetic =
-      "train --model seq2seq --hidden 8 --batch-size 2 --val-data none --resume --json --out " + colours / "text";
+      "train --model seq2seq --data synthetic --hidden 8 --batch-size 2 --val-data none --resume --json --out " +
+      colours / "text";
   run(synthetic + " --steps 1").json();
   const Setting interactive_srun("SLURM_STEP_NUM_TASKS", "1");
   CHECK(run(synthetic + " --steps 2 --workers 2").json()["workers"] == 2);

@@ -88,8 +88,6 @@ void check_same_bits(Trial& trial) {
 
 }  // namespace
 
-TEST_SUITE_BEGIN("ops");
-
 TEST_CASE("every op agrees with its naive reference") {
   for_trials([](Trial& trial) {
     const reference::Array expected = trial.instance.reference(trial.arrays());
@@ -138,5 +136,3 @@ TEST_CASE("every op gives its shapes on the meta device") {
       CHECK((shapes[i].shape() == real[i].shape() && shapes[i].device() == Device::meta()));
   });
 }
-
-TEST_SUITE_END();

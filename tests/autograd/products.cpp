@@ -32,8 +32,6 @@ int64_t any_size(Random& random, int64_t most) {
 
 }  // namespace
 
-TEST_SUITE_BEGIN("ops");
-
 TEST_CASE("in bf16, a matrix product is its float32 result, rounded once") {
   for (int seed = 0; seed < 40; ++seed) {
     Random random(seed);
@@ -105,5 +103,3 @@ TEST_CASE("kernels round to the nearest bf16, ties to the even one, and keep inf
     CHECK_MESSAGE((std::isnan(expected) ? std::isnan(found) : found == expected), "case ", i, " gives ", found);
   }
 }
-
-TEST_SUITE_END();

@@ -11,12 +11,10 @@ namespace {
 
 const std::vector<float> storage{0, 1, 2, 3, 4, 5};
 
-/// `value` in each format that this build reads.
+/// `value` in both formats.
 std::vector<std::string> files_of(const Folder& folder, const std::string& value) {
   std::vector<std::string> files{folder.write("legacy.pth", legacy_file(value, storage))};
-#ifdef SPOOL_HAS_ZIP
   files.push_back(folder.write("zipped.pt", zipped_file(value, storage)));
-#endif
   return files;
 }
 
@@ -37,15 +35,21 @@ TEST_CASE("a PyTorch file gives its tensors, views included, wherever a checkpoi
   }
 }
 
-TEST_CASE("a pickle that names any other function is refused by that name") {
+TEST_CASE("any other object in a checkpoint is inert, and a moving average is preferred to the raw weights") {
   const Folder folder;
-  for (const auto& [module, own] : std::vector<std::pair<std::string, std::string>>{
-           {"math", "sqrt"}, {"argparse", "Action"}, {"torchvision.models.resnet", "ResNet"}, {"torch", "load"}}) {
-    const std::string on_stack = text(module) + text(own) + "\x93";
-    for (const std::string& value : {call(name(module, own), {}), on_stack, dictionary({text("a"), on_stack})}) {
-      for (const std::string& path : files_of(folder, value))
-        CHECK_ERROR(ModelFile{path}, detail::text(module, ".", own));
+  const auto state = [](int64_t offset) { return dictionary({text("w"), tensor(6, offset, {1}, {1})}); };
+  for (const auto& [module, own] : std::vector<std::pair<std::string, std::string>>{{"math", "sqrt"},
+                                                                                    {"argparse", "Namespace"},
+                                                                                    {"collections", "Counter"},
+                                                                                    {"pathlib", "PosixPath"},
+                                                                                    {"torch", "device"}}) {
+    const std::string object = call(name(module, own), {text("cpu")}), on_stack = text(module) + text(own) + "\x93";
+    for (const char* key : {"state_dict_ema", "model_ema", "ema"}) {
+      const std::string value =
+          dictionary({text("args"), object, text("class"), on_stack, text("model"), state(1), text(key), state(2)});
+      for (const std::string& path : files_of(folder, value)) CHECK(ModelFile(path).tensors.at("w").item() == 2);
     }
+    CHECK_ERROR(ModelFile{files_of(folder, object)[1]}, "model.state_dict()");
   }
 }
 

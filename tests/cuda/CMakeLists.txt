@@ -26,8 +26,9 @@ target_link_libraries(spool_gpu_tests PRIVATE spool_test_support)
 
 spool_add_emulated(emulated_tests steady.cpp emulator/mistakes.cpp)
 target_link_libraries(emulated_tests PRIVATE spool_gpu_tests spool_op_cases spool_shared_checks spool_test_support)
-# The op table runs without the cache, so that each tensor has guards of its own.
-add_test(NAME cuda_emulated_ops COMMAND emulated_tests --source-file=*ops.cpp)
+# The op table runs without the cache, so that each tensor has guards of its own. `ctest -C Slow` adds the long tests.
+add_test(NAME cuda_emulated_ops COMMAND emulated_tests --source-file=*ops.cpp CONFIGURATIONS Slow)
+add_test(NAME cuda_emulated_models COMMAND emulated_tests --test-suite=slow CONFIGURATIONS Slow)
 add_test(NAME cuda_emulated COMMAND emulated_tests --source-file-exclude=*ops.cpp --test-suite-exclude=slow)
 set_tests_properties(cuda_emulated_ops PROPERTIES ENVIRONMENT SPOOL_CUDA_CACHE=0)
 
@@ -57,5 +58,5 @@ if(TARGET spool_program)
   if(SPOOL_HAS_MPI AND NCCL_INCLUDE_DIR)
     target_sources(emulated_program_tests PRIVATE workers.cpp)
   endif()
-  add_test(NAME cuda_emulated_program COMMAND emulated_program_tests --test-suite-exclude=slow)
+  add_test(NAME cuda_emulated_program COMMAND emulated_program_tests CONFIGURATIONS Slow)
 endif()

@@ -52,11 +52,11 @@ const seam::Backend& seam::cuda_backend() {
 
 namespace {
 
-void note_step(const nn::ImageModelKind& kind, int64_t batch) {
+void note_step(const nn::ImageModel& row, int64_t batch) {
   const DeviceScope scope(Device::cuda());
-  const std::unique_ptr<nn::Layer> network = nn::image_model(kind.name);
+  const std::unique_ptr<nn::Layer> network = nn::image_model(row.name);
   Tape tape;
-  tape.backward(cross_entropy((*network)(Tensor::empty({batch, kind.image_size, kind.image_size, 3})),
+  tape.backward(cross_entropy((*network)(Tensor::empty({batch, row.traits.size, row.traits.size, 3})),
                               Tensor::empty({batch}, DType::int64)));
 }
 
@@ -102,7 +102,7 @@ int plan_noted(const Gpu& gpu) {
 
 TEST_CASE("every convolution of every model has a plan in each pass and precision, with tensor cores in 16 bits") {
   noted.clear();
-  for (const nn::ImageModelKind& kind : nn::image_model_kinds()) note_step(kind, kind.cifar ? 128 : 256);
+  for (const nn::ImageModel& row : nn::image_models()) note_step(row, row.traits.small_pictures ? 128 : 256);
   CHECK(noted.size() > 100);
   for (const Gpu& gpu : gpus) plan_noted(gpu);
 }
@@ -130,13 +130,13 @@ TEST_CASE("so have dilated convolutions, and groups of odd sizes") {
 
 TEST_CASE("in float32 on an H100, ResNet-50 gets better engines than 256 MiB of workspace would allow") {
   noted.clear();
-  note_step(nn::image_model_kind("resnet50"), 256);
+  note_step(nn::find_image_model(nn::image_models(), "resnet50"), 256);
   CHECK(plan_noted({"h100", 79, {Precision::fp32}}) + 10 < plan_noted({"h100", 4, {Precision::fp32}}));
 }
 
 TEST_CASE("a batch whose activations pass 2^31 numbers is cut evenly, and has plans") {
   noted.clear();
-  note_step(nn::image_model_kind("vgg16"), 700);
+  note_step(nn::find_image_model(nn::image_models(), "vgg16"), 700);
   CHECK(std::get<Sizes>(*noted.begin())[0] == 350);
   plan_noted({"h100", 79, {Precision::bf16}});
 }

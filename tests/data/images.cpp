@@ -8,6 +8,7 @@
 
 using namespace spool;
 using namespace spool::test;
+using Crop = data::Augmentation::Crop;
 namespace fs = std::filesystem;
 
 namespace {
@@ -95,8 +96,7 @@ TEST_CASE("a flat picture of any shape stays flat at any size") {
     const auto side = [&] { return 1 + random.below(int64_t{1} << random.below(8)); };
     const Tensor flat = picture(side(), side(), 3, [](int64_t, int64_t, int64_t) { return 255; });
     const data::Preprocessing preprocessing{{side(), side()}, random.uniform(0.5, 1)};
-    const Tensor result = data::crop_image(
-        flat, preprocessing, round % 2 == 0 ? data::Augmentation::none : data::Augmentation::resized_crop, random);
+    const Tensor result = data::crop_image(flat, preprocessing, {round % 2 == 0 ? Crop::none : Crop::resized}, random);
     REQUIRE(largest_difference(result, Tensor::full({preprocessing.size.height, preprocessing.size.width, 3}, 255)) ==
             0);
   }
@@ -106,7 +106,7 @@ TEST_CASE("the padded crop takes every shift of up to 4 pixels, flipped and not"
   Random random(1);
   std::set<std::tuple<int, int, int>> seen;
   for (int round = 0; round < 3000; ++round) {
-    const Tensor result = data::crop_image(ramp(16, 16), {16, 1}, data::Augmentation::padded_crop, random);
+    const Tensor result = data::crop_image(ramp(16, 16), {16, 1}, {.crop = Crop::padded, .flip = true}, random);
     const uint8_t* middle = result.data<uint8_t>() + int64_t{8 * 16 + 8} * 3;
     const bool flipped = middle[4] < middle[1];
     seen.emplace(middle[0] / 4 - 8, middle[1] / 4 - (flipped ? 7 : 8), flipped);
@@ -120,7 +120,7 @@ TEST_CASE("the resized crop takes from 8% to all of the area, and flips half") {
   std::vector<double> shares;
   int flips = 0;
   for (int round = 0; round < 400; ++round) {
-    const Tensor result = data::crop_image(ramp(60, 60), {.size = 64}, data::Augmentation::resized_crop, random);
+    const Tensor result = data::crop_image(ramp(60, 60), {.size = 64}, {.crop = Crop::resized, .flip = true}, random);
     const uint8_t *first = result.data<uint8_t>(), *last = first + result.size() - 3;
     shares.push_back((last[0] - first[0] + 4) * (std::abs(last[1] - first[1]) + 4) / (240.0 * 240));
     flips += last[1] < first[1] ? 1 : 0;
@@ -155,20 +155,19 @@ TEST_CASE("class folders are numbered in byte order, and litter is neither class
   const auto images = data::open_images(folder.path());
   CHECK(images->classes() == std::vector<std::string>{"Zebra", "cat", "linked", "train"});
   CHECK(labels_of(images) == std::vector<int64_t>{0, 1, 1, 2, 3});
-  CHECK_FALSE(data::has_validation(folder.path()));
+  CHECK_FALSE(data::ImageLayout(folder.path()).has(data::Split::validation));
 }
 
 TEST_CASE("validation labels follow the training names") {
   const Folder folder;
   write_pictures(folder, {"train/a/1.png", "train/b/1.png", "train/c/1.png", "test/c/1.png"});
-  REQUIRE(data::has_validation(folder.path()));
   const auto validation = data::open_images(folder.path(), data::Split::validation);
   validation->use_classes(data::open_images(folder.path())->classes());
   CHECK(labels_of(validation) == std::vector<int64_t>{2});
   CHECK_ERROR(validation->use_classes({"a", "b"}), "the class 'c' is not among the 2 classes");
 }
 
-TEST_CASE("parts are told from classes by their names and by what they hold") {
+TEST_CASE("splits are told from classes by their names and by what they hold") {
   for (const auto& [files, classes] : std::map<std::vector<std::string>, std::vector<std::string>>{
            {{"valid/1.png", "invalid/1.png"}, {"invalid", "valid"}},
            {{"test/cat/1.png"}, {"cat"}},
@@ -189,7 +188,9 @@ TEST_CASE("a missing or empty folder says what is expected") {
   CHECK_ERROR(data::open_images(folder.path()), "in no class folder");
   CHECK_ERROR(data::open_images(folder / "1.png"), "this is a file");
   fs::create_directory(folder / "dogs");
+  write_pictures(folder, {"cats/1.png"});
   CHECK_ERROR(data::open_images(folder.path()), "dogs: this class folder has no images");
+  fs::remove_all(folder / "cats");
   write_pictures(folder, {"train/1.png", "test/1.png"});
   CHECK_ERROR(data::open_images(folder.path()), "train: the images here are in no class folder");
 }
@@ -226,7 +227,7 @@ TEST_CASE("damaged IDX files are refused by name") {
   }
 }
 
-TEST_CASE("variations turn the flip off, bound the crop, and erase half of the pictures") {
+TEST_CASE("a crop keeps to its least area, and erasing changes half of the pictures") {
   const Folder folder;
   folder.write("a/ramp.png", encode(ramp(60, 60), "png"));
   const auto images = data::open_images(folder.path());
@@ -238,11 +239,9 @@ TEST_CASE("variations turn the flip off, bound the crop, and erase half of the p
   const Tensor whole = draw(0);
   int erased = 0;
   for (int seed = 0; seed < 100; ++seed) {
-    images->augmentation = data::Augmentation::resized_crop;
-    images->variations = {.flip = false, .least_area = 1};
+    images->augmentation = {.crop = Crop::resized, .least_area = 1};
     CHECK(largest_difference(draw(seed), whole) == 0);
-    images->augmentation = data::Augmentation::none;
-    images->variations = {.erase = true};
+    images->augmentation = {.erase = true};
     const Tensor pixels = draw(seed), changed = minimum(max(abs(pixels - whole), 2, {.keep_axis = true}), 1.0F);
     erased += max(changed).item() > 0 ? 1 : 0;
     CHECK(mean(changed).item() < 0.35);

@@ -1,44 +1,17 @@
 // Data sets of images as people download them.
 #include <filesystem>
 #include <spool/data/images.hpp>
+#include <spool/tests/data/download.hpp>
 #include <spool/tests/data/pickles.hpp>
 #include <spool/tests/support.hpp>
 #include <sstream>
 
 using namespace spool;
 using namespace spool::test;
-using data::Split;
 
 namespace {
 
 const Tensor grey = picture(4, 4, 3, [](int64_t, int64_t, int64_t) { return 99; });
-
-struct Download : Folder {
-  /// A picture at each of these paths.
-  explicit Download(const std::string& paths = "") {
-    std::istringstream stream(paths);
-    for (std::string name; stream >> name;) write(name, encode(grey, "png"));
-  }
-
-  /// Each sample as FILE=CLASS, by name; then "|" and those of the validation part.
-  std::string reading(const data::LayoutOptions& options = {}) const {
-    const data::ImageLayout layout(path(), options);
-    const auto training = layout.open(Split::training);
-    if (!layout.has(Split::validation)) return listed(*training);
-    const auto validation = layout.open(Split::validation);
-    validation->use_classes(training->classes());
-    return listed(*training) + " | " + listed(*validation);
-  }
-
-  static std::string listed(const data::Images& images) {
-    std::map<std::string, std::string> classes;
-    for (int64_t i = 0; i < images.size(); ++i)
-      classes[std::filesystem::path(images.place(i)).stem()] = images.classes()[images.label(i)];
-    std::string all;
-    for (const auto& [file, name] : classes) all += detail::text(all.empty() ? "" : " ", file, "=", name);
-    return all;
-  }
-};
 
 /// The names of a TFRecord file's labels, as `train` takes them, and the notes on that.
 std::pair<std::string, std::string> names_of(const std::vector<int64_t>& labels, const std::string& list) {
@@ -57,7 +30,7 @@ std::pair<std::string, std::string> names_of(const std::vector<int64_t>& labels,
 
 }  // namespace
 
-TEST_CASE("parts are parts, whatever they are called and however deep the classes lie") {
+TEST_CASE("splits are splits, whatever they are called and however deep the classes lie") {
   for (const auto& [training, validation] :
        std::vector<std::pair<std::string, std::string>>{{"train_images", "val_images"},
                                                         {"Training", "Testing"},
@@ -68,7 +41,8 @@ TEST_CASE("parts are parts, whatever they are called and however deep the classe
     const std::string files = detail::text(training, "/cat/a.png ", training, "/dog/b.png ", validation, "/dog/c.png");
     INFO(files);
     const Download download(files);
-    CHECK(download.reading() == "a=cat b=dog | c=dog");
+    CHECK(download.reading() ==
+          (validation.find("est") != std::string::npos ? "a=cat b=dog || c=dog" : "a=cat b=dog | c=dog"));
   }
   CHECK(Download("office/images/cat/a.png office/images/dog/b.png").reading() == "a=cat b=dog");
   CHECK(Download("bus/a.png car/b.png train/c.png").reading() == "a=bus b=car c=train");
@@ -91,10 +65,8 @@ TEST_CASE("a table of labels gives the clean table's result, however it is saved
       "\n"
       R"({"file": "c.png", "label": "cat"})",
       gzip("id,label\na,cat\nb,dog\nc,cat\n")};
-#ifdef SPOOL_HAS_CSV
   tables.emplace_back(
       "\"id\",\"note\",\"label\"\n\"a\",\"x,\ny\",\"cat\"\n\"b\",\"\"\"\",\"dog\"\n\"c\",\"z\",\"cat\"\n");
-#endif
   for (const std::string& table : tables) {
     INFO(table);
     kaggle.write("train.csv", table);
@@ -102,7 +74,7 @@ TEST_CASE("a table of labels gives the clean table's result, however it is saved
   }
 }
 
-TEST_CASE("a table's numbers are classes in the order of their values, and may name the part") {
+TEST_CASE("a table's numbers are classes in the order of their values, and may name the split") {
   const Download download("images/1.png images/2.png images/3.png images/4.png");
   download.write("labels.csv", "label,id,split\n10,1,train\n2.0,2,train\n1,3,train\n2,4,val\n");
   CHECK(download.reading() == "1=10 2=2 3=1 | 4=2");
@@ -116,10 +88,10 @@ TEST_CASE("a table that is in doubt stops the reading, with the cause") {
     CHECK_ERROR(download.reading(), why);
   };
   refuses("id,label\na,cat\nb,dog\na,dog\n", "lines 2 and 4");
-  refuses("id,score\na,0.5\nb,0.25\nc,1\n", "holds fractions");
+  refuses("id,score\na,0.5\nb,0.25\nc,1\n", "holds measurements");
   refuses("id,cat,dog\na,1,1\nb,0,1\nc,1,0\n", "line 2 marks several classes");
-  refuses("id,label\nx,cat\ny,dog\n", "no column that names the images");
-  refuses("id,colour,size\na,red,big\nb,red,small\nc,blue,small\n", "--columns 1,2");
+  refuses("id,label\nx,cat\ny,dog\n", "no column names the images");
+  refuses("id,colour,size\na,red,big\nb,red,small\nc,blue,small\n", "`columns` = 1,2");
   CHECK(download.reading({.table = {.columns = {"ID", "size"}}}) == "a=big b=small c=small");
   download.write("train.csv", "id,cat\na,1,0\nb,0,1\nc,1,0\n");  // a column without a name is no class
   CHECK(download.reading() == "a=1 b=0 c=1");
@@ -138,13 +110,13 @@ TEST_CASE("ImageNet's validation images take their labels from a list") {
       return text;
     };
     const Download download(spelt(training) + "val/images/c.png val/images/d.png");
-    CHECK_ERROR(download.reading(), "--label-file");
+    CHECK_ERROR(download.reading(), "`label_file`");
     download.write(name, spelt(table));
     CHECK(download.reading() == spelt("a=n01 b=n02 | c=n02 d=n01"));
   }
 }
 
-TEST_CASE("a link that leads nowhere is named, as a class and as a part") {
+TEST_CASE("a link that leads nowhere is named, as a class and as a split") {
   for (const char* link : {"train/fox", "val"}) {
     const Download download("train/cat/a.png train/dog/b.png");
     std::filesystem::create_directory_symlink(download / "unmounted", download / link);
@@ -164,7 +136,7 @@ TEST_CASE("torchvision's downloads of MNIST and CIFAR are read") {
                   ending.empty() ? labels : gzip(labels));
     }
   }
-  CHECK((data::open_images(mnist.path())->size() == 2 && data::has_validation(mnist.path())));
+  CHECK((data::open_images(mnist.path())->size() == 2 && data::ImageLayout(mnist.path()).has(Split::test)));
 
   cifar.write("cifar-10-python.tar.gz", gzip("the archive stays beside it"));
   cifar.write("cifar-10-batches-py/data_batch_1", pickle::cifar_batch({3, 9}));
@@ -188,7 +160,7 @@ TEST_CASE("a name belongs to its own label, however the list numbers them") {
   }
   CHECK(names_of({0, 1}, "0:cat\n1:dog\n").first == "cat dog");
   CHECK(names_of({0, 2}, "cat\nfox\ndog\n").first == "cat dog");
-  CHECK_CONTAINS(names_of({1, 2}, "cat\ndog\nfox\n").second, "--first-label");
+  CHECK_ERROR(names_of({1, 2}, "cat\ndog\nfox\n"), "`first_label`");
   CHECK_CONTAINS(names_of({0, 1, 2}, "cat\ndog\n").second, "not used");
 }
 

@@ -98,9 +98,10 @@ TEST_CASE("the workers' shares make up the batches of one worker, and all take t
     for (const data::Batch& expected : whole) {
       std::vector<int64_t> found;
       for (data::Loader& share : shares) {
-        for (const int64_t number : share.next().value().inputs.to_vector<int64_t>()) found.push_back(number);
+        const Tensor inputs = share.next().value().inputs;  // undefined if there are too few samples for this worker
+        for (const int64_t number : inputs.defined() ? inputs.to_vector<int64_t>() : std::vector<int64_t>())
+          found.push_back(number);
       }
-      if (expected.inputs.size() < workers) found.erase(std::unique(found.begin(), found.end()), found.end());
       CHECK(found == expected.inputs.to_vector<int64_t>());
     }
     for (data::Loader& share : shares) CHECK(!share.next());

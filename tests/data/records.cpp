@@ -77,14 +77,14 @@ TEST_CASE("shuffling mixes across shards, and unpacked data may go to a disk") {
   CHECK(std::set(labels.begin(), labels.begin() + 20).size() >= 6);
 }
 
-TEST_CASE("other feature keys are read, and unknown ones are listed with the flag that selects one") {
+TEST_CASE("other feature keys are read, and unknown ones are listed with the option that selects one") {
   const Folder folder;
   CHECK(epoch_of(data::open_images(folder.write("a", record_of(example_of(grey_png(9), 300, "image", "label", false)))))
             .second == Integers{300});
   const std::string path = folder.write("b", record_of(example_of(grey_png(9), 2, "photo", "kind")));
   CHECK_ERROR(data::open_images(path),
-              "The keys are: box (2 float), kind (1 int64), photo (1 bytes). Select one with --image-key.");
-  CHECK_ERROR(data::open_images(path, data::Split::training, {"photo"}), "--label-key");
+              "The keys are: box (2 float), kind (1 int64), photo (1 bytes). Select one with `image_key`.");
+  CHECK_ERROR(data::open_images(path, data::Split::training, {"photo"}), "`label_key`");
   CHECK(epoch_of(data::open_images(path, data::Split::training, {"photo", "kind"})) ==
         std::pair(Integers{9}, Integers{2}));
 }
@@ -148,7 +148,8 @@ TEST_CASE("CIFAR-10 and CIFAR-100 binary files give their planes as RGB, their f
   CHECK(same_bits(ten->sample(1, random).input, picture(32, 32, 3, [](int64_t y, int64_t x, int64_t c) {
                     return y + x + c == 64 ? 40 : 10 + 10 * c;
                   })));
-  CHECK((epoch_of(ten).second == Integers{3, 9} && ten->classes()[9] == "j" && data::has_validation(folder / "ten")));
+  CHECK((epoch_of(ten).second == Integers{3, 9} && ten->classes()[9] == "j" &&
+         data::ImageLayout(folder / "ten").has(data::Split::test)));
   folder.write("hundred/train.bin", "\x02\x2a" + planes);
   const auto hundred = data::open_images(folder / "hundred");
   CHECK((epoch_of(hundred).second == Integers{42} && hundred->classes().size() == 100));
@@ -163,7 +164,7 @@ TEST_CASE("a scheme that a program adds serves images, text and weights") {
       {"mine://x/cat/1.png", grey_png(7)}, {"mine://x/dog/deep/2.png", grey_png(8)}, {"mine://pairs", "ja\tyes\n"}};
   add_file_system("mine", files);
   CHECK(epoch_of(data::open_images("mine://x")) == std::pair(Integers{7, 8}, Integers{0, 1}));
-  CHECK(data::read_pairs("mine://pairs").targets[0] == "yes");
+  CHECK(data::read_pair_table("mine://pairs").pairs.targets[0] == "yes");
   const NamedTensors weights{{"w", normal({3, 5})}};
   save_safetensors("mine://w", {weights});
   CHECK(same_bits(load_safetensors("mine://w").tensors, weights));

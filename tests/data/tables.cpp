@@ -33,8 +33,8 @@ data::SentencePairs pairs_in(const std::string& text, const data::TableOptions& 
 void check_clean(const std::string& text, const data::TableOptions& options = {}) {
   INFO(text);
   const data::SentencePairs found = pairs_in(text, options);
-  CHECK(found.sources == Lines{"hello there.", "it is late.", "where are you?", "good night!"});
-  CHECK(found.targets == Lines{"hallo du.", "es ist spät.", "wo bist du?", "gute nacht!"});
+  CHECK(found.sources == english);
+  CHECK(found.targets == german);
 }
 
 }  // namespace
@@ -61,14 +61,13 @@ TEST_CASE("a column that cannot be sentences is never trained on") {
 
 TEST_CASE("columns are chosen by number or by name") {
   const std::string table = table_of("de\tfr\ten\n", "G\tPhrase N.\tE\n");
-  CHECK(pairs_in(table).targets[0] == "phrase 1.");
+  CHECK(pairs_in(table).targets[0] == "Phrase 1.");
   check_clean(table, {.columns = {"3", "1"}});
   check_clean(table, {.columns = {"EN", "de"}});
   CHECK_ERROR(pairs_in(table, {.columns = {"en", "ko"}}), "ko");
   CHECK_ERROR(pairs_in(table, {.columns = {"1", "4"}}), "4");
 }
 
-#ifdef SPOOL_HAS_CSV
 TEST_CASE("a quoted cell may hold a separator, a quote or a line break") {
   check_clean(table_of("\"en\",\"de\"\n", "\"E\",\"G\"\n"));
   for (const std::string separator : {"\t", ",", ";"}) {
@@ -76,12 +75,11 @@ TEST_CASE("a quoted cell may hold a separator, a quote or a line break") {
         pairs_in(table_of("", "E" + separator + "G\n") +
                  detail::text("\"One", separator, " two.\"", separator, "\"Eins\n\"\"zwei\"\".\"\n"));
     REQUIRE(pairs.sources.size() == 5);
-    CHECK(pairs.sources[4] == (separator == "\t" ? "one two." : "one" + separator + " two."));
-    CHECK(pairs.targets[4] == "eins \"zwei\".");
+    CHECK(pairs.sources[4] == (separator == "\t" ? "One  two." : "One" + separator + " two."));
+    CHECK(pairs.targets[4] == "Eins \"zwei\".");
   }
   CHECK_ERROR(pairs_in(table_of("", "E,G\n") + "\"Open,Offen\nNext.,Weiter.\n"), "line 5");
 }
-#endif
 
 TEST_CASE("what is no table, or an uneven one, is named") {
   CHECK_ERROR(pairs_in("<?xml version=\"1.0\"?>\n<tmx version=\"1.4\">\n"), "TMX");
@@ -95,24 +93,28 @@ TEST_CASE("what is no table, or an uneven one, is named") {
 TEST_CASE("another encoding is read when it is named, and never guessed") {
   std::string latin = table_of("", "E\tG\n");
   latin.replace(latin.find("ä"), 2, "\xe4");
-  CHECK_ERROR(pairs_in(latin), "--encoding");
+  CHECK_ERROR(pairs_in(latin), "`encoding`");
   check_clean(latin, {.encoding = "cp1252"});
   CHECK_ERROR(pairs_in(latin, {.encoding = "klingon"}), "klingon");
 }
 
-TEST_CASE("BLEU is the same for tokenised and ordinary references") {
-  const Lines tokenised{"a man , in a hat , walks home .", "the dog &apos;s ball is red , not blue ."},
-      ordinary{"a man, in a hat, walks home.", "the dog's ball is red, not blue."},
-      output{"a man , in a cap , walks home .", "the dog &apos;s ball is red , not blue ."};
-  const data::Vocabulary target(tokenised, {});
-  CHECK(data::translation_bleu(output, ordinary, target) == data::translation_bleu(output, tokenised, target));
-  CHECK(data::translation_bleu(tokenised, ordinary, target) == doctest::Approx(100));
+TEST_CASE("the advice for Japanese text keeps its backslashes") {
+  const std::string text = "a\\b\t\x93\xfa\x96\x7b\x8c\xea\n";
+  CHECK_ERROR(pairs_in(text), "CP932");
+  const data::SentencePairs pairs = pairs_in(text, {.encoding = "CP932"});
+  CHECK((pairs.sources[0] == "a\\b" && pairs.targets[0] == "日本語"));
+}
+
+TEST_CASE("references that still have their markup are refused") {
+  const Folder folder;
+  const std::string plain = folder.write("plain", table_of("", "E\n"));
+  CHECK_ERROR(data::read_pair_files(plain, folder.write("a.sgm", table_of("", "<seg id=\"N\">G</seg>\n"))), "SGML");
+  CHECK_ERROR(data::read_pair_files(plain, folder.write("b", table_of("", "Ja@@ wohl, G\n"))), "@@");
 }
 
 TEST_CASE("exact translations without spaces score 100") {
   const Lines chinese{"我今天很高兴。", "他在学校读书。"};
-  const data::Vocabulary target(chinese, {});
-  CHECK(data::translation_bleu(chinese, chinese, target) == doctest::Approx(100));
-  const double near = data::translation_bleu({"我今天很开心。", chinese[1]}, chinese, target);
+  CHECK(data::standard_scores(chinese, chinese).bleu == doctest::Approx(100));
+  const double near = data::standard_scores({"我今天很开心。", chinese[1]}, chinese).bleu;
   CHECK((near > 50 && near < 90));
 }

@@ -19,11 +19,13 @@ std::string utf16(const std::u16string& text, bool big_endian) {
   return bytes;
 }
 
-data::SentencePairs table(const std::string& bytes) { return data::read_pairs(Folder().write("pairs.txt", bytes)); }
+data::SentencePairs table(const std::string& bytes) {
+  return data::read_pair_table(Folder().write("pairs.txt", bytes)).pairs;
+}
 
 data::SentencePairs aligned(const std::string& source, const std::string& target) {
   const Folder folder;
-  return data::read_pairs(folder.write("train.ko", source), folder.write("train.en", target));
+  return data::read_pair_files(folder.write("train.ko", source), folder.write("train.en", target)).pairs;
 }
 
 double bleu(const std::string& translation, const std::string& reference) {
@@ -44,18 +46,18 @@ TEST_CASE("a table gives the same pairs however it was saved") {
              utf16(u"\ufeff" + wide, false), utf16(u"\ufeff" + wide, true), utf16(wide, false)}) {
     INFO(bytes);
     const data::SentencePairs pairs = table(bytes);
-    CHECK(pairs.sources == Lines{"go.", "say \"hi\" 😀"});
+    CHECK(pairs.sources == Lines{"Go.", "Say \"hi\" 😀"});
     CHECK(pairs.targets == Lines{"가.", "안녕"});
     CHECK(pairs.dropped == 0);
   }
-  CHECK(table("Go.\t\"A\" or \"B\"\nGo.\t\"C\"\n").targets == Lines{"\"a\" or \"b\"", "\"c\""});
+  CHECK(table("Go.\t\"A\" or \"B\"\nGo.\t\"C\"\n").targets == Lines{"\"A\" or \"B\"", "\"C\""});
 }
 
 TEST_CASE("aligned files stay aligned through odd line breaks, tabs and empty lines") {
   const data::SentencePairs pairs = aligned("a\u2028b\nc\rd\n\ne\tf\ng\n\n",
                                             "\xef\xbb\xbf"
                                             "1\r\n2\r\n3\r\n4\r\n\r\n\r\n\r\n");
-  CHECK(pairs.sources == Lines{"a b", "c d", "e f"});
+  CHECK(pairs.sources == Lines{"a\u2028b", "c d", "e f"});
   CHECK(pairs.targets == Lines{"1", "2", "4"});
   CHECK(pairs.dropped == 2);
 }
@@ -68,8 +70,8 @@ TEST_CASE("bad text names the file, the line or both counts") {
   CHECK_ERROR(table(utf16(u"\ufeffa\tb\nc\t\xd800", false)), "line 2");
   CHECK_ERROR(table("a\tb\nc,d\n"), "line 2 has no tab");
   CHECK_ERROR(table("\n"), "no pair of sentences");
-  CHECK_ERROR(data::read_pairs("/no/such/file"), "/no/such/file: cannot be read");
-  CHECK_ERROR(data::read_pairs(Folder().path()), "Is a directory");
+  CHECK_ERROR(data::read_pair_table("/no/such/file"), "/no/such/file: cannot be read");
+  CHECK_ERROR(data::read_pair_table(Folder().path()), "Is a directory");
 }
 
 TEST_CASE("mutated text is read as UTF-8 or refused by name") {
@@ -79,8 +81,9 @@ TEST_CASE("mutated text is read as UTF-8 or refused by name") {
     const std::string good =
         round % 2 == 0 ? "\"A \"\"b\"\"\"\t가 😀.\r\nÇ\td\n" : utf16(u"\ufeffA b\t가 😀.\r\nÇ\td\n", false);
     const std::string error = error_of([&] {
-      for (const std::string& sentence : data::read_pairs(folder.write("x.tsv", mutate(good, random))).targets)
-        CHECK(data::normalize_text(sentence) == sentence);
+      for (const std::string& sentence :
+           data::read_pair_table(folder.write("x.tsv", mutate(good, random))).pairs.targets)
+        CHECK(data::split_lines(sentence, "the sentence") == Lines{sentence});
     });
     if (error != "no error") CHECK_CONTAINS(error, "x.tsv");
   }
@@ -118,10 +121,6 @@ TEST_CASE("text that was tokenised already keeps its tokens") {
 
 TEST_CASE("subwords spell words that were never seen") {
   const Lines sentences{"나는 학교에 간다.", "학생은 집에 있다.", "나는 집을 본다."};
-  if (!data::has_subwords()) {
-    CHECK_ERROR(data::Vocabulary(sentences, {.subwords = true}), "Install SentencePiece");
-    return;
-  }
   const auto vocabulary = data::Vocabulary::load(data::Vocabulary(sentences, {.size = 40, .subwords = true}).save());
   CHECK(vocabulary.size() <= 40);
   CHECK(vocabulary.decode(vocabulary.encode("학생을 학교는 본다.")) == "학생을 학교는 본다.");
@@ -163,7 +162,6 @@ TEST_CASE("a very long line has the subwords and the normal form of its parts") 
     composed += " " + composed;
   }
   CHECK(bool{data::normalize_text(line) == composed});
-  if (!data::has_subwords()) return;
   const data::Vocabulary vocabulary({data::normalize_text(part)}, {.size = 40, .subwords = true});
   CHECK(vocabulary.encode(composed).size() - 2 == 2048 * (vocabulary.encode(data::normalize_text(part)).size() - 2));
   CHECK(bool{vocabulary.decode(vocabulary.encode(composed)) == composed});
@@ -171,7 +169,6 @@ TEST_CASE("a very long line has the subwords and the normal form of its parts") 
 }
 
 TEST_CASE("cased subwords give back any text, also after saving") {
-  if (!data::has_subwords()) return;
   const data::Vocabulary vocabulary = data::Vocabulary::load(
       data::Vocabulary({"Tom has 12 cats.", "톰은 고양이가 있다."}, {.size = 400, .subwords = true, .cased = true})
           .save());

@@ -128,7 +128,7 @@ std::vector<std::string> onnx_samples() {
   export_onnx(only_file("a.onnx", ""), mixed, Tensor::zeros({1, 4, 4, 3}));
   const std::string free = fuzz_files().content.at("fuzz://a.onnx");
   onnx::Graph fixed = onnx::read_graph(detail::InputFile("fuzz://a.onnx"));
-  fixed.input.sizes[0] = 1;
+  fixed.inputs[0].sizes[0] = 1;
   return {free, onnx::write_graph(fixed)};
 }
 
@@ -139,7 +139,7 @@ void parse_s3(const std::string& bytes) {
 }
 
 void parse_text(const std::string& bytes) {
-  const data::SentencePairs pairs = data::read_pairs(only_file("pairs", bytes));
+  const data::SentencePairs pairs = data::read_pair_table(only_file("pairs", bytes)).pairs;
   const data::Vocabulary vocabulary(pairs.sources, {});
   vocabulary.decode(data::Vocabulary::load(vocabulary.save()).encode(pairs.targets[0]));
 }
@@ -174,12 +174,8 @@ std::vector<Parser> parsers() {
                                   "lid,label,split\na,cat,train\nb,dog,train\nc,cat,val\n",
                                   "lfile,cat,dog\na.png,1,0\nx\\1.jpg,0,1\n",
                                   "la.png n01 1 2\nb.png n02 3 4\n"};
-#ifdef SPOOL_HAS_ZIP
   pickles.push_back(pickle::zipped_file(state, {0, 1, 2, 3, 4, 5}));
-#endif
-#ifdef SPOOL_HAS_CSV
   tables.emplace_back("p\"Hi,\n\"\"you\"\".\",Hallo.\nYes.,\"Ja.\"\n");
-#endif
   return {{"records", {example, records, gzip(records)}, parse_records},
           {"arrays", {idx_file(pixels), gzip(idx_file(pixels)), std::string(3073, '\1')}, parse_arrays},
           {"image_headers", {jpeg, png}, parse_image_header},

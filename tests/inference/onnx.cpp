@@ -29,7 +29,7 @@ void check_round_trip(nn::Layer& network, Shape shape) {
 
 /// From "x", which is (batch, 4), to "y".
 std::string graph_file(const Folder& folder, std::vector<onnx::Node> nodes, int64_t batch = -1, int64_t opset = 17) {
-  onnx::Graph graph{.opset = opset, .input = {"x", onnx::float32, {batch, 4}}, .output = {"y"}};
+  onnx::Graph graph{.opset = opset, .inputs = {{"x", onnx::float32, {batch, 4}}}, .outputs = {{"y"}}};
   graph.nodes = std::move(nodes);
   return folder.write("net.onnx", onnx::write_graph(graph));
 }

@@ -21,13 +21,13 @@ struct Shipped : Folder {
   }
 };
 
-/// A picture's bytes in another order, with a gap after each row.
+/// A picture's bytes in another order, with a gap after each row. A fourth channel is the alpha itself.
 std::vector<uint8_t> laid_out(const Tensor& rgb, const std::vector<int>& channels, int64_t stride) {
   std::vector<uint8_t> bytes(rgb.shape()[0] * stride, 0xee);
   for (int64_t pixel = 0, width = rgb.shape()[1]; pixel < rgb.size() / 3; ++pixel) {
     for (size_t i = 0; i < channels.size(); ++i)
       bytes[pixel / width * stride + pixel % width * channels.size() + i] =
-          rgb.data<uint8_t>()[3 * pixel + channels[i]];
+          i < 3 ? rgb.data<uint8_t>()[3 * pixel + channels[i]] : channels[i];
   }
   return bytes;
 }
@@ -46,8 +46,8 @@ TEST_CASE("a classifier gives its network's bits, from any order of pixels, a fi
     const Classifier classifier(bytes.data(), bytes.size());
     for (const auto& [order, channels] : std::map<PixelOrder, std::vector<int>>{{PixelOrder::rgb, {0, 1, 2}},
                                                                                 {PixelOrder::bgr, {2, 1, 0}},
-                                                                                {PixelOrder::rgba, {0, 1, 2, 0}},
-                                                                                {PixelOrder::bgra, {2, 1, 0, 1}}})
+                                                                                {PixelOrder::rgba, {0, 1, 2, 255}},
+                                                                                {PixelOrder::bgra, {2, 1, 0, 0}}})
       CHECK(same_bits(classifier.probabilities({{laid_out(rgb, channels, 131).data(), 30, 21, 131, order}}), expected));
 
     Tensors rows;
@@ -136,7 +136,8 @@ TEST_CASE("a wrong file or picture says what to do") {
   const DeviceScope shapes_only(Device::meta());
   CHECK_ERROR(save_model(shipped / "other", *nn::image_model("resnet50", {.classes = 2}), {"resnet50-v1", {"a", "b"}}),
               "its strides are elsewhere");
-  CHECK_ERROR(Classifier(shipped / "bare"), "save_model");
+  CHECK_ERROR(Classifier(shipped / "bare"), "fit `model` = resnet20");
+  CHECK_ERROR(save_model(shipped / "other", *shipped.network, {"mobilenet_v2", {"a", "b"}}), "not a mobilenet_v2");
 }
 
 TEST_CASE("a network of one's own is saved under its name, and loads once it is supplied") {
@@ -155,7 +156,6 @@ TEST_CASE("a network of one's own is saved under its name, and loads once it is 
   const Classifier loaded(folder / "tiny", {.models = {nn::image_model_of<Tiny>("tiny")}});
   CHECK(same_bits(loaded.probabilities({{frame.data(), 10, 10}}),
                   Classifier(network, info).probabilities({{frame.data(), 10, 10}})));
-  CHECK_ERROR(nn::image_models({nn::image_model_of<Tiny>("vgg16")}), "empty or taken");
 }
 
 TEST_CASE("a written PNG reads back the same") {

@@ -156,10 +156,10 @@ TEST_CASE("a folded batch norm gives the bits of the separate ops, with any acti
   }
 }
 
-TEST_CASE("a row of one's own may have a name that became built in after the first release") {
+TEST_CASE("a row of one's own takes the place of a built-in one with its name") {
   const auto own = [](const char* name) {
     return nn::ImageModel{name, [](const auto&) { return std::make_unique<nn::Dense>(1, 2); }};
   };
   CHECK(nn::find_image_model(nn::image_models({own("resnet34")}), "resnet34").make({})->parameter_count() == 4);
-  CHECK_ERROR(nn::image_models({own("resnet50")}), "taken");
+  CHECK_ERROR(nn::image_models({own("seq2seq")}), "taken");
 }

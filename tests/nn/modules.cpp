@@ -231,10 +231,10 @@ TEST_CASE("the image models have their published sizes, and take their smallest 
       {"resnet20", 269722},       {"resnet56", 853018},      {"resnet1202", 19421274}, {"resnet8", 75290},
       {"resnet50-cifar", 755802}, {"mobilenet_v2", 3504872}, {"vit_b_16", 86567656}};
   for (const auto& [name, count] : parameters) CHECK(nn::image_model(name)->parameter_count() == count);
-  for (const nn::ImageModelKind& kind : nn::image_model_kinds()) {
-    for (const int64_t size : {kind.smallest_image, int64_t{97}}) {
-      const auto model = nn::image_model(kind.name, {.size = Extent{size, size + 1}});
-      CHECK((*model)(Tensor::empty({2, size, size + 1, 3})).shape() == Shape{2, kind.classes});
+  for (const nn::ImageModel& row : nn::image_models()) {
+    for (const int64_t size : {row.traits.smallest_size, int64_t{97}}) {
+      const auto model = nn::image_model(row.name, {.size = Extent{size, size + 1}});
+      CHECK((*model)(Tensor::empty({2, size, size + 1, 3})).shape() == Shape{2, row.traits.classes});
     }
   }
   CHECK_ERROR(nn::image_model("resnet51", {.classes = 3}), "The choices are resnet50,");

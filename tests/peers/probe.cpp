@@ -274,9 +274,10 @@ NamedTensors augment(TensorFile& in) {
     Random first(seed);
     Random second(seed);
     crops[detail::text("part", seed)] =
-        data::crop_encoded(file, data::read_encoded(file), preprocessing, data::Augmentation::resized_crop, first);
-    crops[detail::text("whole", seed)] =
-        data::crop_image(data::read_image(file), preprocessing, data::Augmentation::resized_crop, second);
+        data::crop_encoded(file, data::read_encoded(file), preprocessing,
+                           {.crop = data::Augmentation::Crop::resized, .flip = true}, first);
+    crops[detail::text("whole", seed)] = data::crop_image(
+        data::read_image(file), preprocessing, {.crop = data::Augmentation::Crop::resized, .flip = true}, second);
   }
   return crops;
 }

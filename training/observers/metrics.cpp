@@ -53,9 +53,15 @@ void Metrics::add(int64_t step, const Json& figures) {
   if (is_local(folder_.path()) || since_flush_.seconds() >= 60) flush();  // a bucket takes each file whole again
 }
 
-void Metrics::write() {
+training::History Metrics::history() const { return history_of("", records_); }
+
+void Metrics::write(bool due) {
   flush();
-  folder_.keep(RunFolder::curves, curves_mark, training::draw_curves({history_of("", records_)}));
+  if (!due && since_drawing_.seconds() < 50 * drawing_seconds_) return;
+  const training::Stopwatch drawing;
+  folder_.keep(RunFolder::curves, training::curves_mark, training::draw_curves({history()}));
+  drawing_seconds_ = drawing.seconds();
+  since_drawing_ = {};
 }
 
 void Metrics::flush() {

@@ -19,8 +19,10 @@ class Metrics {
 
   /// One record: numbers by name, to which the step and the time are added. A disk gets it at once.
   void add(int64_t step, const Json& figures);
-  /// Writes all that has been added, and draws the curves.
-  void write();
+  /// Writes all that has been added. Drawing the curves takes longer as the run goes on, so unless they are `due`, it
+  /// is done only as often as keeps it to a small share of the time.
+  void write(bool due = false);
+  training::History history() const;
   int64_t count() const { return std::ssize(records_); }
 
  private:
@@ -30,15 +32,12 @@ class Metrics {
   std::optional<data::EventFile> events_;  // once the files have been begun
   std::vector<Json> records_;
   size_t written_ = 0;
-  training::Stopwatch since_flush_;
+  training::Stopwatch since_flush_, since_drawing_;
+  double drawing_seconds_ = 0;
 };
 
 /// The sound ones among the first lines of a metrics.jsonl.
 std::vector<Json> parse_records(const std::string& text, int64_t most_lines);
 training::History history_of(std::string name, const std::vector<Json>& records);
-
-/// What a picture of `draw_curves` has near its start, and one from elsewhere has not.
-constexpr const char* curves_mark =
-    "font-family='sans-serif' font-size='12'>\n<rect width='100%' height='100%' fill='white'/>\n";
 
 }  // namespace spool::detail

@@ -104,12 +104,13 @@ bool Saver::open() {
     throw Error(
         text(error.what(), "\nThe folder is as it was. ",
              folder_->has(RunFolder::config) ? text("Its ", RunFolder::config, " has the run's settings; ") : "",
-             "`weights` ", *folder_ / RunFolder::model, " with another `out` starts anew from its weights."));
+             option("weights", *folder_ / RunFolder::model), " with another ", option("out"),
+             " starts anew from its weights."));
   }
   folder_->claim(loop_.workers.host(0), resumed);
   RunState& state = loop_.state;
   metrics_.emplace(*folder_, state.records);
-  if (folder_->is_users(RunFolder::curves, curves_mark))
+  if (folder_->is_users(RunFolder::curves, training::curves_mark))
     loop_.note(*folder_ / RunFolder::curves + " is yours, so it stays as it is");
   follow_validation();
   return resumed;
@@ -122,9 +123,23 @@ void Saver::follow_validation() {
   const std::string& before = state.last.digest;
   const bool same =
       state.validation_size == now.samples && (before.empty() || now.digest.empty() || before == now.digest);
-  if (!same && now.samples > 0 && std::isfinite(state.best_loss))
-    loop_.note("the validation has changed, so the best weights are chosen anew");
-  if (!same) state.forget_best();
+  if (!same && loop_.state.step > 0 && folder_->has(RunFolder::best)) {
+    const std::string aside = text("best-until-step-", state.step, ".safetensors");
+    folder_->write(aside, folder_->read(RunFolder::best));
+    file_system(folder_->path()).remove(*folder_ / RunFolder::best);
+    loop_.note(text("the validation has changed, so the best weights are chosen anew. Those so far are now ", aside));
+  }
+  if (!same) {
+    state.forget_best();
+    state.last.scores.reset();
+  }
+  // Some stored runs chose by a score "bleu", which is no longer computed. Their metrics have the best's sacrebleu too.
+  if (state.last.scores && !state.last.scores->others.empty() && state.last.scores->others[0].first == "bleu" &&
+      loop_.options.metadata.contains("spool.format")) {
+    const training::History history = metrics_->history();
+    state.best_score = history.best() != nullptr ? history.best()->find("val_sacrebleu").value_or(0) : 0;
+    state.last.scores->others.erase(state.last.scores->others.begin());
+  }
   if (!same || !now.digest.empty()) state.last.digest = now.digest;
   state.validation_size = now.samples;
 }
@@ -137,30 +152,37 @@ bool Saver::wants_checkpoint() {
 }
 
 void Saver::save_weights(const char* name) const {
-  loop_.with_average([&] { save_safetensors(*folder_ / name, {loop_.network.state(), loop_.options.metadata}); });
+  loop_.with_final_weights([&] { save_safetensors(*folder_ / name, {loop_.network.state(), loop_.options.metadata}); });
 }
 
 void Saver::on_checkpoint() {
   training::on_first_worker(loop_.workers, [&] {
     if (folder_->holds_earlier_run() && loop_.state.step == 0) return;  // nothing is worth its place yet
     if (const auto name = find_non_finite(loop_.network.state()))
-      throw training::Diverged(
-          text("'", *name, "' has become NaN or infinite, so the weights were not saved. Lower `learning_rate`."));
+      throw training::Diverged(text("'", *name, "' has become NaN or infinite, so the weights were not saved. Lower ",
+                                    option("learning_rate"), "."));
     try {
-      metrics_->write();
+      // The earlier run goes only once this one's checkpoint has proved that it can be written.
+      const std::string trial = folder_->holds_earlier_run() ? *folder_ / "checkpoint.trial" : "";
+      if (!trial.empty()) {
+        Checkpoint(trial, parts(), facts()).save();
+        folder_->drop_earlier_run();
+        file_system(trial).remove(trial);
+      }
+      metrics_->write(!trial.empty());
       loop_.state.records = metrics_->count();
       checkpoint_->save();
-      if (folder_->holds_earlier_run()) {
-        folder_->drop_earlier_run();
-        metrics_->write();
-      }
       save_weights(RunFolder::model);
     } catch (const std::system_error& error) {
       throw std::runtime_error(text(error.what(), ". Earlier files are whole. Once there is room, repeat the command",
-                                    folder_->holds_earlier_run() ? "." : " with `resume`."));
+                                    folder_->holds_earlier_run() ? "." : " with " + option("resume") + "."));
     }
   });
   unsaved_ = {};
+}
+
+void Saver::on_end(const training::Summary& /*summary*/) {
+  if (metrics_) metrics_->write(true);
 }
 
 void Saver::on_epoch(const training::Epoch& epoch) {

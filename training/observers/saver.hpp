@@ -19,6 +19,7 @@ class Saver : public training::Observer {
   void on_checkpoint() override;
   /// Records the scores, and keeps the weights if these are the best so far.
   void on_epoch(const training::Epoch& epoch) override;
+  void on_end(const training::Summary& summary) override;
 
  private:
   std::vector<Checkpoint::Part> parts() const;

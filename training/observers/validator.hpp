@@ -12,7 +12,7 @@ class Validator : public training::Observer {
   explicit Validator(Loop& loop) : loop_(loop) {}
 
   void on_epoch(const training::Epoch& epoch) override {
-    loop_.with_average([&] { validate(); });
+    loop_.with_final_weights([&] { validate(); });
     loop_.state.consider_best(epoch.number);
   }
 
@@ -56,7 +56,8 @@ class Validator : public training::Observer {
   static void check(const training::Scores& scores) {
     if (scores.samples == 0) throw Error("none of the validation samples could be read.");
     if (!std::isfinite(scores.loss))
-      throw training::Diverged("the validation loss is NaN or infinite: the training diverged. Lower `learning_rate`.");
+      throw training::Diverged("the validation loss is NaN or infinite: the training diverged. Lower " +
+                               option("learning_rate") + ".");
     for (const auto& [name, value] : scores.others) {
       const auto plain = [](char letter) { return std::isalnum(letter, std::locale::classic()) || letter == '_'; };
       require(!name.empty() && name != "samples" && name != "loss" && std::all_of(name.begin(), name.end(), plain),

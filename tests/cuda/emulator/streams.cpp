@@ -192,7 +192,7 @@ cudaError_t cudaDriverGetVersion(int* version) {
 cudaError_t cudaGetDeviceCount(int* count) {
   int driver = 0;
   cudaDriverGetVersion(&driver);
-  if (driver < CUDART_VERSION) return cudaErrorInsufficientDriver;
+  if (driver / 1000 < CUDART_VERSION / 1000) return cudaErrorInsufficientDriver;
   *count = 1;
   return cudaSuccess;
 }

@@ -1,0 +1,22 @@
+// Private: the config files that timm and Hugging Face's transformers save beside a model's weights.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <spool/inference/model_file.hpp>
+
+namespace spool::detail {
+
+/// The JSON object in a file of this name beside the weights, or an empty one if there is no such file.
+nlohmann::json json_beside(const std::string& weights, const std::string& name);
+
+/// What the configs say of an image model. What they do not say stays empty.
+struct ImageConfig {
+  std::string model = {};  // as torchvision names it
+  std::vector<std::string> classes = {};
+  std::optional<data::Preprocessing> preprocessing = {};
+  bool multi_label = false;
+};
+
+ImageConfig read_image_config(const std::string& weights);
+
+}  // namespace spool::detail

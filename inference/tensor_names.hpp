@@ -1,0 +1,14 @@
+// Private: the names that other programs give a network's tensors.
+#pragma once
+
+#include <spool/core/tensor.hpp>
+
+namespace spool::detail {
+
+inline bool holds_floats(const Tensor& tensor) { return is_float(tensor.dtype()) || tensor.dtype() == DType::float64; }
+
+/// Gives the tensors the names in `expected`, where another program's habits explain the difference. `head` is the last
+/// layer's name. Returns a line for each thing that it did.
+std::vector<std::string> adapt_names(NamedTensors& tensors, const NamedTensors& expected, const std::string& head);
+
+}  // namespace spool::detail

@@ -1,0 +1,160 @@
+// A Task is what is learnt and how it is judged: a network, its data, its loss and its scores. `fit` trains any task,
+// and `evaluate` scores it. A function that makes one prints nothing.
+#pragma once
+
+#include <spool/data/loader.hpp>
+#include <spool/data/text.hpp>
+#include <spool/inference/model_file.hpp>
+#include <spool/training/options.hpp>
+
+namespace spool::tasks {
+
+/// A weights file, which is read when it is first needed. Copies share it.
+class Weights {
+ public:
+  Weights() = default;
+  Weights(std::string path) : path_(std::move(path)) {}
+  Weights(const char* path) : path_(path) {}
+
+  const std::string& path() const { return path_; }
+  explicit operator bool() const { return !path_.empty(); }
+  const ModelFile& file() const { return *file_ ? **file_ : file_->emplace(path_); }
+  /// Frees the tensors, once a network has them.
+  void release() const { file_->reset(); }
+
+ private:
+  std::string path_;
+  std::shared_ptr<std::optional<ModelFile>> file_ = std::make_shared<std::optional<ModelFile>>();
+};
+
+/// The samples that `evaluate` scores.
+enum class Split {
+  train,
+  validation,
+  test,
+  unseen  // the test split; or else the validation split; or else all that the weights were not trained on
+};
+
+/// How much noise `data` = "synthetic" gives.
+struct Synthetic {
+  std::optional<int64_t> batches = {}, batch_size = {};  // in an epoch; by default the task's
+  int64_t batches_per_step = 1;                          // of all workers
+};
+
+/// What every kind of task takes.
+struct TaskOptions {
+  std::string data = {};   // a path, or "synthetic"; without it, the task has only its network
+  std::string model = {};  // weights that name their model need none
+  Weights weights = {};
+  /// Makes the task for `evaluate`, not for `fit`: the classes or vocabularies are then the weights'.
+  std::optional<Split> split = {};
+
+  /// Validation data in place of the data's own, or "none". Without any, a tenth of each class is held out.
+  std::string val_data = {};
+  std::optional<double> val_split = {};  // hold out this fraction instead, by `split_seed` or else `seed`
+  std::optional<uint64_t> split_seed = {};
+  bool stratify = false;          // of each class
+  bool validate_on_test = false;  // without a validation split, the test split chooses, and nothing is held out
+
+  uint64_t seed = 0;  // of the first weights, the order of the samples and all that is random in a step
+  std::optional<float> dropout = {};
+  std::optional<float> label_smoothing = {};
+  data::TableOptions table = {};
+  bool skips_bad_files = false;
+  Synthetic synthetic = {};
+  bool timing = false;  // it is for a benchmark: nothing is scored, and synthetic data has the benchmark's shapes
+
+  bool is_synthetic() const { return data == "synthetic"; }
+};
+
+enum class OptimizerKind { adam, adamw, sgd, rmsprop };
+enum class ScheduleKind { constant, step, cosine };
+
+/// How a task is trained unless `fit` is told otherwise.
+struct Recipe {
+  int64_t batch_size = 32;
+  OptimizerKind optimizer = OptimizerKind::adam;
+  double learning_rate = 1e-3;
+  ScheduleKind schedule = ScheduleKind::constant;
+};
+
+struct ClassScore {
+  std::string name;
+  int64_t samples = 0, right = 0, predicted = 0;
+
+  double recall() const { return static_cast<double>(right) / static_cast<double>(samples); }
+};
+
+struct Mistake {
+  std::string file;
+  int64_t label, guess;
+  float loss, probability;  // the second is the guess's
+};
+
+struct Evaluation {
+  training::Scores scores = {};
+  std::vector<ClassScore> classes = {};                // a classifier's, by label
+  std::vector<Mistake> mistakes = {};                  // the worst first
+  std::map<std::string, std::string> signatures = {};  // how a score was computed, by its name
+  int64_t skipped_files = 0;
+};
+
+/// What a scorer works with. Every worker calls the scorer, and must get the same result.
+struct Scoring {
+  nn::Module& network;  // in evaluation mode
+  const Workers& workers;
+  data::LoaderOptions loader;  // for this worker's share of each batch
+  /// Call it after each batch. It shows the progress, and throws `Stopped` if the run is to stop.
+  std::function<void(int64_t batches, int64_t samples)> after_batch;
+};
+
+/// Samples that are scored.
+struct HeldOut {
+  data::DatasetPointer samples = {};
+  std::function<Evaluation(const Scoring&)> score = {};  // by default, the mean loss
+  std::function<std::string()> digest = {};              // tells these samples from others of the same number
+  int64_t copies = 0;                                    // left out, since the weights have seen their content
+  int64_t trained_on = 0;                                // among `samples`, which only Split::train allows
+
+  explicit operator bool() const { return samples != nullptr; }
+};
+
+struct Task {
+  std::string model = {};
+  TaskOptions options = {};
+  /// A new network on the current device, which may be `meta`.
+  std::function<std::unique_ptr<nn::Module>()> make_network = {};
+  /// The mean over a batch.
+  std::function<Variable(nn::Module&, const data::Batch&)> loss = {};
+  Recipe recipe = {};
+
+  /// `use_data` sets these three.
+  data::DatasetPointer training = {};
+  HeldOut validation = {}, test = {};
+
+  // The rest is optional.
+  std::vector<std::string> notes = {};  // for the user, on how the data and the weights were read
+  std::string head = {};                // the last layer's name, which `freeze` = "backbone" spares
+  /// Gives a new network the weights of `options`. By default, their names and shapes must be the network's.
+  std::function<void(nn::Module&)> load = {};
+  /// As in an Objective.
+  std::function<int64_t(const data::Batch&)> terms = {};
+  std::function<Tensor()> accuracy = {};
+  /// A batch of the usual shapes, or of the largest, on `meta`. By default they are those of the first sample.
+  std::function<data::Batch(int64_t size, bool largest)> example = {};
+  bool batches_on_cpu = false;                           // `loss` moves them to the device itself
+  bool measures_statistics = true;                       // as in TrainerOptions
+  std::map<std::string, std::string> metadata = {};      // for the weights files; by default, the model's name
+  Checkpoint::Facts facts = {};                          // that a resumed run must have in common with the run so far
+  bool pretrained = static_cast<bool>(options.weights);  // so that freezing a layer makes sense
+  std::string untrained = {};                            // why the starting weights cannot be fine-tuned, if that is so
+  std::string samples_seen = {};                         // for the run's folder, so that `evaluate` can leave them out
+};
+
+/// Divides a data set as the task's options say, and keeps copies of a sample on one side.
+void use_data(Task& task, const data::DatasetPointer& samples);
+
+/// A kind of task, as `program::run` takes one.
+using MakeTask = std::function<Task(const TaskOptions&)>;
+
+}  // namespace spool::tasks
