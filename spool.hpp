@@ -33,6 +33,7 @@
 #include <spool/nn/models/mobilenet.hpp>
 #include <spool/nn/models/resnet.hpp>
 #include <spool/nn/models/seq2seq.hpp>
+#include <spool/nn/models/transformer.hpp>
 #include <spool/nn/models/vgg.hpp>
 #include <spool/nn/models/vit.hpp>
 #include <spool/optim/adam.hpp>

@@ -51,9 +51,10 @@ const Command& command_named(const std::string& name) {
 /// With --model, it leaves out the flags for the other kind of model.
 std::string help_for(const Command& command, const Words& words, const Words& models) {
   const auto model = std::find(words.begin(), words.end() - 1, "--model");
-  const Medium medium = model == words.end() - 1                                ? Medium::any
-                        : wording::lowercase(model[1]) == TranslatorInfo::model ? Medium::text
-                                                                                : Medium::images;
+  const Medium medium = model == words.end() - 1 ? Medium::any
+                        : wording::lowercase(model[1]) == "seq2seq" || wording::lowercase(model[1]) == "transformer"
+                            ? Medium::text
+                            : Medium::images;
   const Words own = flags_of(command.name);
   return fmt::format(
       "{}\nUsage: spool {} [FLAGS] {}{}{}\n\nExample: spool {} {}", command.summary, command.name, command.arguments,
@@ -108,8 +109,7 @@ void complete(Settings& settings, const Workers& workers) {
 }
 
 /// `workers` outlive this, so that a failure can be told to them.
-int run_words(const Words& words, const nn::ImageModels& models, const std::optional<OwnKind>& kind,
-              std::optional<Workers>& workers) {
+int run_words(const Words& words, const Additions& own_models, std::optional<Workers>& workers) {
   const auto print = [](const std::string& text) { return print_result(false, {}, text), 0; };
   if (words.size() < 2) throw Error("name a command.\n" + overview());
   if (words[1] == "--help" || words[1] == "-h") return print(overview());
@@ -121,12 +121,13 @@ int run_words(const Words& words, const nn::ImageModels& models, const std::opti
   const Command& command = command_named(call.words[0]);
   const auto asks_for_help = [](const std::string& word) { return word == "--help" || word == "-h"; };
   if (std::any_of(call.words.begin(), std::find(call.words.begin(), call.words.end(), "--"), asks_for_help))
-    return print(help_for(command, call.words, model_names(models, kind)));
+    return print(help_for(command, call.words, own_models.model_names()));
 
   CommandLine line = parse_command_line(command.name, {call.words.begin() + 1, call.words.end()}, call.defaults);
   Settings& settings = line.settings;
   require_arguments(command, settings.arguments);
-  settings.images.models = models;
+  settings.images.models = own_models.images;
+  settings.text.models = own_models.text;
   const Words own = flags_of(command.name);
   const bool has_device = std::count(own.begin(), own.end(), "device") > 0;
   if (has_device)
@@ -146,15 +147,15 @@ int run_words(const Words& words, const nn::ImageModels& models, const std::opti
   for (const std::string& plugin : settings.plugins) load_file_system_plugin(plugin);
   complete(settings, *workers);
   call.reporter->prepare(settings.json, settings.warmup, workers->count());
-  Job job{line, settings, kind, *workers, *call.reporter};
+  Job job{line, settings, own_models, *workers, *call.reporter};
   return command.run(job);
 }
 
-int run(int argc, char** argv, const nn::ImageModels& models, const std::optional<OwnKind>& kind) {
+int run(int argc, char** argv, const Additions& own_models) {
   wording::spell_options(as_flag);
   std::optional<Workers> workers;
   try {
-    return run_words({argv, argv + argc}, models, kind, workers);
+    return run_words({argv, argv + argc}, own_models, workers);
   } catch (const Error& error) {
     return give_up(workers, error, 2, error.what());
   } catch (const std::bad_alloc& error) {
@@ -167,10 +168,10 @@ int run(int argc, char** argv, const nn::ImageModels& models, const std::optiona
 }  // namespace
 }  // namespace spool::app
 
-int spool::program::run(int argc, char** argv, const nn::ImageModels& models) {
-  return app::run(argc, argv, models, {});
+int spool::program::run(int argc, char** argv, const nn::ImageModels& models, const nn::TextModels& translators) {
+  return app::run(argc, argv, {models, translators});
 }
 
 int spool::program::run(int argc, char** argv, const std::string& model, const tasks::MakeTask& make) {
-  return app::run(argc, argv, {}, app::OwnKind{model, make});
+  return app::run(argc, argv, {.task_model = model, .make_task = make});
 }

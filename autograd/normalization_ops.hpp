@@ -10,25 +10,42 @@ struct LayerNormOptions {
   float epsilon = 1e-5F;
 };
 
-/// Normalises each row of (..., C) by its own mean and variance, then scales and shifts it by `weight` and `bias`, each
-/// (C).
-inline Variable layer_norm(const Variable& x, const Variable& weight, const Variable& bias,
-                           LayerNormOptions options = {}) {
+namespace detail {
+
+/// Without a bias, the rows are not centred.
+inline Variable normalize_rows(const Variable& x, const Variable& weight, const Variable& bias, float epsilon) {
+  const bool centred = bias.defined();
   return record_outputs(
-      {"layer_norm", {{"epsilon", options.epsilon}}}, {x, weight, bias},
+      {centred ? "layer_norm" : "rms_norm", {{"epsilon", epsilon}}}, {x, weight, bias},
       Keep::input(0) | Keep::input(1) | Keep::output(1),
       [=](const Tensors& in) {
         Tensors out(2);
-        out[0] = detail::layer_norm(in[0], in[1].to(DType::float32), in[2].to(DType::float32), options.epsilon, out[1]);
+        out[0] =
+            layer_norm(in[0], in[1].to(DType::float32), centred ? in[2].to(DType::float32) : Tensor(), epsilon, out[1]);
         return out;
       },
-      [](Backward& op) {
+      [=](Backward& op) {
         auto gradients =
-            detail::layer_norm_gradients(op.input(0), op.input(1).to(DType::float32), op.output(1), op.gradient());
+            layer_norm_gradients(op.input(0), op.input(1).to(DType::float32), op.output(1), op.gradient(), centred);
         op.add(0, std::move(gradients.x));
         op.add(1, std::move(gradients.weight));
         op.add(2, std::move(gradients.bias));
       })[0];
+}
+
+}  // namespace detail
+
+/// Divides each row of (..., C) by the root of its mean square, then scales it by `weight`, which is (C).
+inline Variable rms_norm(const Variable& x, const Variable& weight, LayerNormOptions options = {}) {
+  return detail::normalize_rows(x, weight, {}, options.epsilon);
+}
+
+/// Normalises each row of (..., C) by its own mean and variance, then scales and shifts it by `weight` and `bias`, each
+/// (C).
+inline Variable layer_norm(const Variable& x, const Variable& weight, const Variable& bias,
+                           LayerNormOptions options = {}) {
+  detail::require(bias.defined(), "layer_norm", "it needs a bias, which may be zeros.");
+  return detail::normalize_rows(x, weight, bias, options.epsilon);
 }
 
 /// The same for each group of neighbouring channels of each sample of (N, ..., C).

@@ -44,6 +44,15 @@ class Variable {
 /// Prints the value.
 std::ostream& operator<<(std::ostream& stream, const Variable& variable);
 
+namespace detail {
+/// An option that takes a variable or a tensor, either of which may be undefined.
+struct MaybeVariable : Variable {
+  MaybeVariable() = default;
+  MaybeVariable(const Variable& given) : Variable(given) {}
+  MaybeVariable(const Tensor& given) : Variable(given.defined() ? Variable(given) : Variable()) {}
+};
+}  // namespace detail
+
 /// A variable that collects gradients over `backward` calls until an optimizer's step or `zero_grad` releases them.
 class Parameter : public Variable {
  public:

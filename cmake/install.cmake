@@ -29,7 +29,7 @@ if(SPOOL_BUILD_APPS)
   install(TARGETS spool_commands EXPORT spool)
   install(FILES apps/program.hpp DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/spool/apps)
 endif()
-install(FILES README.md LICENSE TYPE DOC)
+install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
 # The manual links to the examples, and to the source from which its course teaches.
 install(DIRECTORY docs apps autograd core data inference nn optim tasks training TYPE DOC)
 

@@ -58,10 +58,10 @@ struct NormalizationNeeds {
 NormalizationGradients batch_norm_gradients(const Normalization& norm, NormalizationNeeds needs, const Tensor& mask,
                                             Tensor dy);
 
-/// `statistics` receives what the gradients need.
+/// `statistics` receives what the gradients need. Without a bias, the rows are not centred.
 Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, float epsilon, Tensor& statistics);
 NormalizationGradients layer_norm_gradients(const Tensor& x, const Tensor& weight, const Tensor& statistics,
-                                            const Tensor& dy);
+                                            const Tensor& dy, bool centred);
 
 /// `winners`, if given, receives what the gradient needs.
 Tensor max_pool(const Tensor& x, Extent kernel, Sliding sliding, Tensor* winners);
@@ -82,6 +82,7 @@ struct Classification {
   const Tensor &logits, &labels;
   int64_t ignore;
   float smoothing;
+  bool each = false;  // row's own loss, in place of their mean
 };
 /// The mean loss; `totals` receives what the gradient needs.
 Tensor cross_entropy(const Classification& problem, Tensor& totals);

@@ -1,6 +1,7 @@
-// The tensor functions behind embeddings and recurrent layers. Programs use them through autograd and nn.
+// The tensor functions behind embeddings, attention and recurrent layers. Programs use them through autograd and nn.
 #pragma once
 
+#include <spool/core/sequences.hpp>
 #include <spool/core/tensor.hpp>
 
 namespace spool::detail {
@@ -11,6 +12,18 @@ Tensor take_rows(const Tensor& table, const Tensor& indices);
 /// told that no row is named twice.
 enum class Indices { any, distinct };
 void add_rows(Tensor& table, const Tensor& indices, const Tensor& rows, Indices kind = Indices::any);
+
+/// How the CPU's kernel finds the heads in its inputs: the queries, the keys, the values and a bias. The bias is
+/// (sequences, heads, Q, K), of which the first three may be 1.
+struct AttentionLayout {
+  bool heads_first;  // (..., heads, T, C), and not (..., heads C)
+  int64_t heads, key_heads, channels, value_channels;
+  Sequences queries, keys;
+  float scale;
+  bool causal;
+};
+Tensor attend(const AttentionLayout& layout, const Tensors& in);
+Tensors attention_gradients(const AttentionLayout& layout, const Tensors& in, const Tensor& dy, bool of_bias);
 
 /// Where the steps of a padded batch (N, T) lie once it is packed: step by step, longest sequence first, with no
 /// padding. States have N more rows in front, for the initial ones.

@@ -132,7 +132,8 @@ void KernelAccess::keep_panels(const Tensor& tensor) {
   if (kept_panels(tensor) == nullptr) tensor.storage_->panels = std::make_unique<cpu::KeptPanels>();
 }
 void detail::pack_once(const Tensor& weights) {
-  if (weights.defined() && weights.device() == Device::cpu()) KernelAccess::keep_panels(weights);
+  if (weights.defined() && weights.device() == Device::cpu() && weights.dtype() == DType::float32)
+    KernelAccess::keep_panels(weights);
 }
 
 void Tensor::require_dtype(DType dtype) const {

@@ -13,6 +13,11 @@ inline constexpr int64_t padding = 0, unknown = 1, start = 2, end = 3;
 inline constexpr int64_t reserved = 4;  // how many these are
 }  // namespace token
 
+/// Their numbers in some vocabulary. A published model has its own.
+struct SpecialTokens {
+  int64_t start = token::start, end = token::end, padding = token::padding;
+};
+
 /// Cuts a sentence to `most` tokens between its <start> and its <end>. Returns whether it had more.
 inline bool shorten(Tokens& tokens, int64_t most) {
   const bool longer = std::ssize(tokens) > most + 2;

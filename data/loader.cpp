@@ -37,9 +37,9 @@ Tensor stack(const std::vector<Tensor>& parts, bool sequences) {
   return all;
 }
 
-/// A random order of the samples. Sequences are sorted by their length plus a little noise, and then their batches are
-/// shuffled; those that fill no batch stay a random few.
-std::vector<int64_t> shuffle(const Dataset& dataset, int64_t batch_size, Random random) {
+/// A random order of the samples. Sequences are sorted by their length plus a little noise, and then either cut into
+/// batches, which are shuffled, or dealt out among the batches like cards. Those that fill no batch stay a random few.
+std::vector<int64_t> shuffle(const Dataset& dataset, int64_t batch_size, bool deals, Random random) {
   std::vector<int64_t> order = random.permutation(dataset.size());
   if (dataset.sample_length(0) == 0) return order;
   const int64_t batches = dataset.size() / batch_size;
@@ -47,6 +47,13 @@ std::vector<int64_t> shuffle(const Dataset& dataset, int64_t batch_size, Random 
   for (size_t i = 0; i < sorted.size(); ++i)
     sorted[i] = {static_cast<double>(dataset.sample_length(order[i])) + random.uniform(0, 3), order[i]};
   std::sort(sorted.begin(), sorted.end());
+  if (deals) {
+    auto next = sorted.begin();
+    for (const int64_t place : random.permutation(batch_size)) {
+      for (const int64_t batch : random.permutation(batches)) order[batch * batch_size + place] = next++->second;
+    }
+    return order;
+  }
   auto next = order.begin();
   for (const int64_t batch : random.permutation(batches)) {
     for (int64_t i = 0; i < batch_size; ++i) *next++ = sorted[batch * batch_size + i].second;
@@ -133,7 +140,7 @@ class Loader::Crew {
     std::vector<int64_t> indices(end - first);
     std::iota(indices.begin(), indices.end(), start + first);
     if (!options_.shuffle) return indices;
-    if (ordered_epoch_ != epoch) order_ = shuffle(dataset_, joint, stream(epoch, 0));
+    if (ordered_epoch_ != epoch) order_ = shuffle(dataset_, joint, options_.mixes_lengths, stream(epoch, 0));
     ordered_epoch_ = epoch;
     for (int64_t& index : indices) index = order_[index];
     return indices;

@@ -23,6 +23,9 @@ struct LoaderOptions {
   /// Takes this one's share of batches that are `workers` times as large; an epoch's last is shared out evenly. All
   /// workers must take the same number of steps, so an empty share is not passed over: it arrives as undefined tensors.
   int worker = 0, workers = 1;
+  /// Shuffled sequences go into batches of about the same number of tokens, each with all lengths. That suits a network
+  /// that spends nothing on padding. By default, a batch has sequences of similar length.
+  bool mixes_lengths = false;
 };
 
 /// `for (auto [inputs, targets] : loader)` runs to the end of the epoch; the next such loop takes the next epoch.

@@ -21,6 +21,10 @@ class Vocabulary {
   /// The most frequent words, or subwords, of these normalised sentences.
   explicit Vocabulary(const std::vector<std::string>& sentences, VocabularyOptions options = {});
 
+  /// From the bytes of a published SentencePiece model. The tokens are its own ids, and it normalises text by its own
+  /// rules. `pieces`, if given, are the pieces by other ids, as in Marian's vocab.json.
+  static Vocabulary from_sentencepiece(std::string model, const std::vector<std::string>& pieces = {});
+
   /// To and from UTF-8 text that can be stored.
   std::string save() const;
   static Vocabulary load(const std::string& saved);
@@ -31,9 +35,11 @@ class Vocabulary {
   std::string normalize(std::string_view text) const;
   bool is_cased() const { return cased_; }
   /// Whether it has cased subwords, which need no normalising and have no unknown token.
-  bool is_lossless() const { return cased_ && subwords_ != nullptr; }
+  bool is_lossless() const { return cased_ && subwords_ != nullptr && !published_; }
 
-  /// token::start, the normalised sentence's tokens, token::end.
+  const SpecialTokens& special() const { return special_; }
+  int64_t unknown() const { return unknown_; }
+  /// The start token, the normalised sentence's tokens, and the end token.
   Tokens encode(const std::string& sentence) const;
   /// The text of some tokens. An unknown one is "<unk>"; the other reserved ones are left out.
   std::string decode(const Tokens& tokens) const;
@@ -48,8 +54,12 @@ class Vocabulary {
   Vocabulary() = default;
   void add_word(const std::string& word);
 
-  bool tokenized_ = false, cased_ = false;
-  std::vector<std::string> words_;  // after the reserved tokens
+  Tokens encode_published(const std::string& sentence) const;
+
+  bool tokenized_ = false, cased_ = false, published_ = false;
+  SpecialTokens special_;
+  int64_t unknown_ = token::unknown;
+  std::vector<std::string> words_;  // after the reserved tokens; or all of a published model's pieces
   std::unordered_map<std::string, int64_t> tokens_;
   std::shared_ptr<const Subwords> subwords_;
 };

@@ -58,7 +58,10 @@ std::shared_ptr<nn::Layer> restore(const std::string& path, const ImageWeights& 
     return weights.row.make(
         {.classes = info.outputs(), .channels = info.preprocessing.channels(), .size = info.preprocessing.size});
   };
-  return std::static_pointer_cast<nn::Layer>(detail::restore_network(path, weights.tensors, options.device, make));
+  const std::shared_ptr<nn::Module> network =
+      detail::restore_network(path, weights.tensors, options.device, false, make);
+  network->pack_weights();
+  return std::static_pointer_cast<nn::Layer>(network);
 }
 
 }  // namespace

@@ -6,7 +6,9 @@
 #include <spool/core/io/limits.hpp>
 #include <spool/core/io/weights.hpp>
 #include <spool/core/wording.hpp>
+#include <spool/inference/description.hpp>
 #include <spool/inference/onnx/network.hpp>
+#include <spool/inference/published.hpp>
 #include <spool/nn/models/image_models.hpp>
 #include <spool/nn/models/resnet.hpp>
 
@@ -49,6 +51,14 @@ Metadata metadata_of(const nlohmann::ordered_json& description) {
   }
 }
 
+NamedTensors shapes_of(NamedTensors tensors) {
+  for (auto& [name, tensor] : tensors) {
+    if (is_float(tensor.dtype()))
+      tensor = Tensor::empty(tensor.shape(), tensor.dtype(), Device::meta());  // counters stay on the CPU
+  }
+  return tensors;
+}
+
 void require_built_in(const nn::Module& network, const NamedTensors& state, const ClassifierInfo& info) {
   try {
     const DeviceScope shapes_only(Device::meta());
@@ -57,7 +67,7 @@ void require_built_in(const nn::Module& network, const NamedTensors& state, cons
         info.model,
         {.classes = info.outputs(), .channels = info.preprocessing.channels(), .size = info.preprocessing.size});
     generator() = before;
-    named->load_state(state);
+    named->load_state(shapes_of(state));
     const auto *given = dynamic_cast<const nn::ResNet*>(&network), *meant = dynamic_cast<nn::ResNet*>(named.get());
     if (given != nullptr && meant != nullptr && given->options().block != meant->options().block)
       throw Error("its strides are elsewhere. resnet50 and resnet50-v1 differ so.");
@@ -90,6 +100,8 @@ ModelFile::ModelFile(const std::string& file) {
   path = weights_file(output.empty() ? file : file.substr(0, mark + 5));
   static_cast<TensorFile&>(*this) =
       detail::read_one_version(path, [&](const detail::InputFile& input) { return read_weights(input, output); });
+  if (!metadata.contains(version_key) && !metadata.contains("spool.checkpoint"))
+    detail::adopt_translator(*this, detail::json_beside(path, "config.json"));
 }
 
 ModelFile::ModelFile(const void* bytes, size_t size) : path("the bytes") {
@@ -102,6 +114,8 @@ std::string ModelFile::model() const {
   return description.is_null() ? "" : description.at("name");
 }
 
+bool ModelFile::is_translator() const { return read_description(path, metadata).contains("source_vocabulary"); }
+
 ClassifierInfo ModelFile::classifier_info() const { return detail::classifier_info(path, metadata); }
 
 ClassifierInfo detail::classifier_info(const std::string& path, const Metadata& metadata) {
@@ -109,7 +123,7 @@ ClassifierInfo detail::classifier_info(const std::string& path, const Metadata& 
   require(!stored.is_null(), path,
           "spool did not write it, so it has no classes or preprocessing. Load it into "
           "nn::image_model(...) with load_state, and write that with save_model.");
-  require(stored.at("name") != TranslatorInfo::model, path, "it holds a translator. Load it as a Translator.");
+  require(!stored.contains("source_vocabulary"), path, "it holds a translator. Load it as a Translator.");
   try {
     ClassifierInfo info{
         stored.at("name"),
@@ -120,6 +134,7 @@ ClassifierInfo detail::classifier_info(const std::string& path, const Metadata& 
     preprocessing.drops_alpha = !stored.contains("background");
     if (stored.value("background", Json()).is_array())
       preprocessing.background = stored["background"].get<data::Colour>();
+    if (preprocessing.drops_alpha) preprocessing.levels = data::Levels{0, 65535};
     if (stored.contains("levels")) preprocessing.levels = stored["levels"].get<data::Levels>();
     preprocessing.squash = stored.value("squash", false);
     preprocessing.bicubic = stored.value("bicubic", false);
@@ -139,19 +154,27 @@ TranslatorInfo ModelFile::translator_info() const { return detail::translator_in
 
 TranslatorInfo detail::translator_info(const std::string& path, const Metadata& metadata) {
   const Json stored = read_description(path, metadata);
-  if (stored.is_null()) throw Error(path + " was not written by spool, so it has no vocabularies.");
-  require(stored.at("name") == TranslatorInfo::model, path, "it holds a network for images. Load it as a Classifier.");
+  require(!stored.is_null(), path, "spool did not write it, and no config.json of a T5 or a Marian is beside it.");
+  require(stored.contains("source_vocabulary"), path, "it holds a network for images. Load it as a Classifier.");
   try {
-    TranslatorInfo info{{.embedding = stored.at("embedding"),
-                         .hidden = stored.at("hidden"),
-                         .layers = stored.at("layers"),
-                         .cell = stored.at("cell") == "gru" ? Cell::gru : Cell::lstm,
-                         .bidirectional = stored.at("bidirectional")},
-                        data::Vocabulary::load(stored.at("source_vocabulary")),
-                        data::Vocabulary::load(stored.at("target_vocabulary"))};
+    const data::Vocabulary source = data::Vocabulary::load(stored["source_vocabulary"]);
+    TranslatorInfo info{
+        {},
+        source,
+        stored.contains("target_vocabulary") ? data::Vocabulary::load(stored["target_vocabulary"]) : source,
+        stored.at("name"),
+        {},
+        stored.value("prefix", "")};
+    if (info.model == "transformer") info.transformer = stored_fields<nn::TransformerOptions>(stored);
+    if (info.model != "seq2seq") return info;
+    info.options = {source.size(),
+                    info.target.size(),
+                    stored.at("embedding"),
+                    stored.at("hidden"),
+                    stored.at("layers"),
+                    stored.at("cell") == "gru" ? Cell::gru : Cell::lstm,
+                    stored.at("bidirectional")};
     if (info.options.layers > 100 || info.options.hidden > 1'000'000) throw Error("its sizes are impossible.");
-    info.options.source_words = info.source.size();
-    info.options.target_words = info.target.size();
     return info;
   } catch (const std::exception& error) {
     fail(path, "cannot use its description of the model: ", error.what());
@@ -167,7 +190,7 @@ Metadata model_metadata(const ClassifierInfo& info) {
   // A key that is left out means what format 1 did.
   if (!preprocessing.drops_alpha) description["background"] = "auto";
   if (!preprocessing.drops_alpha && preprocessing.background) description["background"] = *preprocessing.background;
-  if (preprocessing.levels && preprocessing.levels != data::Levels{0, 65535})
+  if (preprocessing.levels && !(preprocessing.drops_alpha && preprocessing.levels == data::Levels{0, 65535}))
     description["levels"] = *preprocessing.levels;
   if (preprocessing.squash) description["squash"] = true;
   if (preprocessing.bicubic) description["bicubic"] = true;
@@ -178,46 +201,69 @@ Metadata model_metadata(const ClassifierInfo& info) {
 }
 
 Metadata model_metadata(const TranslatorInfo& info) {
-  const auto& [options, source, target] = info;
-  return metadata_of({{"embedding", options.embedding},
-                      {"hidden", options.hidden},
-                      {"layers", options.layers},
-                      {"bidirectional", options.bidirectional},
-                      {"cell", options.cell == Cell::gru ? "gru" : "lstm"},
-                      {"source_vocabulary", source.save()},
-                      {"target_vocabulary", target.save()},
-                      {"name", TranslatorInfo::model}});
+  const nn::Seq2seqOptions& options = info.options;
+  nlohmann::ordered_json description;
+  if (info.model == "transformer") detail::store_fields(info.transformer, description);
+  if (info.model == "seq2seq") {
+    description = {{"embedding", options.embedding},
+                   {"hidden", options.hidden},
+                   {"layers", options.layers},
+                   {"bidirectional", options.bidirectional},
+                   {"cell", options.cell == Cell::gru ? "gru" : "lstm"}};
+  }
+  description["source_vocabulary"] = info.source.save();
+  if (std::string target = info.target.save(); info.model == "seq2seq" || description["source_vocabulary"] != target)
+    description["target_vocabulary"] = std::move(target);
+  if (!info.prefix.empty()) description["prefix"] = info.prefix;
+  description["name"] = info.model;
+  return metadata_of(description);
+}
+
+Tokens TranslatorInfo::encode_source(const std::string& sentence) const {
+  return source.encode(prefix.empty() || sentence.empty() ? sentence : source.normalize(prefix) + " " + sentence);
+}
+
+std::unique_ptr<nn::EncoderDecoder> TranslatorInfo::make_network(const nn::TextModels& own_models) const {
+  if (model == "seq2seq") return std::make_unique<nn::Seq2seq>(options);
+  if (model == "transformer") return std::make_unique<nn::Transformer>(transformer);
+  for (const nn::TextModel& row : own_models) {
+    if (row.name == model) return row.make(source.size(), target.size());
+  }
+  throw Error(
+      "'" + printable(model) +
+      "' is not a built-in translator. Use the program that trained it, or add nn::text_model_of<YourNetwork>(\"" +
+      printable(model) + "\") to the models of your own.");
 }
 
 Metadata model_metadata(std::string_view model) { return metadata_of({{"name", model}}); }
 
-std::shared_ptr<nn::Module> detail::restore_network(const std::string& path, const NamedTensors& tensors, Device device,
+std::shared_ptr<nn::Module> detail::restore_network(const std::string& path, NamedTensors tensors, Device device,
+                                                    bool is_all_state,
                                                     const std::function<std::unique_ptr<nn::Module>()>& make) {
   if (const auto name = find_non_finite(tensors)) fail(path, "'", *name, "' holds NaN or infinity.");
-  const auto load_on = [&](Device place) {
+  const auto load_on = [&](Device place, NamedTensors state) {
     const DeviceScope here(place);
     const Random before = generator();
     std::unique_ptr<nn::Module> network = make();
     generator() = before;
-    network->load_state(tensors);
+    network->load_state(std::move(state));
     network->eval();
     return network;
   };
   try {
-    load_on(Device::meta());  // so that wrong sizes cost no memory
+    load_on(Device::meta(), shapes_of(tensors));  // so that wrong sizes cost no memory
   } catch (const Error& error) {
     fail(path, error.what());
   }
-  std::shared_ptr<nn::Module> network = load_on(device);
-  network->pack_weights();
+  std::shared_ptr<nn::Module> network = load_on(is_all_state ? Device::meta() : device, std::move(tensors));
+  network->to(device);
   return network;
 }
 
 void save_model(const std::string& path, const nn::Module& network, const ClassifierInfo& info) {
   info.preprocessing.check();
   const NamedTensors state = network.state();
-  require(!info.model.empty() && info.model != TranslatorInfo::model && !info.classes.empty(), "save_model",
-          "give the network a name, other than ", TranslatorInfo::model, ", and its classes.");
+  require(!info.model.empty() && !info.classes.empty(), "save_model", "give the network a name and its classes.");
   const nn::ImageModels table = nn::image_models();
   const auto is_named = [&](const nn::ImageModel& row) { return row.name == info.model; };
   if (std::any_of(table.begin(), table.end(), is_named) || nn::cifar_resnet(info.model))
@@ -225,13 +271,18 @@ void save_model(const std::string& path, const nn::Module& network, const Classi
   save_safetensors(path, {state, model_metadata(info)});
 }
 
+void save_model(const std::string& path, const nn::EncoderDecoder& network, const TranslatorInfo& info) {
+  const nn::Seq2seqOptions& options = info.options;
+  require(info.model != "seq2seq" ||
+              (options.source_words == info.source.size() && options.target_words == info.target.size()),
+          "save_model", "the network has ", options.source_words, " and ", options.target_words,
+          " words, but the vocabularies ", info.source.size(), " and ", info.target.size(), ".");
+  save_safetensors(path, {network.state(), model_metadata(info)});
+}
+
 void save_model(const std::string& path, const nn::Seq2seq& network, const data::Vocabulary& source,
                 const data::Vocabulary& target) {
-  const nn::Seq2seqOptions& options = network.options();
-  require(options.source_words == source.size() && options.target_words == target.size(), "save_model",
-          "the network has ", options.source_words, " and ", options.target_words, " words, but the vocabularies ",
-          source.size(), " and ", target.size(), ".");
-  save_safetensors(path, {network.state(), model_metadata(TranslatorInfo{options, source, target})});
+  save_model(path, network, {network.options(), source, target});
 }
 
 }  // namespace spool

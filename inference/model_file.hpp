@@ -5,6 +5,7 @@
 #include <spool/data/image.hpp>
 #include <spool/data/vocabulary.hpp>
 #include <spool/nn/models/seq2seq.hpp>
+#include <spool/nn/models/transformer.hpp>
 
 namespace spool {
 
@@ -26,15 +27,23 @@ struct ClassifierInfo {
 };
 
 struct TranslatorInfo {
-  static constexpr const char* model = "seq2seq";
-
-  nn::Seq2seqOptions options;
+  nn::Seq2seqOptions options;  // of a "seq2seq"
   data::Vocabulary source, target;
+  std::string model = "seq2seq";  // or "transformer", or a name that you give your own
+  nn::TransformerOptions transformer = {};
+  std::string prefix = {};  // goes before each source
+
+  /// A new network on the current device.
+  std::unique_ptr<nn::EncoderDecoder> make_network(const nn::TextModels& own_models = {}) const;
+  /// The tokens of a normalised source, with the prefix and a space before it.
+  Tokens encode_source(const std::string& sentence) const;
+  bool is_built_in() const { return model == "seq2seq" || model == "transformer"; }
 };
 
 /// These write the file that `spool train` writes, and that `Classifier`, `Translator` and the program read. A network
 /// under a built-in model's name must be that model.
 void save_model(const std::string& path, const nn::Module& network, const ClassifierInfo& info);
+void save_model(const std::string& path, const nn::EncoderDecoder& network, const TranslatorInfo& info);
 void save_model(const std::string& path, const nn::Seq2seq& network, const data::Vocabulary& source,
                 const data::Vocabulary& target);
 
@@ -47,10 +56,10 @@ std::map<std::string, std::string> model_metadata(std::string_view model);
 /// `path`, unless that is a run's folder: then its best weights, or without validation its latest.
 std::string weights_file(const std::string& path);
 
-/// Any weights file, and what it says: safetensors, PyTorch's .pth or .pt, ONNX, or a run's folder. Of a PyTorch
-/// checkpoint, the tensors are those under a key such as "state_dict", which is then `metadata["torch.key"]`. Of an
-/// ONNX file that spool did not write, `metadata["onnx.guessed"]` lists what it does not say: "classes" and
-/// "preprocessing". "net.onnx#logits" chooses one of a graph's outputs.
+/// Any weights file, and what it says: safetensors, PyTorch's .pth or .pt, ONNX, a run's folder, or Hugging Face's
+/// folder of a T5 or a Marian. Of a PyTorch checkpoint, the tensors are those under a key such as "state_dict", which
+/// is then `metadata["torch.key"]`. Of an ONNX file that spool did not write, `metadata["onnx.guessed"]` lists what it
+/// does not say: "classes" and "preprocessing". "net.onnx#logits" chooses one of a graph's outputs.
 struct ModelFile : TensorFile {
   std::string path;  // for errors
 
@@ -60,6 +69,7 @@ struct ModelFile : TensorFile {
   bool in_memory() const { return path == "the bytes"; }
   /// The model's name, or "" if another program wrote the file.
   std::string model() const;
+  bool is_translator() const;
   /// These throw if the file holds something else.
   ClassifierInfo classifier_info() const;
   TranslatorInfo translator_info() const;
@@ -72,9 +82,10 @@ ClassifierInfo classifier_info(const std::string& path, const std::map<std::stri
 
 TranslatorInfo translator_info(const std::string& path, const std::map<std::string, std::string>& metadata);
 
-/// The network that `make` gives, with a file's tensors, in evaluation mode. The thread's generator stays as it is.
-std::shared_ptr<nn::Module> restore_network(const std::string& path, const NamedTensors& tensors, Device device,
+/// The network that `make` gives, with a file's tensors, in evaluation mode. The thread's generator stays as it is. If
+/// the network `is_all_state`, with no tensors but its parameters and buffers, it is never initialised.
+std::shared_ptr<nn::Module> restore_network(const std::string& path, NamedTensors tensors, Device device,
+                                            bool is_all_state,
                                             const std::function<std::unique_ptr<nn::Module>()>& make);
-
 }  // namespace detail
 }  // namespace spool

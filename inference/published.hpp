@@ -9,6 +9,9 @@ namespace spool::detail {
 /// The JSON object in a file of this name beside the weights, or an empty one if there is no such file.
 nlohmann::json json_beside(const std::string& weights, const std::string& name);
 
+/// If the config is a T5's or a Marian's, gives the file the names and the description of spool's Transformer.
+void adopt_translator(ModelFile& file, const nlohmann::json& config);
+
 /// What the configs say of an image model. What they do not say stays empty.
 struct ImageConfig {
   std::string model = {};  // as torchvision names it

@@ -4,7 +4,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cstring>
 #include <functional>
+#include <spool/core/math.hpp>
 #include <spool/core/wording.hpp>
 
 namespace spool::detail {
@@ -69,6 +71,38 @@ std::string common_prefix(const NamedTensors& tensors, const NamedTensors& expec
 }
 
 }  // namespace
+
+void rename_tensors(NamedTensors& tensors, const Renamings& rules) {
+  NamedTensors renamed;
+  while (!tensors.empty()) {
+    auto entry = tensors.extract(tensors.begin());
+    std::string& name = entry.key();
+    for (const auto& [from, to, within] : rules) {
+      const size_t at = name.starts_with(within) ? name.find(from) : std::string::npos;
+      if (at != std::string::npos) name = to == nullptr ? "" : name.replace(at, std::strlen(from), to);
+    }
+    if (!name.empty()) renamed.insert(std::move(entry));
+  }
+  Words queries;
+  for (const auto& [name, tensor] : renamed) {
+    if (name.find("_attention.q.") != std::string::npos) queries.push_back(name);
+  }
+  for (const std::string& name : queries) {
+    const std::string owner = name.substr(0, name.rfind(".q.") + 1), kind = name.substr(name.rfind('.') + 1);
+    const auto take = [&](const char* part) {
+      auto entry = renamed.extract(text(owner, part, ".", kind));
+      if (entry.empty()) throw Error(text("it lacks the tensor ", printable(owner), part, ".", printable(kind), "."));
+      return std::move(entry.mapped());
+    };
+    if (owner.ends_with("self_attention.")) {
+      renamed[text(owner, "in_proj_", kind)] = concatenate({take("q"), take("k"), take("v")}, 0);
+    } else {
+      renamed[text(owner, "query.", kind)] = take("q");
+      renamed[text(owner, "key_value.", kind)] = concatenate({take("k"), take("v")}, 0);
+    }
+  }
+  tensors = std::move(renamed);
+}
 
 Words adapt_names(NamedTensors& tensors, const NamedTensors& expected, const std::string& head) {
   Words notes;

@@ -1,4 +1,4 @@
-// Translator: a trained seq2seq model with its vocabularies, for use in another program.
+// Translator: a trained translation model with its vocabularies, for use in another program.
 #pragma once
 
 #include <spool/inference/model_file.hpp>
@@ -10,15 +10,29 @@ struct TranslateOptions {
   int64_t batch_size = 64;
 };
 
-/// From a file, it computes on the CPU. It gives the lines of `spool translate`. Several threads may use one at once,
-/// and copies share the weights.
+struct TranslatorOptions {
+  nn::TextModels models = {};  // beside the built-in ones, for a file that holds a network of your own
+  Device device = Device::cpu();
+  Precision precision = Precision::fp32;
+  std::optional<std::string> prefix = {};  // in place of the file's
+};
+
+struct Translation {
+  std::string text;
+  float score;  // the mean log-probability of its tokens
+};
+
+/// It gives the lines of `spool translate`. Several threads may use one at once, and copies share the weights.
 class Translator {
  public:
-  /// From a file that `spool train` or `save_model` wrote, or from its bytes, which need not outlive the call.
-  explicit Translator(const std::string& path);
-  Translator(const void* bytes, size_t size);
+  /// From a file that `spool train` or `save_model` wrote, or from its bytes, which need not outlive the call; or from
+  /// Hugging Face's folder of a T5 or a Marian.
+  explicit Translator(const std::string& path, const TranslatorOptions& options = {});
+  Translator(const void* bytes, size_t size, const TranslatorOptions& options = {});
   /// From a network as it is, on its own device. This puts it in evaluation mode.
-  Translator(std::shared_ptr<nn::Seq2seq> network, const data::Vocabulary& source, const data::Vocabulary& target);
+  Translator(std::shared_ptr<nn::EncoderDecoder> network, TranslatorInfo info, Precision precision = Precision::fp32);
+  Translator(std::shared_ptr<nn::EncoderDecoder> network, const data::Vocabulary& source,
+             const data::Vocabulary& target);
   // A move copies, and so leaves no empty one behind.
   Translator(const Translator&) = default;
   Translator& operator=(const Translator&) = default;
@@ -28,17 +42,24 @@ class Translator {
   /// They go in batches of similar length, and after_batch(size) is called for each.
   std::vector<std::string> translate_all(const std::vector<std::string>& sentences, TranslateOptions options = {},
                                          const std::function<void(int64_t)>& after_batch = {}) const;
-  /// The same for sentences of up to 1,000 tokens that the source vocabulary has encoded.
+  /// As many translations of each sentence as the beam is wide, best first, with their scores.
+  std::vector<std::vector<Translation>> alternatives(const std::vector<std::string>& sentences,
+                                                     TranslateOptions options = {},
+                                                     const std::function<void(int64_t)>& after_batch = {}) const;
+  /// The best ones, for sentences of up to 1,000 tokens that the source vocabulary has encoded.
   std::vector<std::string> translate_tokens(const std::vector<Tokens>& sentences, TranslateOptions options = {},
                                             const std::function<void(int64_t)>& after_batch = {}) const;
 
   static constexpr int64_t most_tokens = 1000;
 
  private:
-  explicit Translator(const ModelFile& file);
+  Translator(ModelFile file, const TranslatorOptions& options);
+  std::vector<std::vector<Translation>> search(const std::vector<Tokens>& sentences, TranslateOptions options,
+                                               const std::function<void(int64_t)>& after_batch) const;
 
   TranslatorInfo info_;
-  std::shared_ptr<nn::Seq2seq> network_;
+  std::shared_ptr<nn::EncoderDecoder> network_;
+  Precision precision_;
 };
 
 }  // namespace spool

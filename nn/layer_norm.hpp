@@ -29,6 +29,27 @@ class LayerNorm : public Layer {
   LayerNormOptions options_;
 };
 
+/// Divides each row of (..., size) by the root of its mean square (Zhang and Sennrich, 2019).
+class RmsNorm : public Layer {
+ public:
+  const Parameter weight;
+
+  explicit RmsNorm(int64_t size, LayerNormOptions options = {})
+      : weight(parameter("weight", Tensor::full({size}, 1))), options_(options) {}
+  RmsNorm(Module& parent, const std::string& name, int64_t size, LayerNormOptions options = {})
+      : RmsNorm(size, options) {
+    attach(parent, name);
+  }
+
+  Variable operator()(const Variable& x) override {
+    const InLayer here(path());
+    return rms_norm(x, weight, options_);
+  }
+
+ private:
+  LayerNormOptions options_;
+};
+
 /// Normalises each group of neighbouring channels of each sample of (N, ..., channels).
 class GroupNorm : public Layer {
  public:

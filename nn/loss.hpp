@@ -30,18 +30,20 @@ inline Variable reduce_losses(const Variable& losses, Reduction reduction) {
   return reduction == Reduction::mean ? mean(losses) : reduction == Reduction::sum ? sum(losses) : losses;
 }
 
-/// The usual case as one op: the mean, for labels, with no weights.
-inline Variable fused_cross_entropy(const Variable& logits, const Variable& labels, int64_t ignore, float smoothing) {
+/// The usual case as one op: for labels, with no weights. It gives the mean, or the loss of `each` row.
+inline Variable fused_cross_entropy(const Variable& logits, const Variable& labels, int64_t ignore, float smoothing,
+                                    bool each) {
   return record_outputs(
       {"cross_entropy", {{"label_smoothing", smoothing}, {"ignore_index", ignore}}}, {logits, labels},
       Keep::inputs | Keep::output(1),
       [=](const Tensors& in) {
         Tensors out(2);
-        out[0] = cross_entropy({in[0], in[1], ignore, smoothing}, out[1]);
+        out[0] = cross_entropy({in[0], in[1], ignore, smoothing, each}, out[1]);
         return out;
       },
       [=](Backward& op) {
-        op.add(0, cross_entropy_gradient({op.input(0), op.input(1), ignore, smoothing}, op.output(1), op.gradient()));
+        op.add(0, cross_entropy_gradient({op.input(0), op.input(1), ignore, smoothing, each}, op.output(1),
+                                         op.gradient()));
       })[0];
 }
 
@@ -76,10 +78,12 @@ inline Variable negative_log_likelihood(const Variable& logs, const Variable& ta
 inline Variable cross_entropy(const Variable& logits, const Variable& target, const CrossEntropyOptions& options = {}) {
   detail::require(0 <= options.label_smoothing && options.label_smoothing <= 1, "cross_entropy",
                   "label smoothing must be from 0 to 1, not ", options.label_smoothing, ".");
-  if (is_float(target.value().dtype()) || options.reduction != Reduction::mean || options.class_weights.defined() ||
-      logits.shape().elements() == 0)
+  if (is_float(target.value().dtype()) || options.class_weights.defined() || logits.shape().elements() == 0)
     return negative_log_likelihood(log_softmax(logits), target, options);
-  return detail::fused_cross_entropy(logits, target, options.ignore_index, options.label_smoothing);
+  const bool each = options.reduction != Reduction::mean;
+  const Variable losses =
+      detail::fused_cross_entropy(logits, target, options.ignore_index, options.label_smoothing, each);
+  return options.reduction == Reduction::sum ? sum(losses) : losses;
 }
 
 struct BinaryCrossEntropyOptions {

@@ -78,14 +78,15 @@ NamedTensors Module::state() const {
   return tensors;
 }
 
-Mismatches Module::load_state(const NamedTensors& tensors, LoadOptions options) {
+Mismatches Module::load_state(NamedTensors tensors, LoadOptions options) {
   const std::vector<Entry> all = entries();
   Mismatches mismatches = compare(all, tensors, !options.partial);
   for (const Entry& entry : all) {
     if (!tensors.contains(entry.name) || tensors.at(entry.name).shape() != entry.stored_shape()) continue;
-    const Tensor value = tensors.at(entry.name).to(entry.get().dtype()).to(entry.get().device());
-    entry.set(entry.stored_axes.empty() ? value.clone()
-                                        : permute(value, detail::inverse_permutation(entry.stored_axes)));
+    Tensor value = tensors.extract(entry.name).mapped().to(entry.get().dtype());
+    if (entry.get().device() != Device::meta()) value = value.to(entry.get().device());
+    if (!entry.stored_axes.empty()) value = permute(value, detail::inverse_permutation(entry.stored_axes));
+    entry.set(value.unique() ? std::move(value) : value.clone());
   }
   return mismatches;
 }

@@ -57,7 +57,8 @@ class Module {
   void train(bool on = true);
   void eval() { train(false); }
   /// For inference on the CPU: each weight is kept in the layout that its product reads, and not packed at every call.
-  /// It changes no result, but takes the weights' memory again, and four times that for 3x3 convolutions.
+  /// It changes no result, but takes the weights' memory again, and four times that for 3x3 convolutions. Weights in 16
+  /// bits stay as they are.
   void pack_weights() const;
 
   /// Stops the training of this module, or of its part `name`, such as "layer1.0" or "conv1.weight". Batch norms in it
@@ -74,8 +75,10 @@ class Module {
   NamedTensors state() const;
 
   /// Copies a `state`, in any float dtype. If names or shapes differ, the error lists them, and nothing has changed,
-  /// unless the load is partial. Counters such as `num_batches_tracked` may be missing.
-  Mismatches load_state(const NamedTensors& tensors, LoadOptions options = {});
+  /// unless the load is partial. Counters such as `num_batches_tracked` may be missing. A tensor that has no other
+  /// handle is taken, not copied. A module that was made on `meta` moves to the tensors' device, so it is loaded with
+  /// no initialisation.
+  Mismatches load_state(NamedTensors tensors, LoadOptions options = {});
 
   /// Moves each parameter and buffer by `share` of the way to that of a module of the same kind. 1 copies them, and a
   /// small share keeps a moving average. Counters are copied.

@@ -166,8 +166,8 @@ void add_data(Task& task, const ImageOptions& images, const ImageStart& start, C
       if (!options.timing) task.notes.push_back(summary_of(*part));
     }
     opened[split] = part;
-    Samples samples{part->size(), {}, [part](int64_t index) { return part->label(index); }};
-    if (!made_up) samples.content = [part](int64_t index) { return part->digest(index); };
+    Samples samples = samples_of(part);
+    if (made_up) samples.content = {};
     return samples;
   };
   const Division division = divide(task, open);

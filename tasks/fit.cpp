@@ -64,12 +64,18 @@ training::TrainerOptions trainer_options(Session& session, std::optional<Evaluat
   const FitOptions& options = session.options;
   const Task& task = session.task;
   training::TrainerOptions trainer = session.step_options();
-  trainer.epochs = options.epochs;
+  const Recipe& recipe = task.recipe;
+  const int64_t epoch = (task.training->size() - 1) / (session.step_size() * session.workers.count()) + 1;  // in steps
+  trainer.epochs =
+      options.epochs || options.steps ? options.epochs : std::min((recipe.steps - 1) / epoch + 1, recipe.most_epochs);
+  const double length = std::min(static_cast<double>(trainer.epochs.value_or(INT64_MAX)) * static_cast<double>(epoch),
+                                 static_cast<double>(options.steps.value_or(INT64_MAX)));
   trainer.steps = options.steps;
   trainer.schedule = [&](int64_t steps, int64_t steps_per_epoch) {
     return schedule_of(session, steps, steps_per_epoch);
   };
-  trainer.warmup_epochs = options.warmup_epochs.value_or(0);
+  trainer.warmup_epochs =
+      options.warmup_epochs.value_or(std::min(recipe.warmup_share * length, 2000.0) / static_cast<double>(epoch));
   trainer.ema = options.ema;
   trainer.patience = options.patience;
   trainer.measures_statistics = task.measures_statistics;
@@ -90,8 +96,9 @@ training::TrainerOptions trainer_options(Session& session, std::optional<Evaluat
 void require_trainable(const Task& task, const FitOptions& options) {
   if (!task.untrained.empty()) throw Error(task.untrained);
   if (!options.freeze.empty() && !task.pretrained)
-    throw Error(fmt::format("{} would keep layers at their random values. Give trained ones with {}, or leave it out.",
-                            option("freeze"), option("weights")));
+    throw Error(fmt::format(
+        "{} would keep layers at their random values{}. Give trained ones with {}, or leave it out.", option("freeze"),
+        task.options.weights ? ": the batch norms of these weights have seen no data" : "", option("weights")));
 }
 
 /// Keeps the list of the samples in the run's folder, once the run has taken that over.

@@ -23,6 +23,11 @@ data::ImageLayout layout_of(const TaskOptions& options, data::LayoutOptions layo
   return data::ImageLayout(options.is_synthetic() ? options.val_data : options.data, std::move(layout));
 }
 
+std::string name_of(const data::Images& images, int64_t index) {
+  const std::string place = images.stored_labels() ? "" : images.place(index);
+  return std::to_string(images.label(index)) + place.substr(std::min(place.rfind('/'), place.size()));
+}
+
 std::string on_foreign_files(const data::Images& images) {
   const Words& files = images.foreign_files();
   const std::string& path = images.path();
@@ -114,11 +119,26 @@ std::string summary_of(const data::Images& images) {
 
 Digest names_digest(const data::Images& images) {
   Digest digest;
-  for (int64_t index = 0; index < images.size(); ++index) {
-    const std::string place = images.stored_labels() ? "" : images.place(index);
-    digest.add(std::to_string(images.label(index)) + place.substr(std::min(place.rfind('/'), place.size())));
-  }
+  for (int64_t index = 0; index < images.size(); ++index) digest.add(name_of(images, index));
   return digest;
+}
+
+Samples samples_of(const std::shared_ptr<const data::Images>& images) {
+  const auto first_content = [images](int64_t index) {
+    data::Images small = *images;
+    small.preprocessing = {
+        .size = 16, .crop_fraction = 1, .background = data::Colour{128, 128, 128}, .levels = data::Levels{0, 65535}};
+    Random unused;
+    const Tensor pixels = small.sample(index, unused).input;
+    return Digest().add({static_cast<const char*>(pixels.data<void>()), static_cast<size_t>(pixels.bytes())}).value();
+  };
+  return {
+      images->size(), [images](int64_t index) { return images->digest(index); },
+      [images](int64_t index) { return images->label(index); },
+      [images](int64_t index) {
+        return Digest().add(name_of(*images, index)).add(images->stored_labels() ? std::to_string(index) : "").value();
+      },
+      first_content};
 }
 
 Words read_labels(const std::string& path, const std::string& encoding, const Words& classes) {

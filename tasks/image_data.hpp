@@ -31,6 +31,8 @@ int64_t settle_classes(data::Images& images, std::optional<int64_t> given);
 /// "photos/train: 556 images; 3 classes: cat (450), dog (100), owl (6)".
 std::string summary_of(const data::Images& images);
 
+Samples samples_of(const std::shared_ptr<const data::Images>& images);
+
 /// Of the labels and the files' names. Pixels would differ between decoders.
 Digest names_digest(const data::Images& images);
 

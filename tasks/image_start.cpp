@@ -96,8 +96,8 @@ data::Preprocessing ImageStart::preprocessing(const Task& task, const ImageOptio
   using Preparation = ImageWeights::Preparation;
   const bool trains = !task.options.split && !task.options.data.empty();
   data::Preprocessing chosen = found.info.preprocessing;
-  if (found.preparation == Preparation::unknown && !trains && !task.options.timing && images.mean.empty() &&
-      images.deviation.empty()) {
+  if (found.preparation == Preparation::unknown && !trains && !task.options.timing &&
+      (images.mean.empty() || images.deviation.empty())) {
     detail::fail(task.options.weights.path(),
                  "it does not say how pictures are prepared, and a guess could give wrong answers. For ImageNet's "
                  "usual way, pass ",

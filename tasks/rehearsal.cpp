@@ -61,7 +61,7 @@ MemoryPlan plan_for(Session& session, int64_t size) {
   session.build(Device::meta());
   int64_t file_bytes = 0;
   for (const auto& [name, tensor] : task.options.weights ? task.options.weights.file().tensors : NamedTensors())
-    file_bytes += tensor.bytes();
+    file_bytes += task.is_all_state ? 0 : tensor.bytes();
   const Tensor inputs = session.example(size, true).inputs;
   const data::DatasetPointer& samples = task.training ? task.training : task.test.samples;
   return {*session.network(),
@@ -144,7 +144,7 @@ void Session::prepare(bool training, int64_t samples) {
   }
   build(options.device);
   network_->train(training);
-  if (spare >= 4 * network_->parameter_count() * int64_t{sizeof(float)}) network_->pack_weights();
+  if (task.packs_weights && spare >= 4 * network_->parameter_count() * int64_t{sizeof(float)}) network_->pack_weights();
 }
 
 }  // namespace spool::tasks

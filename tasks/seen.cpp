@@ -47,6 +47,11 @@ std::optional<Provenance> provenance_of(const ModelFile& file) {
     if (record.contains("val_split")) found.val_split = record["val_split"].get<double>();
     for (size_t i = 0; record.at("witnesses").is_array() && i < record["witnesses"].size(); ++i)
       found.witnesses.push_back(std::stoull(record["witnesses"][i].get<std::string>(), nullptr, 16));
+    for (const auto& entry : record["witnesses"].items()) {
+      if (record["witnesses"].is_object())
+        found.first_witnesses[std::stoull(entry.key(), nullptr, 16)] =
+            std::stoull(entry.value().get<std::string>(), nullptr, 16);
+    }
     return found;
   } catch (const std::exception&) {
     detail::fail(file.path, "what it says of its training data is damaged. Copy the file again.");

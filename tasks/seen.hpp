@@ -25,8 +25,9 @@ struct Provenance {
   std::optional<double> val_split = {};
   uint64_t seed = 0;
   bool stratify = false;
-  bool holds_out = false;                // the usual tenth
-  std::vector<uint64_t> witnesses = {};  // none in weights of format 1
+  bool holds_out = false;                             // the usual tenth
+  std::vector<uint64_t> witnesses = {};               // none in weights of format 1
+  std::map<uint64_t, uint64_t> first_witnesses = {};  // in format 1: by name, their content
 
   static constexpr const char* key = "spool.data";
   std::string text() const;

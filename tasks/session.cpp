@@ -26,7 +26,8 @@ FitOptions with_recipe(FitOptions options, const Recipe& recipe) {
   return options;
 }
 
-std::unique_ptr<optim::Optimizer> optimizer_of_kind(const FitOptions& options, const Parameters& parameters) {
+std::unique_ptr<optim::Optimizer> optimizer_of_kind(const FitOptions& options, const Recipe& recipe,
+                                                    const Parameters& parameters) {
   const OptimizerKind kind = *options.optimizer;
   const double rate = *options.learning_rate, momentum = options.momentum.value_or(0),
                decay = options.weight_decay.value_or(0), epsilon = options.epsilon.value_or(1e-8);
@@ -44,7 +45,8 @@ std::unique_ptr<optim::Optimizer> optimizer_of_kind(const FitOptions& options, c
   }
   if (options.momentum)
     throw Error(fmt::format("{} needs {}, or rmsprop.", option("momentum"), option("optimizer", "sgd")));
-  const optim::AdamOptions adam{.learning_rate = rate, .epsilon = epsilon, .weight_decay = options.weight_decay};
+  const optim::AdamOptions adam{
+      .learning_rate = rate, .beta2 = recipe.beta2, .epsilon = epsilon, .weight_decay = options.weight_decay};
   if (kind == OptimizerKind::adamw) return std::make_unique<optim::AdamW>(parameters, adam);
   return std::make_unique<optim::Adam>(parameters, adam);
 }
@@ -96,15 +98,16 @@ Session::Session(Task given, FitOptions choices)
       workers(detail::workers_of({.workers = options.workers})) {}
 
 void Session::build(Device device) {
-  const DeviceScope scope(device);
+  const Weights& weights = task.options.weights;
+  const DeviceScope scope(weights && task.is_all_state ? Device::meta() : device);
   set_seed(task.options.seed);
   network_ = task.make_network();
   if (!options.freeze.empty()) freeze();
-  const Weights& weights = task.options.weights;
   if (!weights || device == Device::meta()) return;
   if (const auto name = find_non_finite(weights.file().tensors))
     detail::fail(weights.file().path, "'", *name, "' holds NaN or infinity.");
-  task.load ? task.load(*network_) : static_cast<void>(network_->load_state(weights.file().tensors));
+  task.load ? task.load(*network_) : static_cast<void>(network_->load_state(weights.take()));
+  network_->to(device);
   weights.release();
 }
 
@@ -149,7 +152,7 @@ data::Batch Session::example(int64_t size, bool largest) const {
 }
 
 std::unique_ptr<optim::Optimizer> Session::make_optimizer() const {
-  std::unique_ptr<optim::Optimizer> optimizer = optimizer_of_kind(options, network_->parameters());
+  std::unique_ptr<optim::Optimizer> optimizer = optimizer_of_kind(options, task.recipe, network_->parameters());
   optimizer->add_group(undecayed(options.no_decay, network_->parameters()));
   return optimizer;
 }
@@ -176,7 +179,8 @@ data::LoaderOptions Session::loader_options(int64_t size) {
           .device = task.batches_on_cpu ? Device::cpu() : options.device,
           .on_bad_sample = [this](const data::BadSample& bad) { skip(bad); },
           .worker = workers.rank(),
-          .workers = workers.count()};
+          .workers = workers.count(),
+          .mixes_lengths = task.mixes_lengths};
 }
 
 data::Loader Session::training_loader(bool drop_last) {

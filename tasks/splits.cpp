@@ -61,6 +61,16 @@ class Source {
         std::erase_if(selection.indices, [&](int64_t index) { return set.contains(contents()[index]); }));
   }
 
+  bool has_a_witness(const Provenance& record) {
+    const auto& [named, known] = std::tie(record.first_witnesses, record.witnesses);
+    for (int64_t index = 0; !named.empty() && samples.first_name && index < samples.count; ++index) {
+      const auto witness = named.find(samples.first_name(index));
+      if (witness != named.end() && samples.first_content(index) == witness->second) return true;
+    }
+    return !known.empty() &&
+           std::find_first_of(contents().begin(), contents().end(), known.begin(), known.end()) != contents().end();
+  }
+
   data::SplitIndices split_by(const Provenance& way) {
     if (way.holds_out) return hold_out();
     if (!way.val_split) return {all_of(samples.count), {}};
@@ -231,12 +241,7 @@ class Divider {
     Source* own = record ? source(data::Split::training) : nullptr;
     if (own == nullptr || !own->samples.content) return {};
     const bool same_count = own->samples.count == record->samples;
-    const bool theirs =
-        record->witnesses.empty()
-            ? same_count
-            : std::find_first_of(own->contents().begin(), own->contents().end(), record->witnesses.begin(),
-                                 record->witnesses.end()) != own->contents().end();
-    if (!theirs) return {};
+    if (!own->has_a_witness(*record)) return {};
     const data::SplitIndices parts = own->split_by(same_count ? *record : Provenance());
     Seen seen;
     own->add_to(seen.trained, parts.training);

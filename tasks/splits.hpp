@@ -13,6 +13,8 @@ struct Samples {
   /// A digest of a sample's input. It may throw BadSample. Synthetic data has none.
   std::function<uint64_t(int64_t)> content = {};
   std::function<int64_t(int64_t)> label = {};
+  /// The digests of a sample's name and content by which weights of format 1 remember it.
+  std::function<uint64_t(int64_t)> first_name = {}, first_content = {};
 };
 
 /// Some samples of one such split.

@@ -6,6 +6,7 @@
 #include <spool/data/text.hpp>
 #include <spool/inference/model_file.hpp>
 #include <spool/training/options.hpp>
+#include <utility>
 
 namespace spool::tasks {
 
@@ -19,7 +20,9 @@ class Weights {
   const std::string& path() const { return path_; }
   explicit operator bool() const { return !path_.empty(); }
   const ModelFile& file() const { return *file_ ? **file_ : file_->emplace(path_); }
-  /// Frees the tensors, once a network has them.
+  /// Hands the tensors over.
+  NamedTensors take() const { return file(), std::exchange((*file_)->tensors, {}); }
+  /// Frees the file, once a network has its tensors.
   void release() const { file_->reset(); }
 
  private:
@@ -76,6 +79,10 @@ struct Recipe {
   OptimizerKind optimizer = OptimizerKind::adam;
   double learning_rate = 1e-3;
   ScheduleKind schedule = ScheduleKind::constant;
+  double warmup_share = 0;  // of the run, but up to 2,000 steps
+  double beta2 = 0.999;     // Adam's
+  /// The run has as many epochs as make so many steps, but no more than `most_epochs`.
+  int64_t steps = 1, most_epochs = 1;
 };
 
 struct ClassScore {
@@ -142,8 +149,11 @@ struct Task {
   std::function<Tensor()> accuracy = {};
   /// A batch of the usual shapes, or of the largest, on `meta`. By default they are those of the first sample.
   std::function<data::Batch(int64_t size, bool largest)> example = {};
-  bool batches_on_cpu = false;                           // `loss` moves them to the device itself
-  bool measures_statistics = true;                       // as in TrainerOptions
+  bool batches_on_cpu = false;      // `loss` moves them to the device itself
+  bool mixes_lengths = false;       // as in LoaderOptions
+  bool is_all_state = false;        // the network has no tensors but its state, so with weights it is never initialised
+  bool packs_weights = true;        // for inference, if there is room
+  bool measures_statistics = true;  // as in TrainerOptions
   std::map<std::string, std::string> metadata = {};      // for the weights files; by default, the model's name
   Checkpoint::Facts facts = {};                          // that a resumed run must have in common with the run so far
   bool pretrained = static_cast<bool>(options.weights);  // so that freezing a layer makes sense

@@ -82,16 +82,16 @@ Instance weighted_loss(Random& random) {
   const Shape shape{between(random, 2, 40), pick(random, {2, 5, 33})};
   const auto reduction = static_cast<Reduction>(random.below(3));
   const double smoothing = coin(random) ? 0.25 : 0;
-  const bool normalizes = coin(random);
-  const Array weights =
-      ref::tabulate({shape[1]}, [&](const Shape&) { return static_cast<double>(between(random, 1, 8)) / 4; });
+  const bool weighs = coin(random), normalizes = !weighs || coin(random);
+  const Array weights = ref::tabulate(
+      {shape[1]}, [&](const Shape&) { return weighs ? static_cast<double>(between(random, 1, 8)) / 4 : 1; });
   const Array labels = ref::tabulate(
       {shape[0]}, [&](const Shape& at) { return at[0] == 1 ? -100 : static_cast<double>(random.below(shape[1])); });
   return {{shape},
           [=](const Variables& in) {
             return (normalizes ? cross_entropy : negative_log_likelihood)(
                 in[0], beside(in[0], labels, DType::int64),
-                {static_cast<float>(smoothing), -100, reduction, beside(in[0], weights)});
+                {static_cast<float>(smoothing), -100, reduction, weighs ? beside(in[0], weights) : Tensor()});
           },
           [=](const Arrays& in) {
             const Array logs = normalizes ? ref::log_softmax(in[0]) : in[0];

@@ -72,7 +72,7 @@ Instance long_attention(Random& random) {
   const Array mask = ref::tabulate({2, 1, keys}, [&](const Shape& at) { return at[2] >= at[0] * padding ? 1.0 : 0.0; });
   const Array bias =
       ref::tabulate({queries, keys}, [](const Shape& at) { return static_cast<double>((at[0] + at[1]) % 3); });
-  return {{{2, queries, 4}, {1, keys, 4}, {2, keys, 3}},
+  return {{{2, queries, 4}, {pick(random, {1, 2}), keys, 4}, {2, keys, 3}},
           [=](const Variables& in) {
             return attention(
                 in[0], in[1], in[2],
@@ -81,10 +81,75 @@ Instance long_attention(Random& random) {
           [=](const Arrays& in) {
             const Array scores = ref::matmul(in[0], ref::swap_last_axes(in[1]));
             const Array weights = ref::tabulate(scores.shape, [&](const Shape& at) {
-              return causal && at[2] > at[1] ? 0 : mask.at(at) * std::exp(scores.at(at) / 2 + bias.at(at));
+              return causal && at[2] > at[1] + std::max<int64_t>(keys - queries, 0)
+                         ? 0
+                         : mask.at(at) * std::exp(scores.at(at) / 2 + bias.at(at));
             });
             const auto share = [](double weight, double total) { return total > 0 ? weight / total : 0; };
             return ref::matmul(ref::map(weights, ref::sum(weights, -1), share), in[2]);
+          }};
+}
+
+/// Sequences of any lengths without padding, heads that share their keys, and a learnt bias. The queries, the keys and
+/// the values come in one input, in two or in three.
+Instance attention_of_rows(Random& random) {
+  const int64_t key_heads = between(random, 1, 2), heads = key_heads * between(random, 1, 2),
+                size = pick(random, {3, 8, 20}), parts = between(random, 1, 3);
+  const bool causal = coin(random);
+  Sequences queries, keys;
+  for (int64_t count = between(random, 1, 3); count > 0; --count) {
+    queries.add(pick(random, {1, 4, 9, 100}));
+    keys.add(parts == 1 ? queries.length(queries.count() - 1) : pick(random, {1, 6, 19}));
+  }
+  const int64_t own = heads * size, shared = key_heads * size;
+  std::vector<Shape> shapes{{heads, queries.longest(), keys.longest()},
+                            {queries.total(), own + (parts == 1 ? 2 * shared : 0)}};
+  shapes.insert(shapes.end(), parts - 1, {keys.total(), (4 - parts) * shared});
+
+  const auto reference = [=](const Arrays& in) {
+    const int64_t first_key = parts == 1 ? own : 0, first_value = parts == 3 ? 0 : first_key + shared;
+    Array found{{queries.total(), own}, {}};
+    for (int64_t i = 0; i < queries.count(); ++i) {
+      for (int64_t at = 0; at < queries.length(i) * heads; ++at) {
+        const int64_t query = at / heads, head = at % heads, column = head / (heads / key_heads) * size;
+        std::vector<double> sums(size);
+        double total = 0;
+        for (int64_t key = 0; key < keys.length(i) &&
+                              !(causal && key > query + std::max<int64_t>(keys.length(i) - queries.length(i), 0));
+             ++key) {
+          double score = 0;
+          for (int64_t c = 0; c < size; ++c)
+            score += in[1].at({queries.row(i, query), head * size + c}) *
+                     in[parts == 1 ? 1 : 2].at({keys.row(i, key), first_key + column + c});
+          const double weight = std::exp(score / std::sqrt(size) + in[0].at({head, query, key}));
+          for (int64_t c = 0; c < size; ++c)
+            sums[c] += weight * in.back().at({keys.row(i, key), first_value + column + c});
+          total += weight;
+        }
+        for (const double sum : sums) found.values.push_back(sum / total);
+      }
+    }
+    return found;
+  };
+  return {shapes,
+          [=](Variables in) {
+            in.resize(4);
+            return attention_by_heads(in[1], in[2], in[3], {heads, key_heads, &queries, &keys},
+                                      {.causal = causal, .bias = in[0]});
+          },
+          reference};
+}
+
+Instance rms_normalization(Random& random) {
+  const int64_t columns = any_channels(random) + 1;
+  return {{{between(random, 1, 40), columns}, {columns}},
+          [](const Variables& in) { return rms_norm(in[0], in[1], {0.01F}); },
+          [=](const Arrays& in) {
+            const Array squares = ref::sum(ref::map(in[0], in[0], std::multiplies()), -1);
+            const auto scaled = [&](double x, double sum) {
+              return x / std::sqrt(sum / static_cast<double>(columns) + 0.01);
+            };
+            return ref::map(ref::map(in[0], squares, scaled), in[1], std::multiplies());
           }};
 }
 
@@ -97,6 +162,8 @@ std::vector<OpCase> sequence_cases() {
       {"lstm", 12, [](Random& random) { return recurrence(random, 4); }},
       {"gru", 12, [](Random& random) { return recurrence(random, 3); }},
       {"attention in blocks", 8, long_attention},
+      {"attention by heads", 16, attention_of_rows},
+      {"rms_norm", 6, rms_normalization},
   };
 }
 

@@ -1,5 +1,6 @@
 #include <spool/apps/check/step_cases.hpp>
 
+#include <spool/nn/models/transformer.hpp>
 #include <spool/spool.hpp>
 
 namespace spool::app {
@@ -136,8 +137,7 @@ StepCase classifier(const nn::ImageModel& row) {
   return {name, run, name.starts_with("vgg") ? std::array{1e-2, 1e-1, 1e-1, 3e-1} : std::array{3e-3, 2e-2, 2e-2, 6e-2}};
 }
 
-Tensors translator() {
-  nn::Seq2seq network({.source_words = 500, .target_words = 500, .dropout = 0.1F});
+Tensors translator(nn::EncoderDecoder&& network) {
   const Tensor source = labels({8, 11}, token::reserved, 400), target = labels({8, 9}, token::reserved, 400);
   return three_steps(network, [&] { return network.loss(source, target); });
 }
@@ -145,7 +145,15 @@ Tensors translator() {
 }  // namespace
 
 std::vector<StepCase> step_cases(const nn::ImageModels& models, const std::string& model) {
-  const StepCase seq2seq{"seq2seq", translator, rounded};
+  const StepCase seq2seq{
+      "seq2seq", [] { return translator(nn::Seq2seq({.source_words = 500, .target_words = 500, .dropout = 0.1F})); },
+      rounded};
+  const StepCase transformer{"transformer",
+                             [] {
+                               return translator(nn::Transformer({500, 2, 2, {.dropout = 0.1F}, 8}));
+                             },
+                             rounded};
+  if (model == transformer.name) return {transformer};
   if (!model.empty()) return {model == seq2seq.name ? seq2seq : classifier(nn::find_image_model(models, model))};
   std::vector<StepCase> all = parts_of_a_step();
   // The other built-in rows are these with more layers or channels.
@@ -158,7 +166,7 @@ std::vector<StepCase> step_cases(const nn::ImageModels& models, const std::strin
         std::none_of(built_in.begin(), built_in.end(), same))
       all.push_back(classifier(row));
   }
-  all.push_back(seq2seq);
+  all.insert(all.end(), {seq2seq, transformer});
   return all;
 }
 

@@ -154,7 +154,7 @@ std::vector<Setting> first_defaults(const std::vector<Setting>& given) {
     });
   };
   const bool translates = has("source") || std::any_of(given.begin(), given.end(), [](const Setting& setting) {
-                            return setting.values == Words{TranslatorInfo::model};
+                            return setting.values == Words{"seq2seq"};
                           });
   std::vector<Setting> flags{{"data", {"synthetic"}}, {"no-save", {"true"}}, {"validate-on-test", {"true"}}};
   if (!translates) {

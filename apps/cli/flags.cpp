@@ -75,7 +75,7 @@ std::vector<Flag> flags(Settings& s) {
     {"checkpoint-every", "train", whole(fit.checkpoint_every, 1), "Steps between checkpoints [every ten minutes]"},
     {"time-limit", "train", parsed(fit.time_limit, "TIME", duration_seconds), "Such as 11h45m: save and stop once this has passed"},
     {"report-every", "train", whole(fit.report_every, 1), "Steps between progress lines, and between metrics [by the clock, and by the run's length]"},
-    {"epochs", "train", whole(fit.epochs, 1), "Passes over the data [1, or as many as --steps needs]", any, "", "steps"},
+    {"epochs", "train", whole(fit.epochs, 1), "Passes over the data [the recipe's, or as many as --steps needs]", any, "", "steps"},
     {"steps", "train", whole(fit.steps, 1, 1000 * billion), "Stop after this many steps", any, "", "epochs"},
     {"patience", "train", whole(fit.patience, 1), "Stop after this many epochs without a better validation", any, "", "val-data=none"},
     {"freeze", "train", words(fit.freeze), "Do not train these: backbone (all but the last layer), or layers such as conv1,layer1"},
@@ -163,16 +163,20 @@ std::vector<Flag> flags(Settings& s) {
     {"val-target", "train", path(s.text.val_target), "Their translations, line by line", text, "val-data"},
     {"max-length", "train", whole(s.text.max_length, 1, 10000), "Pairs with more tokens on a side are not trained on [250]", text},
     {"beam", "train eval translate", whole(s.text.beam, 1, 100), "Width of the search; 1 is greedy [1]", text},
+    {"best", "translate", whole(s.best, 1, 100), "Print so many translations of each line, with its number and their scores", text},
+    {"prefix", "train eval translate", words(s.text.prefix, "TEXT"), "Goes before each source, as T5's 'translate English to German:' does [the weights']", text},
+    {"batch-tokens", steps, whole(s.text.batch_tokens, 1), "Target tokens in a transformer's batch [a hundredth of the corpus, up to 2048]", text, "batch-size"},
     {"num-words", steps + " info", whole(s.text.num_words, 5, 10'000'000), "The most tokens in each vocabulary [as the corpus needs, up to 8000]", text},
     {"subwords", steps + " info", sets(s.text.subwords), "SentencePiece's pieces, which real data gets by default", text},
     {"words", steps + " info", sets(s.text.subwords, false), "Whole words instead; rare ones become <unk>", text, "subwords"},
     {"cased", steps + " info", sets(s.text.cased), "Keep letter case, as real data does by default", text},
     {"lowercase", steps + " info", sets(s.text.cased, false), "Lowercase the text instead", text, "cased"},
-    {"embedding", steps + " info", whole(s.text.embedding, 1, 1'000'000), "[256]", text},
-    {"hidden", steps + " info", whole(s.text.hidden, 1, 1'000'000), "[512]", text},
-    {"layers", steps + " info", whole(s.text.layers, 1, 100), "Of the encoder and of the decoder [1]", text},
-    {"cell", steps + " info", choice<nn::Seq2seqOptions::Cell>(s.text.cell, {"lstm", "gru"}), "[lstm]", text},
-    {"bidirectional", steps + " info", sets(s.text.bidirectional), "The encoder reads both ways, each with half of --hidden", text}};
+    {"embedding", steps + " info", whole(s.text.embedding, 1, 1'000'000), "The transformer's width [128]; seq2seq's embeddings [256]", text},
+    {"hidden", steps + " info", whole(s.text.hidden, 1, 1'000'000), "The transformer's feed-forward layers [twice its width]; seq2seq's states [512]", text},
+    {"heads", steps + " info", whole(s.text.heads, 1, 1024), "Of the transformer's attention [4]", text},
+    {"layers", steps + " info", whole(s.text.layers, 1, 100), "Of the encoder and of the decoder [4; 1 for seq2seq]", text},
+    {"cell", steps + " info", choice<nn::Seq2seqOptions::Cell>(s.text.cell, {"lstm", "gru"}), "Of seq2seq [lstm]", text},
+    {"bidirectional", steps + " info", sets(s.text.bidirectional), "seq2seq's encoder reads both ways, each with half of --hidden", text}};
   // clang-format on
 }
 

@@ -28,7 +28,7 @@ struct Settings {
   Words arguments;   // the words that belong to no flag
   std::string file;  // that export or compare writes
   bool json = false, csv = false, saves = true, confusion = false, with_preprocessing = false;
-  int64_t top = 5, mistakes = 0;
+  int64_t top = 5, mistakes = 0, best = 0;
 
   // bench
   int64_t warmup = 2;

@@ -27,8 +27,8 @@ int export_model(Job& job) {
   print_result(
       settings.json,
       {{"file", without_secrets(path)}, {"model", info.model}, {"bytes", bytes}, {"classes", info.classes.size()}},
-      fmt::format("{}: {} MiB. It takes {}, and gives the logits of {} classes.", printable(without_secrets(path)),
-                  mebibytes(bytes), input, with_commas(std::ssize(info.classes))));
+      fmt::format("{}: {} MiB. It takes {}, and gives {} logits.", printable(without_secrets(path)), mebibytes(bytes),
+                  input, with_commas(info.outputs())));
   return 0;
 }
 

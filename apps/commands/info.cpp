@@ -12,7 +12,7 @@ namespace spool::app {
 namespace {
 
 void describe_machine(const Job& job) {
-  const Words models = model_names(job.settings.images.models, job.own_kind);
+  const Words models = job.own.model_names();
   const Words formats{"class folders (JPEG, PNG, WebP, BMP, GIF)", "TFRecord", "CIFAR", "IDX", "text", "synthetic"};
   const int64_t memory = mebibytes(available_memory());
   const Gpus gpus = find_gpus();

@@ -9,17 +9,23 @@
 
 namespace spool::app {
 
-Words model_names(const nn::ImageModels& models, const std::optional<OwnKind>& own_kind) {
+Words Additions::translator_names() const {
+  Words names{"transformer", "seq2seq"};
+  for (const nn::TextModel& row : text) names.push_back(row.name);
+  return names;
+}
+
+Words Additions::model_names() const {
   Words names;
-  for (const nn::ImageModel& row : nn::image_models(models)) names.push_back(row.name);
-  names.emplace_back(TranslatorInfo::model);
-  if (own_kind) names.push_back(own_kind->model);
+  for (const nn::ImageModel& row : nn::image_models(images)) names.push_back(row.name);
+  for (const std::string& name : translator_names()) names.push_back(name);
+  if (make_task) names.push_back(task_model);
   return names;
 }
 
 Medium Job::medium() {
   std::string& model = settings.task.model;
-  const Words names = model_names(settings.images.models, own_kind);
+  const Words names = own.model_names(), translators = own.translator_names();
   for (const std::string& name : std::count(names.begin(), names.end(), model) == 0 ? names : Words()) {
     if (wording::lowercase(name) == wording::lowercase(model)) model = name;
   }
@@ -28,10 +34,13 @@ Medium Job::medium() {
   if (!model.empty() && !names_onnx_file(model) && name != model)
     throw Error(fmt::format("{} holds a {}, not a {}. Leave out --model.", without_secrets(weights.file().path), stored,
                             model));
-  if (own_kind && (name == own_kind->model || (name.empty() && !weights))) return Medium::other;
+  if (own.make_task && (name == own.task_model || (name.empty() && !weights))) return Medium::other;
   const bool sentences =
       !settings.text.source.empty() || (!settings.task.data.empty() && !data::may_hold_images(settings.task.data));
-  return name == TranslatorInfo::model || (name.empty() && !weights && sentences) ? Medium::text : Medium::images;
+  return std::count(translators.begin(), translators.end(), name) > 0 || (weights && weights.file().is_translator()) ||
+                 (name.empty() && !weights && sentences)
+             ? Medium::text
+             : Medium::images;
 }
 
 tasks::Task Job::make_task() {
@@ -40,17 +49,17 @@ tasks::Task Job::make_task() {
     const Medium kind = medium();
     const tasks::TaskOptions& options = settings.task;
     line.keep_to(kind, !options.model.empty() ? options.model : options.weights ? options.weights.path() : "this data");
-    task = kind == Medium::other  ? own_kind->make(options)
+    task = kind == Medium::other  ? own.make_task(options)
            : kind == Medium::text ? tasks::translation(options, settings.text)
                                   : tasks::classification(options, settings.images);
-    Json own{{"has_gpu", settings.fit.device.is_cuda()}, {"facts", task.facts}};
-    for (const auto& [key, value] : task.metadata) own[key] = std::hash<std::string>()(value);
+    Json facts{{"has_gpu", settings.fit.device.is_cuda()}, {"facts", task.facts}};
+    for (const auto& [key, value] : task.metadata) facts[key] = std::hash<std::string>()(value);
     for (const tasks::HeldOut* split : {&task.validation, &task.test})
-      own["scored"].push_back(*split ? split->samples->size() : 0);
+      facts["scored"].push_back(*split ? split->samples->size() : 0);
     for (const Setting& setting : line.to_repeat()) {  // each may have read its own config file
-      if (setting.name != "device" && !setting.name.ends_with("threads")) own[setting.name] = setting.values;
+      if (setting.name != "device" && !setting.name.ends_with("threads")) facts[setting.name] = setting.values;
     }
-    return own;
+    return facts;
   });
   const auto other = std::find_if(found.begin(), found.end(), [&](const Json& facts) { return facts != found[0]; });
   training::on_first_worker(workers, [&] {

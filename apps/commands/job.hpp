@@ -7,19 +7,22 @@
 
 namespace spool::app {
 
-/// The kind of task that a user's program adds.
-struct OwnKind {
-  std::string model;
-  tasks::MakeTask make;
-};
+/// What a user's program adds.
+struct Additions {
+  nn::ImageModels images = {};
+  nn::TextModels text = {};
+  std::string task_model = {};  // of another kind of task
+  tasks::MakeTask make_task = {};
 
-/// Those of the table, the translator's and the user's.
-Words model_names(const nn::ImageModels& models, const std::optional<OwnKind>& own_kind);
+  /// These two have the built-in ones too.
+  Words translator_names() const;
+  Words model_names() const;
+};
 
 struct Job {
   CommandLine& line;
   Settings& settings;  // the line's
-  const std::optional<OwnKind>& own_kind;
+  const Additions& own;
   const Workers& workers;
   Reporter& reporter;
 

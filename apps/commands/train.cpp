@@ -51,6 +51,16 @@ std::string new_folder(const std::string& data) {
                           error.message()));
 }
 
+/// Removes a folder that was made unasked, if the run has been refused before it wrote anything.
+struct NewFolder {
+  std::string path;
+  ~NewFolder() {
+    std::error_code full;
+    if (path.empty() || std::filesystem::exists(path + "/.owner", full)) return;
+    for (const char* name : {"/.lock", ""}) std::filesystem::remove(path + name, full);
+  }
+};
+
 /// A resumed run goes by its own weights. Those that it began with, or its graph, may have been replaced or removed.
 void prefer_own_weights(Settings& settings) {
   tasks::TaskOptions& task = settings.task;
@@ -169,7 +179,7 @@ int train(Job& job) {
   tasks::FitOptions& fit = settings.fit;
   if (fit.resume && fit.out.empty()) throw Error("--resume needs --out, with the run's folder.");
   if (settings.task.data.empty() && settings.text.source.empty()) {
-    if (settings.task.weights || !fit.out.empty())
+    if (settings.task.weights || !fit.out.empty() || job.medium() == Medium::other)
       throw Error("say what to train on, with --data. For noise, pass --data synthetic.");
     settings.task.data = "synthetic";
   }
@@ -178,9 +188,10 @@ int train(Job& job) {
   });
   prefer_own_weights(settings);
   const tasks::Task task = job.make_task();
+  NewFolder made;
   if (fit.out.empty() && settings.saves && !task.options.is_synthetic()) {
-    fit.out = training::together(job.workers,
-                                 [&] { return job.workers.rank() == 0 ? new_folder(task.options.data) : ""; })[0];
+    fit.out = training::together(
+        job.workers, [&] { return made.path = job.workers.rank() == 0 ? new_folder(task.options.data) : ""; })[0];
     training::on_first_worker(job.workers, [&] { fit.folder = open_folder(settings); });
   }
   if (fit.time_limit) *fit.time_limit -= clock.seconds();

@@ -11,7 +11,7 @@ foreach(name line_fit custom_op custom_layer custom_dataset regression resnet50 
 endforeach()
 
 if(TARGET spool::program)
-  foreach(name own_program language_model)
+  foreach(name own_program own_translator language_model)
     add_executable(${name} ${name}.cpp)
     target_link_libraries(${name} PRIVATE spool::program)
   endforeach()

@@ -9,25 +9,16 @@ using namespace spool;
 
 constexpr int64_t context = 64, width = 96, heads = 4, bytes = 256;
 
-struct Block : nn::Layer {
-  nn::LayerNorm first{*this, "first", width}, second{*this, "second", width};
-  nn::MultiheadAttention attend{*this, "attend", width, heads, {.causal = true}};
-  nn::Dense widen{*this, "widen", width, 4 * width}, narrow{*this, "narrow", 4 * width, width};
-
-  Variable operator()(const Variable& x) override {  // (N, context, width)
-    const Variable y = x + attend(first(x));
-    return y + narrow(gelu(widen(second(y))));
-  }
-};
-
 struct LanguageModel : nn::Module {
   nn::Embedding tokens{*this, "tokens", bytes, width}, places{*this, "places", context, width};
   nn::Sequential blocks{*this, "blocks"};
   nn::LayerNorm norm{*this, "norm", width};
   nn::Dense head{*this, "head", width, bytes};
 
-  LanguageModel() {
-    for (int layer = 0; layer < 2; ++layer) blocks.append<Block>();
+  explicit LanguageModel(float dropout) {
+    const nn::TransformerLayerOptions block{
+        .width = width, .heads = heads, .inner = 4 * width, .dropout = dropout, .attention = {.causal = true}};
+    for (int layer = 0; layer < 2; ++layer) blocks.append<nn::TransformerLayer>(block);
   }
 
   Variable operator()(const Tensor& text) {  // (N, context) -> (N, context, bytes)
@@ -51,14 +42,17 @@ data::DatasetPointer windows_of(const std::string& path) {
 }
 
 tasks::Task language_modelling(const tasks::TaskOptions& options) {
-  tasks::Task task{.model = "language_model",
-                   .options = options,
-                   .make_network = [] { return std::make_unique<LanguageModel>(); },
-                   .loss =
-                       [](nn::Module& network, const data::Batch& batch) {
-                         return cross_entropy(static_cast<LanguageModel&>(network)(batch.inputs), batch.targets);
-                       },
-                   .recipe = {.batch_size = 16, .optimizer = tasks::OptimizerKind::adamw, .learning_rate = 3e-3}};
+  const auto loss = [smoothing = options.label_smoothing.value_or(0)](nn::Module& network, const data::Batch& batch) {
+    return cross_entropy(static_cast<LanguageModel&>(network)(batch.inputs), batch.targets,
+                         {.label_smoothing = smoothing});
+  };
+  tasks::Task task{
+      .model = "language_model",
+      .options = options,
+      .make_network = [dropout = options.dropout.value_or(0)] { return std::make_unique<LanguageModel>(dropout); },
+      .loss = loss,
+      .recipe = {.batch_size = 16, .optimizer = tasks::OptimizerKind::adamw, .learning_rate = 3e-3}};
+  if (options.data.empty() || options.is_synthetic()) throw Error("give a text file as the data.");
   tasks::use_data(task, windows_of(options.data));
   return task;
 }

@@ -99,6 +99,7 @@ struct LayerNorm {
   In x;
   const float* weight;
   float epsilon;
+  bool centred;  // else the mean counts as 0, and there is no bias
 };
 
 /// The bytes of a row of a ReLU's mask, which has a bit for each channel: whether its output was above 0.
@@ -121,6 +122,7 @@ struct CrossEntropy {
   const int64_t* labels;
   int64_t ignore;
   float smoothing;
+  bool each;  // row has its own loss, and its own gradient of that
 };
 
 /// `count` indices into a table (rows, columns).
@@ -144,6 +146,28 @@ struct Recurrence {
 /// Of the gates' input terms and recurrent terms, which for an LSTM may be one array, and of the states.
 struct RecurrenceGradients {
   float *gates, *products, *hiddens, *cells;
+};
+
+/// Where the heads of some sequences lie. A sequence begins at its start times `start_step`.
+template <class Numbers>
+struct Heads {
+  Numbers first;
+  int64_t start_step, head_step, position_step;
+};
+
+/// softmax(scale queries keys^T + bias) values, for each head of each sequence.
+struct Attention {
+  int64_t sequences, heads, key_heads, channels, value_channels, most_queries, most_keys;
+  const int64_t *query_starts, *key_starts, *key_rows;  // as in Sequences; with rows, the keys and values are float32
+  Heads<In> queries, keys, values;
+  Heads<const float*> bias;  // may be null; here a sequence's start is its number
+  float scale;
+  bool causal;
+};
+
+struct AttentionGradients {
+  Heads<Out> queries, keys, values;
+  float* scores;  // (sequences, heads, most_queries, most_keys), or null
 };
 
 /// The learning rate *base * scale. `base` is on the host, where a captured step reads it again for each replay.
@@ -240,7 +264,10 @@ struct Kernels {
   void (*sgd)(const Sgd&, int64_t size, const float* gradient, float* velocity, float* weights);
   void (*adam)(const Adam&, int64_t size, const float* gradient, float* mean, float* square, float* weights);
 
-  /// The CPU alone: every thread takes rounds of multiply-adds in its registers. Returns their FLOPs.
+  // The CPU alone has the rest.
+  void (*attend)(const Attention&, const Heads<Out>& y) = nullptr;
+  void (*attend_gradient)(const Attention&, const Heads<In>& dy, const AttentionGradients&) = nullptr;
+  /// Every thread takes rounds of multiply-adds in its registers. Returns their FLOPs.
   double (*spin)(Precision, int64_t rounds) = nullptr;
 };
 

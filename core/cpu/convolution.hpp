@@ -5,6 +5,7 @@
 
 #include <spool/core/backend/pooling_windows.hpp>
 #include <spool/core/cpu/depthwise.hpp>
+#include <spool/core/cpu/turned_product.hpp>
 #include <spool/core/cpu/winograd.hpp>
 
 namespace spool::cpu::SPOOL_ISA {
@@ -22,6 +23,9 @@ inline void matmul_one(const Matmul& m, In a, In b, const Epilogue& epilogue, Ou
     transpose(widened, m.rows, m.depth, m.rows, turned, m.depth);
     a = {turned};
   }
+  if (m.b_is_weights && m.kept == nullptr && !form.pairs() && b.dtype == DType::float32 && m.depth > 0 &&
+      m.rows <= min(most_turned_rows, m.columns))
+    return turned_product(m, a, b.floats(), epilogue, out);
   const Window window = Patches::matrix(m.rows, m.depth);
   const Matrix right{b, m.transpose_b ? m.depth : m.columns, m.transpose_b};
   RowProduct(form, window, a.dtype, {.first = right, .tap_depth = m.depth, .columns = m.columns, .kept = m.kept})

@@ -10,6 +10,7 @@ namespace spool::cpu::SPOOL_ISA {
 struct Ahead {
   const char* first = nullptr;
   int64_t step = 0, lines = 0, rows = 0;
+  int64_t line_step = 64;  // only a tile takes another
 };
 
 /// Brings up to four rectangles into L2, in even parts.

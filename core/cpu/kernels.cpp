@@ -1,4 +1,5 @@
 // The CPU's table of kernels. This file is compiled once per instruction set, which SPOOL_ISA names.
+#include <spool/core/cpu/attention.hpp>
 #include <spool/core/cpu/elementwise.hpp>
 #include <spool/core/cpu/groups.hpp>
 #include <spool/core/cpu/layer_norm.hpp>
@@ -50,6 +51,8 @@ const Kernels& kernels() {
       .unscale = unscale,
       .sgd = sgd,
       .adam = adam,
+      .attend = attend,
+      .attend_gradient = attend_gradient,
       .spin = spin,
   };
   return table;

@@ -12,7 +12,7 @@ inline void layer_norm(const LayerNorm& norm, const float* bias, Out ys, float* 
     for (; row < end; ++row) {
       const In x = norm.x + row * columns;
       const Out y = ys + row * columns;
-      const float mean = reduce_row<Sum>(x, columns) / static_cast<float>(columns);
+      const float mean = norm.centred ? reduce_row<Sum>(x, columns) / static_cast<float>(columns) : 0;
       const float squares = reduce_row<Sum>(columns, [=](int64_t i, int64_t n) {
         const Packet centred = load(x + i, n) - mean;
         return centred * centred;
@@ -21,7 +21,9 @@ inline void layer_norm(const LayerNorm& norm, const float* bias, Out ys, float* 
       statistics[2 * row] = mean;
       statistics[2 * row + 1] = inverse;
       for_packets(columns, [=](int64_t i, int64_t n) SPOOL_INLINE {
-        store(y + i, madd((load(x + i, n) - mean) * inverse, load(weight + i, n), load(bias + i, n)), n);
+        store(y + i,
+              madd((load(x + i, n) - mean) * inverse, load(weight + i, n), bias != nullptr ? load(bias + i, n) : zero),
+              n);
       });
     }
   });
@@ -43,7 +45,7 @@ inline void layer_norm_gradient(const LayerNorm& norm, const float* statistics, 
         const auto u = [=](int64_t i, int64_t n) SPOOL_INLINE { return (load(x + i, n) - mean) * inverse; };
         const auto g = [=](int64_t i, int64_t n) SPOOL_INLINE { return load(dy + i, n) * load(weight + i, n); };
         const float slope = share * reduce_row<Sum>(columns, [=](int64_t i, int64_t n) { return g(i, n) * u(i, n); });
-        const float level = share * reduce_row<Sum>(columns, g);
+        const float level = norm.centred ? share * reduce_row<Sum>(columns, g) : 0;
         for_packets(columns, [=](int64_t i, int64_t n) SPOOL_INLINE {
           store(dweight + i, madd(load(dy + i, n), u(i, n), load(dweight + i, n)), n);
           store(dbias + i, load(dy + i, n) + load(dbias + i, n), n);

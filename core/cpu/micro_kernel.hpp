@@ -93,10 +93,8 @@ SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t co
     do {
       Packet panel_row[Packets];
       SPOOL_UNROLL for (int v = 0; v < Packets; ++v) panel_row[v] = load(right + v * lanes);
-      if constexpr (Packets == tile_packets) {
-        __builtin_prefetch(ahead, 0, 2);
-        ahead += ahead_step;
-      }
+      __builtin_prefetch(ahead, 0, 2);
+      ahead += ahead_step;
       SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
         const Packet number = repeat(left[r][k]);
         SPOOL_UNROLL for (int v = 0; v < Packets; ++v) sums[r][v] = step<Pairs>(number, panel_row[v], sums[r][v]);
@@ -123,8 +121,8 @@ __attribute__((noinline)) void multiply_panel(const Product& p, int64_t row, int
   for (int64_t tile = 0; row + Rows <= p.rows; row += Rows, ++tile) {
     if (p.fetcher != nullptr) p.fetcher->step();
     const bool own = line < p.ahead.lines, fetch = p.streaming && p.right_step == p.width && tile < 2 * tile_packets;
-    const char* ahead =
-        own ? p.ahead.first + line++ * 64 : reinterpret_cast<const char*>(fetch ? next + tile * fetched : right);
+    const char* ahead = own ? p.ahead.first + line++ * p.ahead.line_step
+                            : reinterpret_cast<const char*>(fetch ? next + tile * fetched : right);
     multiply_tile<Pairs, Rows, Packets>(p, row, column, count, right, ahead, own ? p.ahead.step : sizeof(Packet) / 2);
   }
   if constexpr (Rows > 1) {

@@ -108,7 +108,8 @@ inline void softmax(int64_t rows, int64_t columns, bool logarithm, In xs, float*
 
 inline void cross_entropy(const CrossEntropy& problem, float* loss, float* totals) {
   const int64_t rows = problem.rows, classes = problem.classes;
-  const Scratch<> losses(rows);
+  const Scratch<> space(rows);
+  float* losses = problem.each ? loss : space;
   parallel_rows(rows, 4 * classes, [&](int64_t row, int64_t end) {
     for (; row < end; ++row) {
       losses[row] = totals[row] = 0;
@@ -131,12 +132,12 @@ inline void cross_entropy(const CrossEntropy& problem, float* loss, float* total
     counted += problem.labels[row] == problem.ignore ? 0 : 1;
   }
   totals[rows] = static_cast<float>(counted);
-  *loss = counted > 0 ? static_cast<float>(sum / counted) : 0;
+  if (!problem.each) *loss = counted > 0 ? static_cast<float>(sum / counted) : 0;
 }
 
 inline void cross_entropy_gradient(const CrossEntropy& problem, const float* totals, const float* dloss, Out dlogits) {
   const int64_t classes = problem.classes;
-  const float scale = *dloss / totals[problem.rows], spread = problem.smoothing / static_cast<float>(classes);
+  const float spread = problem.smoothing / static_cast<float>(classes);
   parallel_rows(problem.rows, 2 * classes, [&](int64_t row, int64_t end) {
     for (; row < end; ++row) {
       const In x = problem.logits + row * classes;
@@ -145,6 +146,7 @@ inline void cross_entropy_gradient(const CrossEntropy& problem, const float* tot
         clear_numbers(dx, classes);
         continue;
       }
+      const float scale = problem.each ? dloss[row] : *dloss / totals[problem.rows];
       for_packets(classes, [=, total = totals[row]](int64_t i, int64_t count) {
         store(dx + i, scale * (exp(load(x + i, count) - total) - spread), count);
       });

@@ -11,12 +11,12 @@ inline void layer_norm(const LayerNorm& norm, const float* bias, Out y, float* s
   launch(tiles.threads(), [=] __device__(int64_t thread) {
     const Place at = tiles.place(thread);
     const auto x = [&](int64_t i) { return read(norm.x, at.outer * norm.columns + i); };
-    const float mean = share * tiles.join_rows<Sum>(at, x);
+    const float mean = norm.centred ? share * tiles.join_rows<Sum>(at, x) : 0;
     const float squares = tiles.join_rows<Sum>(at, [&](int64_t i) { return (x(i) - mean) * (x(i) - mean); });
     const float inverse = rsqrtf(share * squares + norm.epsilon);
     if (at.leads) statistics[2 * at.outer] = mean, statistics[2 * at.outer + 1] = inverse;
     for (int64_t i = at.first; i < at.last; i += at.step)
-      write(y, at.outer * norm.columns + i, (x(i) - mean) * inverse * norm.weight[i] + bias[i]);
+      write(y, at.outer * norm.columns + i, (x(i) - mean) * inverse * norm.weight[i] + (norm.centred ? bias[i] : 0));
   });
 }
 
@@ -39,7 +39,7 @@ inline void layer_norm_gradient(const LayerNorm& norm, const float* statistics, 
     const Place at = rows.place(thread);
     const auto u = [&](int64_t i) { return normalized(norm, statistics, at.outer, i); };
     const auto g = [&](int64_t i) { return read(dy, at.outer * norm.columns + i) * norm.weight[i]; };
-    const float level = share * rows.join_rows<Sum>(at, g);
+    const float level = norm.centred ? share * rows.join_rows<Sum>(at, g) : 0;
     const float slope = share * rows.join_rows<Sum>(at, [&](int64_t i) { return g(i) * u(i); });
     for (int64_t i = at.first; i < at.last; i += at.step)
       write(dx, at.outer * norm.columns + i, (g(i) - level - slope * u(i)) * statistics[2 * at.outer + 1]);

@@ -50,7 +50,7 @@ inline void softmax(int64_t rows, int64_t columns, bool logarithm, In x, float* 
 inline void cross_entropy(const CrossEntropy& problem, float* loss, float* totals) {
   const int64_t rows = problem.rows, classes = problem.classes;
   const Scratch space(rows * 4);
-  float* losses = space.data();
+  float* losses = problem.each ? loss : static_cast<float*>(space.data());
   Fault* fault = context().fault;
   const Tiles each_row({rows, classes, 1}, 0), all_rows({1, rows, 1}, 0);
   launch(each_row.threads(), [=] __device__(int64_t thread) {
@@ -78,7 +78,7 @@ inline void cross_entropy(const CrossEntropy& problem, float* loss, float* total
         all_rows.join_rows<Sum>(at, [&](int64_t row) { return problem.labels[row] == problem.ignore ? 0.0F : 1.0F; });
     if (!at.leads) return;
     totals[rows] = counted;
-    *loss = counted > 0 ? sum / counted : 0;
+    if (!problem.each) *loss = counted > 0 ? sum / counted : 0;
   });
 }
 
@@ -89,7 +89,9 @@ inline void cross_entropy_gradient(const CrossEntropy& problem, const float* tot
                          (i - row * problem.classes == label ? 1 - problem.smoothing : 0);
     const bool counts = label != problem.ignore && 0 <= label && label < problem.classes;
     write(dlogits, i,
-          counts ? *dloss / totals[problem.rows] * (expf(read(problem.logits, i) - totals[row]) - target) : 0);
+          counts ? (problem.each ? dloss[row] : *dloss / totals[problem.rows]) *
+                       (expf(read(problem.logits, i) - totals[row]) - target)
+                 : 0);
   });
 }
 

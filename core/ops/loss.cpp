@@ -9,18 +9,23 @@ namespace {
 
 seam::CrossEntropy describe(Launch& call, const Classification& problem) {
   const char* op = "cross_entropy";
-  const auto& [logits, labels, ignore, smoothing] = problem;
+  const auto& [logits, labels, ignore, smoothing, each] = problem;
   require(logits.rank() >= 2 && logits.size() > 0 && labels.shape() == logits.shape().part(0, logits.rank() - 1), op,
           "the logits are ", logits.shape(), " and the labels ", labels.shape(),
           ", but they must be (N, classes) and (N), and not empty.");
-  return {labels.size(), logits.shape()[-1], call.address(input(logits)), call.address(input<int64_t>(labels)),
-          ignore,        smoothing};
+  return {labels.size(),
+          logits.shape()[-1],
+          call.address(input(logits)),
+          call.address(input<int64_t>(labels)),
+          ignore,
+          smoothing,
+          each};
 }
 
 }  // namespace
 
 Tensor cross_entropy(const Classification& problem, Tensor& totals) {
-  Tensor loss = floats_beside(problem.logits, {});
+  Tensor loss = floats_beside(problem.logits, problem.each ? problem.labels.shape() : Shape());
   Launch call("cross_entropy", loss);
   const seam::CrossEntropy described = describe(call, problem);
   for (int64_t row = 0; problem.labels.device() == Device::cpu() && row < described.rows; ++row) {

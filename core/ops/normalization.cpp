@@ -77,26 +77,28 @@ NormalizationGradients batch_norm_gradients(const Normalization& norm, Normaliza
 }
 
 Tensor layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, float epsilon, Tensor& statistics) {
-  require(x.rank() > 0 && x.shape()[-1] > 0 && weight.shape() == Shape{x.shape()[-1]} && bias.shape() == weight.shape(),
+  require(x.rank() > 0 && x.shape()[-1] > 0 && weight.shape() == Shape{x.shape()[-1]} &&
+              (!bias.defined() || bias.shape() == weight.shape()),
           "layer_norm", "the input ", x.shape(), " must end in the size of the weights ", weight.shape(),
           " and the bias ", bias.shape(), ".");
   Tensor y = like(x, x.shape());
   statistics = floats_beside(x, {rows_of(x), 2});
   Launch call("layer_norm", y);
-  call.run(
-      0, &Kernels::layer_norm,
-      seam::LayerNorm{rows_of(x), weight.size(), call.address(input(x)), call.address(input<float>(weight)), epsilon},
-      input<float>(bias), output(y), output<float>(statistics));
+  call.run(0, &Kernels::layer_norm,
+           seam::LayerNorm{rows_of(x), weight.size(), call.address(input(x)), call.address(input<float>(weight)),
+                           epsilon, bias.defined()},
+           optional_input<float>(bias), output(y), output<float>(statistics));
   return y;
 }
 
 NormalizationGradients layer_norm_gradients(const Tensor& x, const Tensor& weight, const Tensor& statistics,
-                                            const Tensor& dy) {
+                                            const Tensor& dy, bool centred) {
   Tensor dx = like(x, x.shape());
   Tensor both = (x.size() > 0 ? Tensor::empty : Tensor::zeros)({2 * weight.size()}, DType::float32, x.device());
   Launch call("layer_norm_gradient", dx);
   call.run(0, &Kernels::layer_norm_gradient,
-           seam::LayerNorm{rows_of(x), weight.size(), call.address(input(x)), call.address(input<float>(weight)), 0},
+           seam::LayerNorm{rows_of(x), weight.size(), call.address(input(x)), call.address(input<float>(weight)), 0,
+                           centred},
            input<float>(statistics), input(dy), output<float>(both), output(dx));
   return {std::move(dx), slice(both, 0, 0, weight.size()), slice(both, 0, weight.size(), both.size()), {}};
 }

@@ -61,9 +61,8 @@ std::set<std::string> alphabet_of(const std::vector<std::string>& sentences, int
 std::vector<std::string> without_rare_words(std::vector<std::string> sentences, const VocabularyOptions& options) {
   const std::set<std::string> alphabet =
       alphabet_of(sentences, options.cased ? options.least_count : 1, options.size * 3 / 4);
-  const bool unspaced = lacks_spaces(sentences);
   const auto words_of = [&](const std::string& text) {
-    return unspaced ? split_characters(text) : split_words(text, true);
+    return lacks_spaces({text}) ? split_characters(text) : split_words(text, true);
   };
   std::unordered_map<std::string, int64_t> counts;
   for (const std::string& sentence : sentences) {
@@ -171,6 +170,23 @@ Tokens Vocabulary::Subwords::encode_exactly(std::string_view text) const {
 std::string Vocabulary::Subwords::decode(const Tokens& tokens) const {
   const std::string text = processor_->DecodeIds({tokens.begin(), tokens.end()});
   return text.substr(lossless_ && text.starts_with(' ') ? 1 : 0);
+}
+
+std::string Vocabulary::Subwords::piece(int64_t token) const { return processor_->IdToPiece(static_cast<int>(token)); }
+
+std::vector<std::string> Vocabulary::Subwords::split(const std::string& sentence) const {
+  if (sentence.size() <= longest_sentence)
+    return processor_->EncodeAsPieces(sentence);  // an unknown piece keeps its text
+  std::vector<std::string> pieces;
+  for (const int64_t token : encode(sentence)) pieces.push_back(piece(token));
+  return pieces;
+}
+
+std::string Vocabulary::Subwords::join(const std::vector<std::string>& pieces) const {
+  std::string text = processor_->DecodePieces(pieces);
+  for (size_t at = 0; (at = text.find("\u2581", at)) != std::string::npos;)
+    text.replace(at, 3, " ");  // in pieces that it lacks
+  return std::string(trimmed(text));
 }
 
 }  // namespace spool::data

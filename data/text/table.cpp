@@ -69,7 +69,8 @@ void Table::start_at(std::optional<size_t> header_row) {
           " cells, but the table has ", width, " columns. Put quotes around a cell that holds a '",
           std::string{separator}, "'.");
   note(detail::text("rows with more than the usual ", width, " cells: ", std::count_if(wide, rows.end(), is_wide),
-                    ", the first in line ", wide->line, "; the further cells are passed over"));
+                    ", the first in line ", wide->line, "; they are left out, since a tab may be part of their text"));
+  std::erase_if(rows, is_wide);
 }
 
 std::optional<size_t> Table::row_with_names(const Cells& words) const {

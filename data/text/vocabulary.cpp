@@ -1,10 +1,11 @@
 // A saved vocabulary is lines of text. The first is "words" or "subwords", then " cased" and " tokenized" if the
 // training text was, then " 1" for the format's version. One word a line follows, or SentencePiece's model in
-// hexadecimal.
+// hexadecimal. A published model has the first line "published 1", and its pieces follow it if they have other ids.
 #include <spool/data/vocabulary.hpp>
 
 #include <charconv>
 #include <spool/data/text.hpp>
+#include <spool/data/text/characters.hpp>
 #include <spool/data/text/subwords.hpp>
 
 namespace spool::data {
@@ -13,7 +14,7 @@ using detail::require;
 
 namespace {
 
-constexpr const char* unknown_text = "<unk>";
+constexpr const char *unknown_text = "<unk>", *published_line = "published 1";
 
 bool looks_tokenized(const std::vector<std::string>& sentences) {
   int64_t votes = 0;
@@ -68,27 +69,49 @@ Vocabulary::Vocabulary(const std::vector<std::string>& sentences, VocabularyOpti
     add_word(counts[i].first);
 }
 
+Vocabulary Vocabulary::from_sentencepiece(std::string model, const std::vector<std::string>& pieces) {
+  Vocabulary own;
+  own.published_ = own.cased_ = true;
+  own.subwords_ = std::make_shared<Subwords>(std::move(model), false);
+  for (int64_t token = 0; token < (pieces.empty() ? own.subwords_->size : std::ssize(pieces)); ++token)
+    own.add_word(pieces.empty() ? own.subwords_->piece(token) : pieces[token]);
+  require(own.tokens_.contains("</s>") && own.tokens_.contains(unknown_text), "vocabulary",
+          "it needs the pieces </s> and <unk>.");
+  const auto number = [&](const char* piece, int64_t otherwise) {
+    return own.tokens_.contains(piece) ? own.tokens_[piece] : otherwise;
+  };
+  own.unknown_ = own.tokens_[unknown_text];
+  own.special_ = {number("<s>", number("<pad>", own.tokens_["</s>"])), own.tokens_["</s>"], number("<pad>", -1)};
+  return own;
+}
+
 void Vocabulary::add_word(const std::string& word) {
   tokens_.emplace(word, size());
   words_.push_back(word);
 }
 
 std::string Vocabulary::save() const {
-  std::string saved = first_line(subwords_ != nullptr, cased_, tokenized_) + "\n";
-  for (const std::string& word : words_) saved += word + "\n";
+  std::string saved = (published_ ? published_line : first_line(subwords_ != nullptr, cased_, tokenized_)) + "\n";
   for (const uint8_t byte : subwords_ ? subwords_->model : "")
     saved += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
+  bool has_own_ids = published_ && size() == subwords_->size;
+  for (int64_t token = 0; has_own_ids && token < size(); ++token)
+    has_own_ids = words_[token] == subwords_->piece(token);
+  if (has_own_ids) return saved;
+  if (published_) saved += "\n";
+  for (const std::string& word : words_) saved += word + "\n";
   return saved;
 }
 
 Vocabulary Vocabulary::load(const std::string& saved) {
   const std::vector<std::string> lines = split_lines(saved, "vocabulary");
-  const bool subwords = saved.starts_with("subwords");
+  const bool published = lines.size() >= 2 && lines[0] == published_line,
+             subwords = published || saved.starts_with("subwords");
   Vocabulary vocabulary;
   vocabulary.cased_ = saved.starts_with(subwords ? "subwords cased" : "words cased");
   vocabulary.tokenized_ = saved.starts_with(first_line(subwords, vocabulary.cased_, true));
-  require(saved.starts_with(first_line(subwords, vocabulary.cased_, vocabulary.tokenized_) + "\n") &&
-              (!subwords || lines.size() == 2),
+  require(published || (saved.starts_with(first_line(subwords, vocabulary.cased_, vocabulary.tokenized_) + "\n") &&
+                        (!subwords || lines.size() == 2)),
           "vocabulary", "it is damaged, or was saved by a newer spool.");
   if (!subwords) {
     for (size_t line = 1; line < lines.size(); ++line) vocabulary.add_word(lines[line]);
@@ -102,21 +125,37 @@ Vocabulary Vocabulary::load(const std::string& saved) {
             "its subword model is damaged.");
     model += static_cast<char>(byte);
   }
-  vocabulary.subwords_ = std::make_shared<Subwords>(std::move(model), vocabulary.cased_);
-  return vocabulary;
+  if (published) return from_sentencepiece(model, {lines.begin() + 2, lines.end()});
+  vocabulary.subwords_ = std::make_shared<Subwords>(model, vocabulary.cased_);
+  const bool ours = vocabulary.size() > token::end && vocabulary.subwords_->piece(token::end) == "</s>";
+  return ours ? vocabulary : from_sentencepiece(model);
 }
 
-int64_t Vocabulary::size() const { return subwords_ ? subwords_->size : token::reserved + std::ssize(words_); }
+int64_t Vocabulary::size() const {
+  return published_ ? std::ssize(words_) : subwords_ ? subwords_->size : token::reserved + std::ssize(words_);
+}
 
 std::vector<std::string> Vocabulary::words(const std::string& sentence) const {
   return split_words(sentence, !tokenized_);
 }
 
 std::string Vocabulary::normalize(std::string_view text) const {
-  return cased_ ? normalize_cased(text) : normalize_text(text);
+  return published_ ? std::string(trimmed(text)) : cased_ ? normalize_cased(text) : normalize_text(text);
+}
+
+// Marian's models for several languages take a first word such as ">>deu<<" as one token.
+Tokens Vocabulary::encode_published(const std::string& sentence) const {
+  Tokens tokens{special_.start};
+  const std::string code = sentence.starts_with(">>") ? sentence.substr(0, sentence.find("<<") + 2) : "";
+  if (code.size() > 4 && tokens_.contains(code)) tokens.push_back(tokens_.at(code));
+  for (const std::string& piece : subwords_->split(sentence.substr(tokens.size() > 1 ? code.size() : 0)))
+    tokens.push_back(tokens_.contains(piece) ? tokens_.at(piece) : unknown_);
+  tokens.push_back(special_.end);
+  return tokens;
 }
 
 Tokens Vocabulary::encode(const std::string& sentence) const {
+  if (published_) return encode_published(sentence);
   Tokens tokens = subwords_ ? subwords_->encode(sentence) : Tokens();
   for (const std::string& word : subwords_ ? std::vector<std::string>() : words(sentence)) {
     // People type "a dog." also to a model that was trained on "a dog .".
@@ -132,10 +171,16 @@ Tokens Vocabulary::encode(const std::string& sentence) const {
 std::string Vocabulary::decode(const Tokens& tokens) const {
   std::vector<std::string> sentence;
   for (const int64_t number : tokens) {
+    if (published_) {  // T5's output layer has more rows than there are pieces
+      const bool special = number == special_.start || number == special_.end || number == special_.padding;
+      if (!special && 0 <= number && number < size()) sentence.push_back(words_[number]);
+      continue;
+    }
     require(0 <= number && number < size(), "vocabulary", "it has ", size(), " tokens, so none is ", number, ".");
     if (number == token::unknown) sentence.emplace_back(unknown_text);
     if (number >= token::reserved && !subwords_) sentence.push_back(words_[number - token::reserved]);
   }
+  if (published_) return subwords_->join(sentence);
   if (is_lossless()) return subwords_->decode(tokens);
   return subwords_ ? normalize_text(subwords_->decode(tokens)) : join_words(sentence, !tokenized_);
 }

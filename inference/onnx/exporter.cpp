@@ -3,9 +3,11 @@
 #include <spool/inference/onnx/exporter.hpp>
 
 #include <cstring>
+#include <spool/autograd/attention.hpp>
 #include <spool/autograd/engine/node.hpp>
 #include <spool/core/random.hpp>
 #include <spool/inference/onnx.hpp>
+#include <utility>
 
 namespace spool::onnx {
 
@@ -225,7 +227,8 @@ void spool::detail::export_onnx(const std::string& path, nn::Module& network,
   struct InEvaluation {
     nn::Module& module;
     bool was_training = module.training();
-    ~InEvaluation() { module.train(was_training); }
+    bool spelt_out = std::exchange(spells_out_heads, true);
+    ~InEvaluation() { module.train(was_training), spells_out_heads = spelt_out; }
   } const mode{network};
   network.eval();
   const PrecisionScope exact(Precision::fp32);

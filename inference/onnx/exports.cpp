@@ -262,9 +262,12 @@ void attended(Exporter& e) {
   const DeviceScope here(Device::cpu());
   const int64_t queries = e.inputs[0].shape[-2], keys = e.inputs[1].shape[-2];
   Tensor offsets = Tensor::zeros({1});
-  if (e.inputs[3].defined()) offsets = offsets + log(e.inputs[3].constant.to(Device::cpu()));
-  if (e.inputs[4].defined()) offsets = offsets + e.inputs[4].constant.to(Device::cpu());
-  if (e.integer("causal") == 1) offsets = offsets + log(arange(queries).reshape({queries, 1}) >= arange(keys));
+  require(!e.inputs[3].defined() || e.inputs[3].constant.defined(), "attention",
+          "its bias depends on the input, so it cannot be exported.");
+  if (e.inputs[3].defined()) offsets = offsets + e.inputs[3].constant.to(Device::cpu());
+  if (e.integer("causal") == 1)
+    offsets =
+        offsets + log(arange(queries).reshape({queries, 1}) + std::max<int64_t>(keys - queries, 0) >= arange(keys));
   const Tensor open = max(offsets, -1, {.keep_axis = true}) > -1e30F;
   std::string scores = e.add(
       "Mul", {e.add("MatMul", {e.plain(e.inputs[0]), matrices(e, e.inputs[1], true)}), e.scalar(e.real("scale"))});

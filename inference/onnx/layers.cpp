@@ -96,7 +96,8 @@ void Layers::fill(const std::string& path, nn::Module& module, const Weights& we
   for (const auto& [role, constant] : weights) {
     taken_.insert(detail::text(path, ".", role));
     named_after_.insert(constant.name);
-    if (constant.numbers.device() != Device::meta()) state[role] = constant.numbers;
+    if (constant.numbers.device() != Device::meta())
+      state[role] = constant.numbers.to(module.parameters().at(0).value().device());
   }
   module.load_state(state, {.partial = true});  // a new head, and a stored graph, get their numbers elsewhere
 }

@@ -1,7 +1,6 @@
 #include <spool/nn/models/seq2seq.hpp>
 
 #include <spool/nn/loss.hpp>
-#include <spool/nn/models/beam_search.hpp>
 
 namespace spool::nn {
 
@@ -26,63 +25,30 @@ Variable Seq2seq::loss(const Tensor& source, const Tensor& target, float label_s
                        {.label_smoothing = label_smoothing});
 }
 
-std::vector<Tokens> Seq2seq::translate(const std::vector<Tokens>& sentences, int64_t beam) {
-  detail::require(beam > 0, "translate", "the beam must be at least 1, not ", beam, ".");
-  if (sentences.empty()) return {};
-  const NoRecord no_record;
+EncoderDecoder::Step Seq2seq::start(const std::vector<Tokens>& sources, int64_t beam) {
+  return [this, beam, encoding = encode(padded(sources))](const Tokens& latest,
+                                                          const std::vector<int64_t>& parents) mutable {
+    const auto indices = [&](const std::vector<int64_t>& values) {
+      return Tensor::from({std::ssize(values)}, values).to(device());
+    };
+    const int64_t sentences = std::ssize(latest) / beam, before = encoding.mask.shape()[0];
+    if (sentences < before) {
+      const int64_t rows_each = encoding.states[0].hidden.shape()[0] / before;
+      std::vector<int64_t> going_on(sentences);
+      for (int64_t i = 0; i < sentences; ++i) going_on[i] = parents[i * beam] / rows_each;
+      encoding.memory = select(encoding.memory.value(), indices(going_on));
+      encoding.mask = select(encoding.mask, indices(going_on));
+    }
+    for (RecurrentState& state : encoding.states)
+      state = {embedding(state.hidden, indices(parents)),
+               state.cell.defined() ? embedding(state.cell, indices(parents)) : Variable()};
 
-  const auto indices = [&](const std::vector<int64_t>& values) {
-    return Tensor::from({std::ssize(values)}, values).to(device());
+    const RecurrentOutput step = decoder_(target_(indices(latest).reshape({-1, 1})), {}, encoding.states);
+    encoding.states = step.states;
+    return logits(attend(reshape(step.output, {sentences, beam, -1}), encoding.memory, encoding.mask))
+        .value()
+        .reshape({sentences * beam, -1});
   };
-  Encoding encoding = encode(padded(sentences));
-  std::vector<detail::Beam> beams;
-  std::vector<int64_t> active;  // the sentences that are still being searched; each has `beam` rows of state
-  std::vector<int64_t> rows;    // where each row's state comes from
-  for (const Tokens& sentence : sentences) {
-    rows.insert(rows.end(), beam, active.emplace_back(std::ssize(active)));
-    beams.emplace_back(beam, 2 * std::ssize(sentence) + 6);
-  }
-  while (!active.empty()) {
-    for (RecurrentState& state : encoding.states) {
-      state = {embedding(state.hidden, indices(rows)),
-               state.cell.defined() ? embedding(state.cell, indices(rows)) : Variable()};
-    }
-    Tokens latest;
-    for (const int64_t sentence : active) {
-      for (const auto& hypothesis : beams[sentence].open()) latest.push_back(hypothesis.tokens.back());
-    }
-    const Tensor scores = next_scores(indices(latest).reshape({-1, beam}), encoding);
-
-    rows.clear();
-    std::vector<int64_t> going_on;  // positions in `active`
-    for (int64_t i = 0; i < std::ssize(active); ++i) {
-      detail::Beam& search = beams[active[i]];
-      search.advance(scores.data() + i * beam * options_.target_words, options_.target_words);
-      if (search.done()) continue;
-      for (const auto& hypothesis : search.open()) rows.push_back(i * beam + hypothesis.parent);
-      active[going_on.size()] = active[i];
-      going_on.push_back(i);
-    }
-    if (going_on.size() == active.size()) continue;
-    active.resize(going_on.size());
-    encoding.memory = select(encoding.memory.value(), indices(going_on));
-    encoding.mask = select(encoding.mask, indices(going_on));
-  }
-  std::vector<Tokens> results(beams.size());
-  std::transform(beams.begin(), beams.end(), results.begin(), [](const detail::Beam& search) { return search.best(); });
-  return results;
-}
-
-std::vector<int64_t> Seq2seq::lengths_of(const Tensor& batch) {
-  std::vector<int64_t> lengths(batch.shape()[0], batch.shape()[1]);
-  if (batch.device() == Device::meta()) return lengths;
-  const Tokens tokens = batch.to_vector<int64_t>();
-  for (size_t i = 0; i < lengths.size(); ++i) {
-    const auto first = tokens.begin() + static_cast<int64_t>(i) * batch.shape()[1];
-    lengths[i] = std::find(first, first + lengths[i], token::padding) - first;
-    detail::require(lengths[i] > 0, "Seq2seq", "sentence ", i, " has no tokens, not even <start>.");
-  }
-  return lengths;
 }
 
 Tensor Seq2seq::labels_at(const Tensor& target, std::vector<int64_t> rows) const {
@@ -91,14 +57,6 @@ Tensor Seq2seq::labels_at(const Tensor& target, std::vector<int64_t> rows) const
     for (int64_t& row : rows) row = next[row];
   }
   return Tensor::from({std::ssize(rows)}, rows).to(device());
-}
-
-Tensor Seq2seq::padded(const std::vector<Tokens>& sentences) {
-  size_t longest = 1;
-  for (const Tokens& sentence : sentences) longest = std::max(longest, sentence.size());
-  Tokens all(sentences.size() * longest, token::padding);
-  for (size_t i = 0; i < sentences.size(); ++i) std::copy(sentences[i].begin(), sentences[i].end(), &all[i * longest]);
-  return Tensor::from({std::ssize(sentences), static_cast<int64_t>(longest)}, all);
 }
 
 Tensor Seq2seq::select(const Tensor& x, const Tensor& indices) {
@@ -135,12 +93,5 @@ Variable Seq2seq::attend(const Variable& queries, const Variable& memory, const 
 }
 
 Variable Seq2seq::logits(const Variable& joined) { return output_(drop_(tanh(combine_(joined)))); }
-
-Tensor Seq2seq::next_scores(const Tensor& tokens, Encoding& encoding) {
-  const RecurrentOutput step = decoder_(target_(tokens.reshape({-1, 1})), {}, encoding.states);
-  encoding.states = step.states;
-  const Variable queries = reshape(step.output, {tokens.shape()[0], tokens.shape()[1], -1});
-  return log_softmax(logits(attend(queries, encoding.memory, encoding.mask)).value()).to(Device::cpu());
-}
 
 }  // namespace spool::nn

@@ -1,8 +1,8 @@
 // A translator: a recurrent encoder and decoder with dot-product attention (Luong et al., 2015), without input feeding.
 #pragma once
 
-#include <spool/core/tokens.hpp>
 #include <spool/nn/dense.hpp>
+#include <spool/nn/models/encoder_decoder.hpp>
 #include <spool/nn/recurrent.hpp>
 
 namespace spool::nn {
@@ -16,15 +16,14 @@ struct Seq2seqOptions {
   float dropout = 0;           // after the embeddings, between layers, and before the output layer
 };
 
-/// Sentences run from token::start to token::end. Batches of them are int64 (N, T), filled up with token::padding.
-/// They are best left on the CPU: the host reads their lengths, and would have to wait for a GPU.
-class Seq2seq : public Module {
+class Seq2seq : public EncoderDecoder {
  public:
   explicit Seq2seq(const Seq2seqOptions& options = {}) : options_(options) {
     detail::require(!options.bidirectional || options.hidden % 2 == 0, "Seq2seq",
                     "a bidirectional encoder needs an even hidden size, not ", options.hidden, ".");
     detail::require(std::min(options.source_words, options.target_words) >= token::reserved, "Seq2seq",
                     "each vocabulary needs at least the ", token::reserved, " reserved tokens.");
+    growth_ = 2;
   }
   Seq2seq(Module& parent, const std::string& name, const Seq2seqOptions& options = {}) : Seq2seq(options) {
     attach(parent, name);
@@ -32,12 +31,8 @@ class Seq2seq : public Module {
 
   const Seq2seqOptions& options() const { return options_; }
 
-  /// The mean cross-entropy of the target's tokens after <start>, each given the true ones before it.
-  Variable loss(const Tensor& source, const Tensor& target, float label_smoothing = 0);
-
-  /// The translation of each sentence, without <start> and <end>, of at most twice its source's tokens plus 10. A beam
-  /// of 1 is greedy. Call `eval()` first. A sentence's result does not depend on the others.
-  std::vector<Tokens> translate(const std::vector<Tokens>& sentences, int64_t beam = 1);
+  Variable loss(const Tensor& source, const Tensor& target, float label_smoothing = 0) override;
+  Step start(const std::vector<Tokens>& sources, int64_t beam) override;
 
  private:
   struct Encoding {
@@ -48,13 +43,8 @@ class Seq2seq : public Module {
 
   Device device() const { return output_.weight.value().device(); }
 
-  /// On the meta device, tokens have no values, and every sentence counts as full.
-  static std::vector<int64_t> lengths_of(const Tensor& batch);
-
   /// The target's next token for each of these rows of (N, T - 1).
   Tensor labels_at(const Tensor& target, std::vector<int64_t> rows) const;
-
-  static Tensor padded(const std::vector<Tokens>& sentences);
 
   /// Some entries of (N, A, B) along its first axis.
   static Tensor select(const Tensor& x, const Tensor& indices);
@@ -67,10 +57,6 @@ class Seq2seq : public Module {
   static Variable attend(const Variable& queries, const Variable& memory, const Tensor& mask);
 
   Variable logits(const Variable& joined);
-
-  /// One decoder step from the tokens (N, beam), which moves the states -> log-probabilities (N, beam, words) on the
-  /// CPU.
-  Tensor next_scores(const Tensor& tokens, Encoding& encoding);
 
   Seq2seqOptions options_;
   Embedding source_{*this, "source", options_.source_words, options_.embedding};

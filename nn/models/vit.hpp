@@ -1,9 +1,8 @@
 // The vision transformer (Dosovitskiy et al., 2020), under torchvision's names.
 #pragma once
 
-#include <spool/nn/attention.hpp>
 #include <spool/nn/conv.hpp>
-#include <spool/nn/layer_norm.hpp>
+#include <spool/nn/transformer_layer.hpp>
 
 namespace spool::nn {
 
@@ -38,49 +37,18 @@ class VisionTransformer : public Layer {
     const int64_t batch = grid.shape()[0], count = grid.shape()[1] * grid.shape()[2], width = grid.shape()[3];
     const Variable tokens =
         concatenate({broadcast_to(class_token_, {batch, 1, width}), reshape(grid, {batch, count, width})}, 1);
-    return head_(flatten(slice(encoder_(tokens), 1, 0, 1)));
+    return head_(flatten(encoder_(tokens)));
   }
 
  private:
   static constexpr LayerNormOptions norm_options{.epsilon = 1e-6F};
-
-  struct Block : Layer {
-    LayerNorm first;
-    MultiheadAttention attend;
-    Dropout drop;
-    LayerNorm second;
-    Sequential mlp{*this, "mlp"};
-
-    explicit Block(const VisionTransformerOptions& options)
-        : first(*this, "ln_1", options.width, norm_options),
-          attend(*this, "self_attention", options.width, options.heads),
-          drop(*this, "dropout", options.dropout),
-          second(*this, "ln_2", options.width, norm_options) {
-      append_dense(options.width, 4 * options.width);
-      mlp.append(gelu);
-      mlp.append<Dropout>(options.dropout);
-      append_dense(4 * options.width, options.width);
-      mlp.append<Dropout>(options.dropout);
-    }
-
-    void append_dense(int64_t inputs, int64_t outputs) {
-      const Dense& layer = mlp.append<Dense>(inputs, outputs);
-      layer.weight.set_value(xavier_uniform(outputs, inputs));
-      layer.bias.set_value(normal({outputs}, 0, 1e-6F));
-    }
-
-    Variable operator()(const Variable& x) override {
-      const Variable y = x + drop(attend(first(x)));
-      return y + mlp(second(y));
-    }
-  };
 
   struct Encoder : Layer {
     const Parameter positions;
     Dropout drop;
     Module layers{*this, "layers"};
     LayerNorm norm;
-    std::vector<Block*> blocks;
+    std::vector<TransformerLayer*> blocks;
 
     Encoder(Module& parent, const VisionTransformerOptions& options)
         : Layer(parent, "encoder"),
@@ -92,7 +60,15 @@ class VisionTransformer : public Layer {
           drop(*this, "dropout", options.dropout),
           norm(*this, "ln", options.width, norm_options) {
       for (int64_t i = 0; i < options.layers; ++i)
-        blocks.push_back(&layers.add<Block>("encoder_layer_" + std::to_string(i), options));
+        blocks.push_back(&layers.add<TransformerLayer>(
+            "encoder_layer_" + std::to_string(i),
+            TransformerLayerOptions{.width = options.width,
+                                    .heads = options.heads,
+                                    .inner = 4 * options.width,
+                                    .dropout = options.dropout,
+                                    .inner_dropout = options.dropout,
+                                    .epsilon = norm_options.epsilon,
+                                    .function = TransformerLayerOptions::Function::gelu}));
     }
 
     Variable operator()(const Variable& tokens) override {
@@ -100,7 +76,10 @@ class VisionTransformer : public Layer {
                       tokens.shape()[1] - 1, " patches, but the network was made for ", positions.shape()[1] - 1,
                       ". Use images of its size.");
       Variable x = drop(tokens + positions);
-      for (Block* block : blocks) x = (*block)(x);
+      for (TransformerLayer* block : blocks) {
+        x = block->attend(x);
+        x = block->feed_forward(block == blocks.back() ? slice(x, 1, 0, 1) : x);  // only the class token goes on
+      }
       return norm(x);
     }
   };

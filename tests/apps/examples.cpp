@@ -77,6 +77,23 @@ TEST_CASE("the language model, a task of one's own, learns a text, and ends with
 #endif
 }
 
+TEST_CASE("an encoder-decoder of one's own trains, is scored, and translates") {
+  const Folder folder;
+  std::string pairs;
+  for (int i = 100; i < 400; ++i)
+    pairs += detail::text(i % 10, " ", i / 10 % 10, " ", i / 100, "\t", i / 100, " ", i / 10 % 10, " ", i % 10, "\n");
+  folder.write("pairs.tsv", pairs);
+  const auto own = [&](const std::string& line) {
+    return shell("cd " + folder.path() + " && echo 7 5 2 | '" SPOOL_EXAMPLES "'/own_translator " + line + " --json")
+        .json();
+  };
+  own("train --model mine --data pairs.tsv --epochs 15 --batch-size 16 --learning-rate 0.003 --schedule cosine --out "
+      "run");
+  CHECK(own("eval --weights run --data pairs.tsv")["chrf"] > 95);
+  CHECK(own("translate --weights run --beam 3")["translation"] == "2 5 7");
+  CHECK_CONTAINS(complaint("translate --weights", {folder / "run"}), "text_model_of<YourNetwork>(\"mine\")");
+}
+
 TEST_CASE("a few lines fine-tune a classifier, and print its accuracy for each class") {
   const Colours colours;
   colours.train("--epochs 8").json();

@@ -57,6 +57,34 @@ TEST_CASE("a translator trains on pairs, and its file alone serves eval and tran
   }
 }
 
+TEST_CASE("by its own recipe, a transformer learns the pairs, and gives its best translations with their scores") {
+  const Digits digits;
+  const auto trained = run("train --json --epochs 30 --layers 1 --prefix Korean:",
+                           {"--data", digits / "pairs.tsv", "--out", digits / "run"})
+                           .json();
+  CHECK((trained["model"] == "transformer" && trained["val_sacrebleu"] > 90));
+  const auto found = digits.translate("--best 3 --json", "two five One.").json();
+  CHECK((found["translation"] == "둘 다섯 하나." && found["best"].size() == 3 &&
+         found["best"][0]["score"] == found["score"]));
+  CHECK((found["score"] < 0 && found["best"][1]["score"] < found["score"] &&
+         found["best"][2]["score"] <= found["best"][1]["score"]));
+  CHECK(digits.translate("--best 3 --json --prefix Korean:", "two five One.").json() == found);
+  CHECK(digits.translate("--best 3 --json --prefix five", "two five One.").json() != found);
+  CHECK(digits.translate("--best 2", "two five One.\nfour three.").out.starts_with("1\t-0."));
+}
+
+TEST_CASE("a transformer ends with the same bytes on other threads, under a budget, and after a stop") {
+  const Digits digits;
+  const auto weights = [&](const std::string& flags, const char* out) {
+    run("train --json --resume --steps 12 --layers 2 --batch-tokens 300 " + flags,
+        {"--data", digits / "pairs.tsv", "--out", digits / out})
+        .json();
+    return read_file(digits / out + "/model.safetensors");
+  };
+  weights("--time-limit 0s", "parts");
+  CHECK(bool{weights("--threads 1", "whole") == weights("--threads 3 --memory-budget 1GiB", "parts")});
+}
+
 TEST_CASE("each input line gives exactly one output line, at any batch size") {
   const Digits digits;
   digits.train("--epochs 2 --learning-rate 0.01").json();

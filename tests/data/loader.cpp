@@ -1,7 +1,9 @@
 #include <atomic>
 #include <deque>
 #include <numeric>
+#include <set>
 #include <spool/data/loader.hpp>
+#include <spool/data/vocabulary.hpp>
 #include <spool/tests/support.hpp>
 #include <thread>
 
@@ -106,6 +108,20 @@ TEST_CASE("the workers' shares make up the batches of one worker, and all take t
     }
     for (data::Loader& share : shares) CHECK(!share.next());
   }
+}
+
+TEST_CASE("batches that mix their lengths have about the same number of tokens") {
+  std::vector<Tokens> sentences;
+  for (int64_t i = 0; i < 640; ++i) sentences.emplace_back(1 + i % 40, i + 1);
+  std::set<int64_t> seen;
+  for (const auto& [sources, targets] : data::Loader(data::from_tokens(sentences, sentences),
+                                                     {.batch_size = 32, .shuffle = true, .mixes_lengths = true})) {
+    const Tokens tokens = targets.to_vector<int64_t>();
+    seen.insert(tokens.begin(), tokens.end());
+    CHECK(std::abs(std::ssize(tokens) - std::count(tokens.begin(), tokens.end(), 0) - 656) <
+          25);  // at random, the deviation is 65
+  }
+  CHECK(seen.size() == 641);
 }
 
 TEST_CASE("a loader continues from its state") {

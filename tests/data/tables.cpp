@@ -81,6 +81,10 @@ TEST_CASE("a quoted cell may hold a separator, a quote or a line break") {
   CHECK_ERROR(pairs_in(table_of("", "E,G\n") + "\"Open,Offen\nNext.,Weiter.\n"), "line 5");
 }
 
+TEST_CASE("a row with a stray tab gives no wrong pair") {
+  check_clean(table_of("", "E\tG\n") + "Four five\tsix.\tVier fünf sechs.\n");
+}
+
 TEST_CASE("what is no table, or an uneven one, is named") {
   CHECK_ERROR(pairs_in("<?xml version=\"1.0\"?>\n<tmx version=\"1.4\">\n"), "TMX");
   CHECK_ERROR(pairs_in("[\n{\"en\": \"a\", \"de\": \"b\"}\n]\n"), "JSON Lines");

@@ -1,6 +1,5 @@
 #include <spool/core/profile.hpp>
 #include <spool/nn/loss.hpp>
-#include <spool/nn/models/beam_search.hpp>
 #include <spool/nn/models/seq2seq.hpp>
 #include <spool/tests/support.hpp>
 
@@ -16,17 +15,19 @@ Tensor batch(int64_t rows, const Tokens& tokens) { return Tensor::from({rows, st
 
 /// Searches with the next token's probabilities given by the latest token.
 Tokens search(int64_t width, const std::map<int64_t, std::map<int64_t, float>>& chances) {
-  detail::Beam beam(width, 5);
-  while (!beam.done()) {
-    std::vector<float> scores(width * 8, -20);
-    for (int64_t i = 0; i < width; ++i) {
-      const auto known = chances.find(beam.open()[i].tokens.back());
-      if (known == chances.end()) continue;
-      for (const auto& [word, chance] : known->second) scores[i * 8 + word] = std::log(chance);
+  struct Chain : nn::EncoderDecoder {
+    Step next;
+    Step start(const std::vector<Tokens>& /*sources*/, int64_t /*beam*/) override { return next; }
+  } chain;
+  chain.next = [&](const Tokens& latest, const auto& /*parents*/) {
+    std::vector<float> scores(latest.size() * 8, -20);
+    for (size_t i = 0; i < latest.size(); ++i) {
+      if (!chances.contains(latest[i])) continue;
+      for (const auto& [word, chance] : chances.at(latest[i])) scores[i * 8 + word] = std::log(chance);
     }
-    beam.advance(scores.data(), 8);
-  }
-  return beam.best();
+    return Tensor::from({std::ssize(latest), 8}, scores);
+  };
+  return chain.translate({{token::start, token::end}}, width)[0];
 }
 
 }  // namespace
@@ -103,5 +104,5 @@ TEST_CASE("a wider beam finds the likelier sentence that greedy search misses") 
 }
 
 TEST_CASE("a search that never ends by itself stops at its limit") {
-  CHECK(search(1, {{token::start, {{4, 1}}}, {4, {{4, 1}}}}) == Tokens(5, 4));
+  CHECK(search(1, {{token::start, {{4, 1}}}, {4, {{4, 1}}}}) == Tokens(12, 4));
 }

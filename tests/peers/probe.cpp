@@ -282,12 +282,32 @@ NamedTensors augment(TensorFile& in) {
   return crops;
 }
 
+/// A published translator's logits, loss and gradients for a batch of sources and targets.
+NamedTensors published_step(TensorFile& in) {
+  const tasks::Task task = tasks::translation({.weights = in.metadata.at("folder")});
+  tasks::Session session(task, {});
+  session.build(Device::cpu());
+  auto& network = static_cast<nn::EncoderDecoder&>(*session.network());
+  const Tensor &source = in.tensors.at("source"), &target = in.tensors.at("target");
+  NamedTensors out{{"logits", network(source, target).value()}};
+  Tape tape;
+  const Variable loss = network.loss(source, target);
+  tape.backward(loss);
+  out["loss"] = loss.value();
+  for (const Parameter& parameter : network.parameters()) out[parameter.name()] = parameter.gradient();
+  const TranslatorInfo info = detail::translator_info(task.model, task.metadata);
+  const Tokens tokens = info.encode_source(in.metadata.at("text"));
+  out["tokens"] = Tensor::from({std::ssize(tokens)}, tokens);
+  return out;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   const std::map<std::string, NamedTensors (*)(TensorFile&)> jobs{{"image_step", image_step},
                                                                   {"workers_step", workers_step},
                                                                   {"text_step", text_step},
+                                                                  {"published_step", published_step},
                                                                   {"bleu", bleu},
                                                                   {"optimize", optimize},
                                                                   {"preprocess", preprocess},

@@ -72,6 +72,19 @@ TEST_CASE("a release's weights give the release's answers, in the program and in
   });
 }
 
+TEST_CASE("a release's weights still know the samples that they were trained on") {
+  for_releases([](const Json& record) {
+    if (!record["data"].contains("onnx")) return;  // the first release kept no such record
+    CHECK_CONTAINS(complaint("eval --weights images/model.safetensors --data photos/train"), "have seen all");
+    CHECK(run("eval --json --weights text --data pairs.tsv").json()["samples"] == 6);
+    const Folder other;
+    for (const auto& entry : fs::recursive_directory_iterator("photos/train")) {
+      if (entry.is_regular_file()) add_pictures(other, entry.path());
+    }
+    CHECK(run("eval --json --weights images/model.safetensors --data " + other / "photos/train").json()["copies"] == 0);
+  });
+}
+
 TEST_CASE("a release's run resumes from its checkpoint and its config, and ends as it did in the release") {
   for_releases([](const Json& record) {
     for (const auto& [name, result] : record["resumed"].get<std::map<std::string, Json>>()) {

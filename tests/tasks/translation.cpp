@@ -32,9 +32,8 @@ TEST_CASE("a tiny corpus is learnt with its letter case, in a script with spaces
        {std::pair(Lines{"NASA", "arbeitet", "Tom", "hier", "jetzt"}, " "), {{"局", "工作", "汤", "这", "今"}, ""}}) {
     const Folder folder;
     const tasks::Task task = tasks::translation({.data = folder.write("pairs.tsv", parallel_text(words, targets, gap))},
-                                                {.embedding = 16, .hidden = 48});
-    const tasks::Fitted run = tasks::fit(
-        task, {.epochs = 25, .batch_size = 16, .learning_rate = 0.01, .schedule = tasks::ScheduleKind::cosine});
+                                                {.embedding = 64, .layers = 1});
+    const tasks::Fitted run = tasks::fit(task);
     CHECK((run.validation->scores.others[0].first == "sacrebleu" && run.validation->scores.others[0].second > 85));
     CHECK(tasks::translator_of(task, run.network).translate("Tom works here") ==
           targets[2] + gap + targets[1] + gap + targets[3]);
