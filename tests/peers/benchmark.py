@@ -135,7 +135,8 @@ def main() -> int:
                            peers))
     if args.multi30k:
         files = ["--source", str(args.multi30k / "train.de"), "--target", str(args.multi30k / "train.en")]
-        met.append(compare("seq2seq, an epoch of Multi30k", goals["multi30k"], ["train", "--model", "seq2seq", *files],
+        train = ["train", "--model", "seq2seq", *files, "--words", "--lowercase", "--val-data", "none", "--no-save"]
+        met.append(compare("seq2seq, an epoch of Multi30k", goals["multi30k"], train,
                            {"PyTorch": ["torch_accuracy.py", "multi30k", str(args.multi30k), "--epochs", "1"]},
                            rounds=1))  # an epoch is longer than three rounds of the others
     return 0 if all(met) else MISSED

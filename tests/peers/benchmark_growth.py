@@ -23,8 +23,10 @@ from benchmark import MISSED, SPOOL, row, table
 from fake_s3 import FakeS3
 
 NOISE = 1.3  # by which a time may pass n log n, for caches and the clock
-TEXT = "train --model seq2seq --hidden 8 --embedding 8 --steps 1 --data"
-IMAGES = "train --model resnet20 --image-size 8 --batch-size 2 --steps 1"
+TRANSLATOR = "train --model seq2seq --hidden 8 --embedding 8 --steps 1 --no-save --lowercase"
+TEXT = f"{TRANSLATOR} --words --val-data none --data"
+IMAGES = "train --model resnet20 --image-size 8 --batch-size 2 --steps 1 --no-save --val-data none"
+WEIGHTS = "eval --model resnet20 --data synthetic --weights"
 
 
 def picture() -> bytes:
@@ -39,14 +41,17 @@ def saved(name: str, content: bytes | str, zeros: int = 0) -> str:
 
 
 def weights(count: int, rows: int = 1, name: str = "layer{}.weight") -> str:
-    header = json.dumps({name.format(i): {"dtype": "U8", "shape": [rows, 1], "data_offsets": [i * rows, (i + 1) * rows]}
-                         for i in range(count)}).encode()
-    return "eval --model resnet20 --weights " + saved("weights", struct.pack("<Q", len(header)) + header, count * rows)
+    size = 2 * rows
+    header = json.dumps({name.format(i): {"dtype": "F16", "shape": [rows, 1],
+                                          "data_offsets": [i * size, (i + 1) * size]} for i in range(count)}).encode()
+    return f"{WEIGHTS} " + saved("weights", struct.pack("<Q", len(header)) + header, count * size)
 
 
-def long_line(part: str, size: int, flags: str = "") -> str:
-    text = "a b (c)\td e (f)\na" + part * (size // len(part.encode())) + "\tb\n"
-    return f"{TEXT} {saved('pairs.tsv', text)} --val-data pairs.tsv {flags}"
+def long_line(part: str, size: int, tokens: str = "--words") -> str:
+    """The validation's sources differ from the training's, since copies are not scored."""
+    for name, word in (("pairs.tsv", "a"), ("validation.tsv", "c")):
+        saved(name, f"{word} b (c)\td e (f)\n{word}" + part * (size // len(part.encode())) + "\tb\n")
+    return f"{TRANSLATOR} {tokens} --data pairs.tsv --val-data validation.tsv"
 
 
 def records(count: int) -> str:
@@ -85,7 +90,7 @@ def pickled(count: int) -> str:
     import torch
 
     torch.save(dict(enumerate(range(count))) | {f"layer{i}": torch.zeros(1) for i in range(count)}, "weights.pth")
-    return "eval --model resnet20 --weights weights.pth"
+    return f"{WEIGHTS} weights.pth"
 
 
 def listing(server: FakeS3, count: int) -> str:

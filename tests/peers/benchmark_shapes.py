@@ -82,7 +82,7 @@ def tasks() -> list[bool]:
 
 def from_files(rounds: int, photos: Path) -> list[bool]:
     noise, real = (figures["samples_per_second"] for figures in in_turns(
-        rounds, bench("resnet50", 32, 3), bench("resnet50", 32, 3, "--data", str(photos))))
+        rounds, bench("resnet50", 32, 3), bench("resnet50", 32, 3, "--data", str(photos), "--augment", "standard")))
     table("workload", "from JPEG files, samples/s", "synthetic, samples/s", "ratio")
     row("resnet50, batch 32", f"{real:.1f}", f"{noise:.1f}", f"{real / noise:.2f}")
     return [real >= 0.9 * noise]

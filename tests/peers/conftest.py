@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-BUILD = Path(os.environ.get("SPOOL_BUILD") or Path(__file__).resolve().parents[2] / "build")
+BUILD = Path(os.environ.get("SPOOL_BUILD") or Path(__file__).resolve().parents[2] / "build").resolve()
 EMULATED = BUILD / "tests" / "cuda" / "spool_emulated"  # the program, with the emulator for a GPU
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "plm", "isolated"]
 
@@ -23,6 +23,12 @@ def relative_error(found, exact):
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def working_folder(tmp_path_factory, monkeypatch):
+    """A run without --out is saved under the working folder, which must not be the checkout."""
+    monkeypatch.chdir(tmp_path_factory.mktemp("working"))
 
 
 @pytest.fixture
@@ -61,7 +67,8 @@ def command(*words, **variables):
     """The program on the CPU, with none of this machine's settings for AWS or proxies."""
     kept = {name: value for name, value in os.environ.items() if "AWS_" not in name and "proxy" not in name.lower()}
     kept |= {"AWS_SHARED_CREDENTIALS_FILE": "/nonexistent", "AWS_CONFIG_FILE": "/nonexistent"}
-    return {"args": [BUILD / "spool", *map(str, words), "--json", "--device", "cpu"], "text": True,
+    device = [] if words[:1] == ("export",) else ["--device", "cpu"]  # an export always runs on the CPU
+    return {"args": [BUILD / "spool", *map(str, words), "--json", *device], "text": True,
             "env": kept | {name: str(value) for name, value in variables.items()}}
 
 
@@ -72,13 +79,15 @@ def spool(*words, status=0, text=False, **variables):
     return run.stderr if status != 0 or text else json.loads(run.stdout)
 
 
-def scores(labelled, data, *more, **variables):
-    return spool("eval", "--weights", labelled / "model.safetensors", "--data", data, *more, **variables)
+def scores(labelled, data, *more, weights=None, **variables):
+    """The scores of the `labelled` fixture's model on its own pictures, of which `data` is a copy in any format."""
+    return spool("eval", "--weights", weights or labelled / "model.safetensors", "--data", data, "--split", "train",
+                 *more, **variables)
 
 
 @pytest.fixture
 def labelled(tmp_path):
-    """A folder with `folders`, of three classes of five pictures, and a model that was trained on them."""
+    """A folder with `folders`, of three classes of five pictures, and a model that was trained on them all."""
     for number in range(15):
         folder = tmp_path / "folders" / "abc"[number % 3]
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """Files that PyTorch, NumPy and Pillow really write."""
 
 import argparse
+import os
 import pickle
 import re
 
@@ -46,15 +47,23 @@ def test_every_way_of_saving_gives_the_same_answers(tmp_path, predict):
     assert "mask" in predict(tmp_path / "mask.safetensors", text=True)
 
 
-def test_the_advice_on_a_pickled_model_works(tmp_path, predict, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_unknown_objects_beside_the_weights_are_ignored_and_never_run(tmp_path, predict):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    state = torchvision.models.resnet18(num_classes=7).state_dict()
+    torch.save(state, "clean.pth")
+    torch.save({"model": state, "args": argparse.Namespace(rate=0.1), "class": argparse.HelpFormatter,
+                "call": MakesAFolder()}, "checkpoint.pth")
+    assert predict("checkpoint.pth") == predict("clean.pth")
+    assert not (tmp_path / "made").exists()
+
+
+def test_the_advice_on_a_pickled_model_works(predict):
     model = torchvision.models.resnet18(num_classes=7)
-    for value, name in [(model, "torchvision.models.resnet.ResNet"),
-                        ({"model": model.state_dict(), "args": argparse.ArgumentDefaultsHelpFormatter}, "argparse")]:
-        torch.save(value, "whole.pt")
-        message = predict("whole.pt", status=2)
-        assert name in message
-        assert 'torch.save(model.state_dict(), "weights.pth")' in message
+    torch.save(model, "whole.pt")
+    assert 'torch.save(model.state_dict(), "weights.pth")' in predict("whole.pt", status=2)
     torch.save(model.state_dict(), "weights.pth")
     assert len(predict("weights.pth")["top"]) == 5
 

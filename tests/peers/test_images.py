@@ -14,6 +14,8 @@ from torchvision import transforms
 
 from conftest import photograph, scores, spool
 
+MORE_PICTURES = sorted(Path(more).resolve().rglob("*.*")) if (more := os.environ.get("SPOOL_PICTURES")) else []
+
 
 def as_seen(file):
     image = ImageOps.exif_transpose(Image.open(file))
@@ -62,8 +64,7 @@ def mean_difference(ours, theirs):
 
 def test_odd_pictures_are_pillows_and_so_is_their_preprocessing(probe, tmp_path_factory):
     """SPOOL_PICTURES may name a folder of more."""
-    more = os.environ.get("SPOOL_PICTURES")
-    files = odd_files(tmp_path_factory.mktemp("odd")) + (sorted(Path(more).rglob("*.*")) if more else [])
+    files = odd_files(tmp_path_factory.mktemp("odd")) + MORE_PICTURES
     evaluation = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224)])
     worst = 0
     for file in files:
@@ -76,8 +77,10 @@ def test_odd_pictures_are_pillows_and_so_is_their_preprocessing(probe, tmp_path_
 
 def test_a_200_megapixel_photo_is_read_in_little_memory(tmp_path):
     small = photograph(1632, 1224)
-    (tmp_path / "a").mkdir()
+    for name in "ab":  # data needs two classes
+        (tmp_path / name).mkdir()
     small.resize((16320, 12240)).save(tmp_path / "a" / "vast.jpg")
+    os.link(tmp_path / "a" / "vast.jpg", tmp_path / "b" / "vast.jpg")
     for augment in ("standard", "none"):
         run = spool("bench", "--input-only", "--data", tmp_path, "--steps", 2, "--loader-threads", 4,
                     "--augment", augment)
@@ -122,15 +125,15 @@ for name, packing, first, keys in [("imagenet", "", 1, ("image/encoded", "image/
 
 def test_records_that_tensorflow_wrote_score_as_the_folders_do(labelled):
     subprocess.run([sys.executable, "-c", WRITER, labelled], check=True)
-    expected = scores(labelled, labelled / "folders") | {"trained_on": 0}  # records have no names to know them by
+    expected = scores(labelled, labelled / "folders")
+    assert expected["samples"] == expected["trained_on"] == 15
     assert scores(labelled, labelled / "imagenet") == expected
     assert scores(labelled, labelled / "gzip" / "validation-*") == expected
     assert scores(labelled, labelled / "zlib", "--image-key", "x", "--label-key", "y") == expected
-    message = spool("eval", "--weights", labelled / "model.safetensors", "--data", labelled / "imagenet",
-                    "--first-label", 0, status=2)
+    message = scores(labelled, labelled / "imagenet", "--first-label", 0, status=2)
     assert "validation-00001-of-00002, record 3 at byte" in message and "its label is 3" in message
     train = ["train", "--model", "resnet20", "--data", labelled / "imagenet"]
-    assert "the labels run from 1 to 3; 1 is taken as the first class" in spool(*train, text=True)
+    assert "15 images; 3 classes: 1 (5), 2 (5), 3 (5)" in spool(*train, text=True)
     assert spool(*train, "--first-label", 0)["parameters"] - spool(*train)["parameters"] == 65  # one class more
 
 

@@ -22,7 +22,7 @@ def with_mounts(script, folder):
 
 def test_a_full_disk_costs_neither_the_run_nor_the_one_to_overwrite(tmp_path):
     run = with_mounts("""
-        train() { spool train --model resnet20 --image-size 8 --batch-size 2 "$@"; }
+        train() { spool train --model resnet20 --data synthetic --image-size 8 --batch-size 2 "$@"; }
         mkdir disk && mount -t tmpfs -o size=6m none disk
         train --steps 2 --out disk/run
         cp -r disk/run before
@@ -37,7 +37,8 @@ def test_a_full_disk_costs_neither_the_run_nor_the_one_to_overwrite(tmp_path):
         train --steps 4 --out whole
         cmp whole/model.safetensors disk/run/model.safetensors""", tmp_path)
     assert all(f"{name}: 1" in run.stderr for name in ("overwrite", "resume", "no byte left"))
-    assert run.stderr.count("checkpoint.safetensors: No space left on device") == 2
+    for file in ("checkpoint.trial", "checkpoint.safetensors"):  # --overwrite writes a trial before it deletes
+        assert run.stderr.count(f"{file}: No space left on device") == 1
 
 
 @pytest.mark.parametrize("limit", ["memory.max", "memory.high"])

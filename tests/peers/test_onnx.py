@@ -153,14 +153,16 @@ def test_a_family_exports(name, labelled, probe):
 def test_a_programs_own_network_exports(labelled):
     def own(*words):
         program = BUILD / "apps" / "examples" / "own_program"
-        return json.loads(subprocess.check_output([program, *words, "--device", "cpu", "--json"], cwd=labelled))
+        return json.loads(subprocess.check_output([program, *words, "--json"], cwd=labelled))
 
-    own("train", "--model", "small_cnn", "--data", "folders", "--mean", "0", "--std", "1", "--out", "run")
+    own("train", "--model", "small_cnn", "--data", "folders", "--mean", "0", "--std", "1", "--device", "cpu",
+        "--out", "run")
     own("export", "--weights", "run", "--out", "net.onnx")
     photograph(32, 32).save(labelled / "one.png")
     pixels = np.asarray(Image.open(labelled / "one.png"), np.float32).transpose(2, 0, 1)[None] / 255
     theirs = torch.tensor(in_onnx_runtime(labelled / "net.onnx", pixels)[0]).double().log_softmax(0)
-    ours = {guess["index"]: guess["probability"] for guess in own("predict", "--weights", "run", "one.png")["top"]}
+    top = own("predict", "--weights", "run", "--device", "cpu", "one.png")["top"]
+    ours = {guess["index"]: guess["probability"] for guess in top}
     assert error_of(np.log([ours[index] for index in range(3)]), theirs) < 1e-4
 
 
@@ -188,12 +190,14 @@ def test_the_examples_export(probe, tmp_path):
     assert error_of(in_onnx_runtime(tmp_path / "unet.onnx", images), ours.permute(0, 3, 1, 2)) < 1e-4
 
 
+@pytest.mark.parametrize("resize", ["squash", "crop"])
 @pytest.mark.parametrize("size", [(40, 50), (333, 121), (20, 20)])
-def test_a_graph_with_preprocessing_gives_predicts_probabilities(size, labelled):
+def test_a_graph_with_preprocessing_gives_predicts_probabilities(size, resize, labelled):
     photograph(*size).save(labelled / "one.png")
-    spool("export", "--weights", labelled, "--out", labelled / "net.onnx", "--with-preprocessing")
+    model = ["--weights", labelled, "--resize", resize]
+    spool("export", *model, "--out", labelled / "net.onnx", "--with-preprocessing")
     logits = in_onnx_runtime(labelled / "net.onnx", np.asarray(Image.open(labelled / "one.png"))[None])[0]
-    for guess in spool("predict", "--weights", labelled, labelled / "one.png")["top"]:
+    for guess in spool("predict", *model, labelled / "one.png")["top"]:
         assert abs(guess["probability"] - torch.tensor(logits).softmax(0)[guess["index"]]) < 3e-3
 
 

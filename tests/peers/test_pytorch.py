@@ -151,7 +151,8 @@ def test_torchvision_reads_our_weights_and_predicts_the_same(tmp_path):
     def spool(*words):
         return json.loads(subprocess.check_output([BUILD / "spool", *words, "--json", "--device", "cpu"]))
 
-    trained = spool("train", "--model", "resnet18", "--batch-size", "4", "--steps", "3", "--out", tmp_path)
+    trained = spool("train", "--model", "resnet18", "--data", "synthetic", "--resize", "crop", "--batch-size", "4",
+                    "--steps", "3", "--out", tmp_path)
     model = torchvision.models.resnet18().eval()
     model.load_state_dict(load_file(trained["weights"]), strict=True)
     file = noise_picture(tmp_path / "picture.png", 256, 300)

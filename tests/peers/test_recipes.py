@@ -38,11 +38,18 @@ def run_recipe(probe, steps, **alphas):
     return net, images, weights, probe("recipe", net.state_dict() | batch, **alphas)
 
 
+def warmed_up_average(mean, value, earlier_steps):
+    """TensorFlow's ExponentialMovingAverage, with a decay of 0.8 and `num_updates`."""
+    step = earlier_steps.item() + 1
+    return value.lerp(mean, min(0.8, (1 + step) / (10 + step)))
+
+
 @pytest.mark.parametrize(("mixup", "cutmix"), [(0, 0), (0.4, 0), (0, 1), (0.8, 1)])
 def test_a_recipe_gives_pytorchs_losses_and_average_from_the_same_draws(mixup, cutmix, probe):
-    net, images, weights, ours = run_recipe(probe, 12, mixup=mixup, cutmix=cutmix)
+    steps = 40  # the average's decay reaches 0.8 at step 35
+    net, images, weights, ours = run_recipe(probe, steps, mixup=mixup, cutmix=cutmix)
     sgd = torch.optim.SGD(net.parameters(), 0.1, momentum=0.9)
-    average = swa_utils.AveragedModel(net, multi_avg_fn=swa_utils.get_ema_multi_avg_fn(0.8), use_buffers=True)
+    average = swa_utils.AveragedModel(net, avg_fn=warmed_up_average)
     kinds = set()
     for x, mixed, targets, our_loss in zip(images.split(4), ours["inputs"], ours["targets"], ours["losses"]):
         y = torch.arange(4)
@@ -62,13 +69,17 @@ def test_a_recipe_gives_pytorchs_losses_and_average_from_the_same_draws(mixup, c
         sgd.step()
         average.update_parameters(net)
     assert kinds == {kind for kind, alpha in ((v2.MixUp, mixup), (v2.CutMix, cutmix)) if alpha}
+
+    measured = ours["inputs"][steps:]  # after the last step, batch norm's statistics are measured for the average
+    assert torch.equal(measured, ours["inputs"][:20])
+    swa_utils.update_bn(measured.permute(0, 1, 4, 2, 3), average)
     for name, value in average.module.state_dict().items():
         assert not value.is_floating_point() or relative_error(ours[name], value) < 1e-5, name
 
 
 @pytest.mark.parametrize("alpha", [0.2, 1, 4])
 def test_mixups_shares_have_the_beta_distribution(alpha, probe):
-    shares = run_recipe(probe, 2000, mixup=alpha, cutmix=0)[3]["targets"][:, 0, 0]
+    shares = run_recipe(probe, 2000, mixup=alpha, cutmix=0)[3]["targets"][:2000, 0, 0]
     theirs = torch.distributions.Beta(float(alpha), float(alpha)).sample((100_000,))
     for limit in (0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99):
         assert abs((shares < limit).float().mean() - (theirs < limit).float().mean()) < 0.04

@@ -87,8 +87,7 @@ def test_folders_records_weights_and_text_on_s3_are_as_on_a_disk(s3, labelled):
     s3.upload("data", {f"my set+한/{key}": content for key, content in files_in(labelled).items()})
     root, expected = "s3://data/my set+한", scores(labelled, labelled / "folders")
     for data in ("folders", "folders/", "imagenet", "gzip/validation-*"):
-        found = spool("eval", "--weights", f"{root}/model.safetensors", "--data", f"{root}/{data}", **s3.account)
-        assert found == expected | {"trained_on": 15 if "folders" in data else 0}
+        assert scores(labelled, f"{root}/{data}", weights=f"{root}/model.safetensors", **s3.account) == expected
     translator = spool("train", "--model", "seq2seq", "--hidden", 8, "--data", f"{root}/pairs.tsv", **s3.account)
     assert translator["steps"] == 1
 
@@ -109,8 +108,9 @@ def test_folders_records_weights_and_text_on_s3_are_as_on_a_disk(s3, labelled):
     assert s3.client.list_objects_v2(Bucket="data", Prefix="run 1/events")["KeyCount"] == 1
 
     address = s3.client.generate_presigned_url("get_object", {"Bucket": "data", "Key": "run 1/model.safetensors"})
-    assert spool("eval", "--weights", address, "--data", labelled / "folders") == expected
-    spool("train", "--model", "resnet20", "--weights", address, "--steps", 1, "--out", labelled / "tuned")
+    assert scores(labelled, labelled / "folders", weights=address) == expected
+    spool("train", "--model", "resnet20", "--weights", address, "--data", "synthetic", "--steps", 1,
+          "--out", labelled / "tuned")
     assert "Signature" in address and "Signature" not in (labelled / "tuned" / "config.yaml").read_text()
 
 
@@ -142,7 +142,7 @@ def test_a_long_listing_is_paged_and_a_run_survives_a_restart_of_the_server(s3, 
     s3.upload("many", files)
     train = ["train", "--model", "resnet20", "--batch-size", 4, "--image-size", 8, "--loader-threads", 2,
              "--report-every", 20, "--data", "s3://many", "--out"]
-    assert spool(*train, tmp_path / "calm", **s3.account)["steps"] == 325
+    assert spool(*train, tmp_path / "calm", **s3.account)["steps"] == 293  # a tenth of the 1,300 is held out
     with subprocess.Popen(**command(*train, tmp_path / "rough", **s3.account), stderr=subprocess.PIPE) as run:
         next(line for line in run.stderr if line.startswith("step"))
         s3.kill()

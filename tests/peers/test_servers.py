@@ -14,7 +14,8 @@ from conftest import command, files_in, scores, spool
 from fake_s3 import KEY, SECRET, FakeS3
 from test_images import WRITER
 
-TRAIN = ["train", "--model", "resnet20", "--image-size", 8, "--batch-size", 2, "--steps", 2, "--out", "s3://b/a+b"]
+TRAIN = ["train", "--model", "resnet20", "--data", "synthetic", "--image-size", 8, "--batch-size", 2, "--steps", 2,
+         "--out", "s3://b/a+b"]
 
 
 @pytest.fixture
@@ -49,7 +50,7 @@ def test_weights_that_are_replaced_at_each_request_load_as_one_file(server, labe
     server.interfere = lambda _: server.files.update(w=next(versions))
 
     def score(weights):
-        return spool("eval", "--weights", weights, "--data", labelled / "folders", **server.account)
+        return scores(labelled, labelled / "folders", weights=weights, **server.account)
 
     expected = [score(own), score(other)]
     assert score("s3://b/w") in expected and score(f"{server.endpoint}/b/w") in expected
@@ -66,7 +67,7 @@ def test_records_that_are_replaced_in_a_run_stop_it(server, labelled):
 
 def test_a_server_without_ranges_is_asked_once(server, labelled):
     server.ranges, server.files = False, files_in(labelled)
-    found = spool("eval", "--weights", f"{server.endpoint}/b/model.safetensors", "--data", labelled / "folders")
+    found = scores(labelled, labelled / "folders", weights=f"{server.endpoint}/b/model.safetensors")
     assert found == scores(labelled, labelled / "folders") and server.requests == 1
 
 

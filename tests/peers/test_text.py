@@ -93,9 +93,11 @@ def test_eval_scores_what_translate_writes(tmp_path):
     references = [" ".join(reversed(words)) for words in sources]
     (tmp_path / "source").write_text("\n".join(map(" ".join, sources)))
     (tmp_path / "target").write_text("\n".join(references))
-    spool("train", "--model", "seq2seq", "--hidden", "64", "--num-words", "14", "--steps", "150", "--out", tmp_path)
+    spool("train", "--model", "seq2seq", "--data", "synthetic", "--hidden", "64", "--num-words", "14", "--steps", "150",
+          "--out", tmp_path)
     model = ["--weights", tmp_path / "model.safetensors", "--beam", "3"]
     ours = json.loads(spool("eval", *model, "--source", tmp_path / "source", "--target", tmp_path / "target", "--json"))
     translations = spool("translate", *model, tmp_path / "source").splitlines()
-    assert 5 < ours["bleu"] < 99
-    assert ours["bleu"] == pytest.approx(sacrebleu.corpus_bleu(translations, [references], tokenize="none").score)
+    assert 5 < ours["sacrebleu"] < 99
+    assert ours["sacrebleu"] == pytest.approx(sacrebleu.corpus_bleu(translations, [references]).score)
+    assert ours["chrf"] == pytest.approx(sacrebleu.corpus_chrf(translations, [references]).score)

@@ -3,8 +3,10 @@
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import torch
@@ -22,7 +24,8 @@ def main() -> int:
     weights = hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors")
     command = [str(Path(__file__).resolve().parents[2] / "run"), "predict", "--json", "--model", "resnet50",
                "--precision", args.precision]
-    lines = subprocess.run([*command, "--weights", weights, *args.images], check=True, stdout=subprocess.PIPE).stdout
+    with tempfile.TemporaryDirectory() as folder:  # away from a cached config.json, whose preprocessing is another
+        lines = subprocess.check_output([*command, "--weights", shutil.copy(weights, folder), *args.images])
 
     model = torchvision.models.resnet50().eval()
     model.load_state_dict(load_file(weights))
