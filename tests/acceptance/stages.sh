@@ -52,9 +52,9 @@ stage_sanitizer() {
 
 # The run under a budget must keep to it by the driver's count, and end with the same weights.
 stage_budget() {
-  local run=(train --device cuda --precision bf16 --steps 4 --report-every 1 --model resnet50 --batch-size 256)
+  local run=(train --data synthetic --device cuda --precision bf16 --steps 4 --report-every 1 --model resnet50 --batch-size 256)
   local budget=6144 free bound
-  if [[ -n $emulated ]]; then run=("${run[@]:0:9}" "${small[@]}") budget=1400; fi
+  if [[ -n $emulated ]]; then run=("${run[@]:0:11}" "${small[@]}") budget=1400; fi
   spool "${run[@]}" --out "$scratch/free" >&2
   spool "${run[@]}" --out "$scratch/bound" --memory-budget "${budget}MiB" >&2
   free=$(values gpu0_mib <"$scratch/free/metrics.jsonl" | sort -n | tail -n 1) || fail "NVML does not tell the GPU's memory."
@@ -69,7 +69,8 @@ stage_resume() {
   local precision key run steps=60 job
   [[ -z $emulated ]] || steps=8
   for precision in fp16 fp32; do
-    run=(spool train --device cuda "${small[@]}" --precision "$precision" --dropout 0.1 --schedule cosine --steps "$steps" --resume)
+    run=(spool train --data synthetic --device cuda "${small[@]}" --precision "$precision" --dropout 0.1 --schedule cosine
+      --steps "$steps" --resume)
     packed "${run[@]}" --out "$scratch/whole-$precision" --no-cuda-graph >&2
     "$pack/with-libraries" "${run[@]}" --out "$scratch/killed-$precision" --cuda-graph --checkpoint-every $((steps / 8)) >&2 &
     job=$!
@@ -78,6 +79,7 @@ stage_resume() {
     wait "$job" || true
     reported 'resuming after' packed "${run[@]}" --out "$scratch/killed-$precision" --cuda-graph >/dev/null
     grep -q 'resuming after' "$scratch/output" || fail "The run in $precision did not resume."
+    ! grep 'the step stays plain' "$scratch/output" || fail "In $precision, the steps were not captured."
     cmp "$scratch"/{whole,killed}-"$precision"/model.safetensors >&2 || fail "In $precision, the weights differ."
     echo "- In $precision, a run with captured steps was killed, and went on $(grep -o 'after .*' "$scratch/output" | sed -n 1p)."
     echo "  Its final weights equal those of a plain, uninterrupted run."

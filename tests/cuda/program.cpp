@@ -1,4 +1,5 @@
 // The commands, with the emulator for a GPU.
+#include <csignal>
 #include <spool/core/io/safetensors.hpp>
 #include <spool/tests/apps/program.hpp>
 
@@ -7,7 +8,7 @@ using namespace spool::test;
 
 namespace {
 
-const std::string small_resnet = " --model resnet20 --image-size 8 --batch-size 2 --json";
+const std::string small_resnet = " --model resnet20 --data synthetic --image-size 8 --batch-size 2 --json";
 
 }  // namespace
 
@@ -84,9 +85,28 @@ TEST_CASE("a GPU that is there but cannot be used is an error, unless the CPU is
   CHECK(run("train --steps 1 --device cpu" + small_resnet).json()["device"] == "cpu");
 }
 
-TEST_CASE("a batch too large for the GPU names its size and the ways out") {
-  const std::string message = complaint("train --model resnet50 --batch-size 200");
-  for (const char* part : {"MiB of memory on cuda:0", "--batch-size 50 would fit", "--memory-budget auto"})
+TEST_CASE("a driver older than CUDA 12.1 is refused by name, although the runtime starts on it") {
+  const std::string line = "train --steps 1" + small_resnet;
+  {
+    const Setting oldest("SPOOL_EMULATOR_DRIVER", "12010");
+    CHECK(run(line).json()["device"] == "cuda:0");
+  }
+  const std::string runtime = run("info --json").json()["cuda"]["versions"]["runtime"];
+  if (std::stod(runtime) <= 12) return;  // such a toolkit builds kernels that its own driver takes
+  const Setting older("SPOOL_EMULATOR_DRIVER", "12000");
+  CHECK_CONTAINS(complaint(line), "the driver is for CUDA 12.0, but spool was built with " + runtime);
+}
+
+TEST_CASE("a batch too large for the GPU gets a budget, and one that no budget fits is refused with one that fits") {
+  // The emulator would take many minutes for this step, so the process is ended once it has chosen.
+  Process large("train --model resnet50 --batch-size 200");
+  CHECK(large.wait_for_message("resnet50: "));
+  large.send(SIGKILL);
+  const std::string notes = large.finish().err;
+  for (const char* part : {"MiB (what is free)", "a step repeats up to"}) CHECK_CONTAINS(notes, part);
+
+  const std::string message = complaint("train --model resnet50 --batch-size 2000");
+  for (const char* part : {"a batch of 2000 needs at least", "MiB are free", "--batch-size 62 would fit"})
     CHECK_CONTAINS(message, part);
 }
 
@@ -105,7 +125,8 @@ TEST_CASE("captured steps change no bit, through epochs with a short last batch,
       "--precision bf16" +
       small_resnet;
   run(line, {"--out", folder / "plain", "--no-cuda-graph"}).json();
-  run(line, {"--out", folder / "captured", "--cuda-graph"}).json();
+  const Outcome captured = run(line, {"--out", folder / "captured", "--cuda-graph"});
+  CHECK_MESSAGE((captured.status == 0 && captured.err.find("stays plain") == std::string::npos), captured.err);
   CHECK(bool{read_file(folder / "plain/model.safetensors") == read_file(folder / "captured/model.safetensors")});
   CHECK(run("bench --steps 2 --cuda-graph" + small_resnet).json()["cuda_graph"] == true);
   CHECK_CONTAINS(run("bench --warmup 1 --steps 1 --cuda-graph --memory-budget 2GiB" + small_resnet).err,

@@ -9,7 +9,8 @@ TEST_CASE("two GPUs take the steps of two CPUs, and skip an overflowing step tog
   const Folder folder, letters;
   const Setting nccl("SPOOL_EMULATOR_FOLDER", letters.path().c_str());
   const auto train = [&](const std::string& name, const std::string& flags) {
-    return run("train --model resnet20 --image-size 8 --batch-size 4 --workers 2 --optimizer sgd --steps 2 --json " +
+    return run("train --model resnet20 --data synthetic --image-size 8 --batch-size 4 --workers 2 --optimizer sgd "
+               "--steps 2 --json " +
                    flags,
                {"--out", folder / name})
         .json();

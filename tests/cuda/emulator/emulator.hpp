@@ -37,7 +37,9 @@ void enqueue(cudaStream_t stream, std::function<void()> work);
 
 /// Runs `thread` once for each thread of a grid.
 void run_grid(unsigned blocks, unsigned threads, void (*thread)());
-inline bool in_kernel = false;
+/// Each thread has its own. The linker may give all code the kernels' checked copy of an inline function, such as
+/// std::function's destructor, and a loader's thread may call it while a kernel runs.
+inline constinit thread_local bool in_kernel = false;
 void barrier();
 inline uint3 thread_index, block_index;
 

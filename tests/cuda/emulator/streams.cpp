@@ -1,4 +1,5 @@
 // Streams, events, graphs, copies, and the answers about the device.
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <deque>
@@ -189,10 +190,11 @@ cudaError_t cudaDriverGetVersion(int* version) {
   return cudaSuccess;
 }
 
+/// Whatever the toolkit, this starts on every driver of CUDA 12, as CUDA 12's runtime does.
 cudaError_t cudaGetDeviceCount(int* count) {
   int driver = 0;
   cudaDriverGetVersion(&driver);
-  if (driver / 1000 < CUDART_VERSION / 1000) return cudaErrorInsufficientDriver;
+  if (driver / 1000 < std::min(CUDART_VERSION / 1000, 12)) return cudaErrorInsufficientDriver;
   *count = 1;
   return cudaSuccess;
 }
