@@ -54,12 +54,14 @@ class Vocabulary {
   Vocabulary() = default;
   void add_word(const std::string& word);
 
+  /// Of a published model's piece.
+  int64_t token_of(const std::string& piece, int64_t otherwise) const;
   Tokens encode_published(const std::string& sentence) const;
 
   bool tokenized_ = false, cased_ = false, published_ = false;
   SpecialTokens special_;
   int64_t unknown_ = token::unknown;
-  std::vector<std::string> words_;  // after the reserved tokens; or all of a published model's pieces
+  std::vector<std::string> words_;  // after the reserved tokens; or a published model's pieces, if they have other ids
   std::unordered_map<std::string, int64_t> tokens_;
   std::shared_ptr<const Subwords> subwords_;
 };

@@ -94,6 +94,9 @@ void rename_tensors(NamedTensors& tensors, const Renamings& rules) {
       if (entry.empty()) throw Error(text("it lacks the tensor ", printable(owner), part, ".", printable(kind), "."));
       return std::move(entry.mapped());
     };
+    // The fourth projection moves too, so that the four leave one hole, which the next layer's then fill.
+    if (const auto last = renamed.find(text(owner, "out_proj.", kind)); last != renamed.end())
+      last->second = last->second.clone();
     if (owner.ends_with("self_attention.")) {
       renamed[text(owner, "in_proj_", kind)] = concatenate({take("q"), take("k"), take("v")}, 0);
     } else {

@@ -66,7 +66,8 @@ int Module::freeze(const std::string& name) {
 
 void Module::to(Device device) {
   for (const Entry& entry : entries()) {
-    if (entry.get().dtype() == DType::float32) entry.set(entry.get().to(device));
+    if (entry.get().dtype() == DType::float32 && entry.get().device() != device) entry.set(entry.get().to(device));
+    if (entry.parameter.defined()) entry.parameter.zero_grad();
   }
 }
 

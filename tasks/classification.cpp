@@ -75,6 +75,8 @@ void match_classes(data::Images& images, const ImageStart& start, std::optional<
   const auto [lowest, highest] = images.stored_labels().value_or(std::pair(0, 0));
   if (!first_label && start.found.own && lowest > 0 && highest < std::ssize(info.classes))
     first_label = info.first_label;
+  if (!first_label && start.found.own && !images.stored_labels() && data::is_count(info.classes[0]))
+    first_label = 0;  // by name
   images.use_classes(info.classes, first_label);
 }
 
@@ -94,6 +96,7 @@ bool set_loss(Task& task, const ImageOptions& images, const std::vector<int64_t>
 
   struct State {
     Tensor weights, logits, targets;  // the last two are the latest batch's
+    bool watched = false;
   };
   const auto state = std::make_shared<State>();
   std::vector<float> weights;
@@ -102,19 +105,24 @@ bool set_loss(Task& task, const ImageOptions& images, const std::vector<int64_t>
     weights.push_back(count > 0 ? static_cast<float>(samples / static_cast<double>(std::ssize(present) * count)) : 0);
   if (balanced) state->weights = Tensor::from({std::ssize(weights)}, weights).to(Device::cpu());
 
-  task.loss = [state, smoothing = task.options.label_smoothing.value_or(0)](nn::Module& network,
-                                                                            const data::Batch& batch) {
+  task.loss = [state, balanced, smoothing = task.options.label_smoothing.value_or(0)](nn::Module& network,
+                                                                                      const data::Batch& batch) {
     const Variable logits = static_cast<nn::Layer&>(network)(batch.inputs);
     const Device device = batch.inputs.device();
-    if (device != Device::meta())
-      *state = {state->weights.defined() ? state->weights.to(device) : Tensor(), logits.value(), batch.targets};
+    if (balanced && device != Device::meta()) state->weights = state->weights.to(device);
+    if (state->watched && device != Device::meta()) state->logits = logits.value(), state->targets = batch.targets;
     return cross_entropy(logits, batch.targets, {.label_smoothing = smoothing, .class_weights = state->weights});
   };
-  // Against mixed targets, a guess counts for its class's probability.
-  task.accuracy = [state] {
-    const Tensor logits = std::exchange(state->logits, {}), targets = std::exchange(state->targets, {}),
-                 guesses = argmax(logits, 1);
-    return mean(targets.rank() == 1 ? equal(guesses, targets) : sum(one_hot(guesses, logits.shape()[1]) * targets, 1));
+  // A guess counts for its class's probability. `argmax` would upload its positions, which a captured step may not.
+  task.watch_accuracy = [state]() -> std::function<Tensor()> {
+    state->watched = true;
+    return [state] {
+      const Tensor logits = std::exchange(state->logits, {}), targets = std::exchange(state->targets, {});
+      const Tensor guesses = equal(logits, max(logits, 1, {.keep_axis = true})),
+                   shares = guesses / sum(guesses, 1, {.keep_axis = true});
+      if (targets.rank() == 2) return mean(sum(shares * targets, 1));
+      return mean(exp(-cross_entropy(log(maximum(shares, 1e-30F)), targets, {.reduction = Reduction::none}).value()));
+    };
   };
   // The weighted loss divides by the sum of its labels' weights. A step that is divided among pieces or workers must
   // weigh each part by that sum. Whole numbers add up exactly.

@@ -144,7 +144,7 @@ Fitted fit(const Task& task, const FitOptions& options) {
   const auto optimizer = session.make_optimizer();
   data::Loader loader = session.training_loader();
   training::Objective objective = session.objective();
-  if (!options.out.empty()) objective.accuracy = task.accuracy;
+  if (!options.out.empty() && task.watch_accuracy) objective.accuracy = task.watch_accuracy();
   training::Trainer trainer(network, *optimizer, loader, std::move(objective), std::move(trainer_settings));
   trainer.stepper().set_tape_options(session.tape_options());
   trainer.observe(SampleLister(folder.get(), task.samples_seen));

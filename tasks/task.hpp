@@ -146,7 +146,7 @@ struct Task {
   std::function<void(nn::Module&)> load = {};
   /// As in an Objective.
   std::function<int64_t(const data::Batch&)> terms = {};
-  std::function<Tensor()> accuracy = {};
+  std::function<std::function<Tensor()>()> watch_accuracy = {};  // gives an Objective's `accuracy`
   /// A batch of the usual shapes, or of the largest, on `meta`. By default they are those of the first sample.
   std::function<data::Batch(int64_t size, bool largest)> example = {};
   bool batches_on_cpu = false;      // `loss` moves them to the device itself

@@ -148,13 +148,15 @@ class AttentionTask {
   /// How many keys a query sees. If there are fewer queries than keys, they are the last ones.
   int64_t seen(int64_t query) const { return a_.causal ? min(keys_, max(keys_ - queries_, 0) + query + 1) : keys_; }
 
-  /// Leaves exp(score - the row's largest) in `weights_`, and 1 over each row's sum in `inverses_`.
+  /// Leaves exp(score - the row's largest) in `weights_`, and 1 over each row's sum in `inverses_`. A query that may
+  /// look nowhere gets zeros.
   void weigh(int64_t head, int64_t first, int64_t rows, const Panels& keys) {
     const int64_t c = a_.channels, columns = seen(first + rows - 1);
     for (int64_t r = 0; r < rows; ++r) scale_row(query_at(a_.queries, head, first + r), a_.scale, {scaled_ + r * c}, c);
     a_.key_rows != nullptr ? score_cached(rows, columns)
                            : multiply_block({{scaled_}, c}, keys, rows, c, columns, weights_, step_);
 
+    float peaks[block];
     for (int64_t r = 0; r < rows; ++r) {
       float* row = weights_ + r * step_;
       const int64_t size = seen(first + r), whole = round_up(size, lanes);
@@ -165,29 +167,40 @@ class AttentionTask {
       }
       if (size < whole)
         store(row + whole - lanes, first_lanes(load(row + whole - lanes), size % lanes, repeat(-infinity)));
-      inverses_[r] = exponentiate(row, whole);
+      peaks[r] = peak_of(row, whole);
+    }
+    for (int64_t r = 0; r < rows; ++r) {  // apart from the loop above, so that short rows overlap
+      float* row = weights_ + r * step_;
+      const int64_t whole = round_up(seen(first + r), lanes);
+      const Packet peak = repeat(peaks[r] == -infinity ? 0 : peaks[r]);
+      Packet totals = zero;
+      for (int64_t i = 0; i < whole; i += lanes) {
+        const Packet weight = exp(load(row + i) - peak);
+        store(row + i, weight);
+        totals += weight;
+      }
+      const float total = join_lanes<Sum>(totals);
+      inverses_[r] = total == 0 ? 0 : 1 / total;
       if (whole < columns) clear_numbers({row + whole}, columns - whole);
     }
   }
 
-  /// For whole packets. A query that may look nowhere gets zeros.
-  static float exponentiate(float* row, int64_t size) {
-    Packet peaks[2] = {repeat(-infinity), repeat(-infinity)}, totals = zero;
-    for (int64_t i = 0; i < size; i += lanes) {  // two chains, taken in turns
-      const Packet peak = Eigen::internal::pmax(peaks[0], load(row + i));
-      peaks[0] = peaks[1], peaks[1] = peak;
-    }
-    const float largest = join_lanes<Max>(larger(peaks[0], peaks[1])), peak = largest == -infinity ? 0 : largest;
-    for (int64_t i = 0; i < size; i += lanes) {
-      const Packet weight = exp(load(row + i) - peak);
-      store(row + i, weight);
-      totals += weight;
-    }
-    const float total = join_lanes<Sum>(totals);
-    return total == 0 ? 0 : 1 / total;
+  /// Of whole packets. It may pass over a NaN, which then shows in the weights.
+  static float peak_of(const float* row, int64_t size) {
+    struct Larger {
+      static Packet join(Packet a, Packet b) { return Eigen::internal::pmax(a, b); }
+    };
+    Packet peak = repeat(-infinity);
+    for (int64_t i = 0; i < size; i += lanes) peak = Larger::join(peak, load(row + i));
+    return join_lanes<Larger>(peak);
   }
 
   void score_cached(int64_t rows, int64_t columns) {
+    for (int64_t key = 0; key < columns; ++key) {  // the rows are scattered, so the processor cannot foresee them
+      for (int64_t c = 0; c < a_.channels; c += cache_line) __builtin_prefetch(key_at(a_.keys, key).floats() + c);
+      for (int64_t c = 0; c < a_.value_channels; c += cache_line)
+        __builtin_prefetch(key_at(a_.values, key).floats() + c);
+    }
     for (int64_t key = 0; key < columns; ++key) {
       const float* numbers = key_at(a_.keys, key).floats();
       for (int64_t r = 0; r < rows; ++r) {

@@ -37,20 +37,24 @@ class ColumnProduct {
         depth_(left_.rows()),
         width_(form.width(columns_)) {
     // A large output makes enough tasks by itself, and partial sums of it would cost a pass over memory each.
-    const int64_t most_columns = form.amx() ? 576 : 256;
-    const int64_t parts = divide_up(rows_, most_rows) * divide_up(columns_, most_columns);
+    // With AVX2 the copies are a tenth of the time, so larger rectangles pay, though they overflow L2.
+    const bool large = !form.pairs() && lanes <= 8;
+    const int64_t most_columns = form.amx() ? 576 : large ? 512 : 256, tallest = large ? most_rows : 288;
+    const int64_t parts = divide_up(rows_, tallest) * divide_up(columns_, most_columns);
     const int64_t least = form.amx()   ? max(1024, 40 * rows_ * columns_ / max(rows_ + columns_, 1))
                           : parts >= 8 ? 8192
                                        : 1024;
     chunk_ = even_part(depth_, max(least, divide_up(depth_ * parts, 64)), form.depth_unit());
     chunks_ = max(1, divide_up(depth_, chunk_));
-    const int64_t most_steps = !form.amx() ? 256 * form.per_cell() : rows_ + columns_ > 192 ? 384 : 96;
+    const int64_t most_steps = large ? 192 : !form.amx() ? 256 * form.per_cell() : rows_ + columns_ > 192 ? 384 : 96;
     slab_ = even_part(chunk_, most_steps, form.depth_unit());
 
     // These cuts change no bit, so they follow the number of threads.
-    strip_columns_ =
-        shared_part(columns_, most_columns, width_, chunks_ * divide_up(rows_, form.amx() ? most_rows : 96));
-    block_rows_ = shared_part(rows_, most_rows, form.row_unit(), chunks_ * divide_up(columns_, strip_columns_));
+    strip_columns_ = shared_part(columns_, most_columns, width_,
+                                 chunks_ * divide_up(rows_, form.amx() ? tallest
+                                                            : large    ? 192
+                                                                       : 96));
+    block_rows_ = shared_part(rows_, tallest, form.row_unit(), chunks_ * divide_up(columns_, strip_columns_));
     left_step_ = odd_stride(block_rows_ + lanes);
     turned_step_ = odd_stride(form.cells(slab_));
     sums_step_ = odd_stride(strip_columns_);
@@ -62,7 +66,7 @@ class ColumnProduct {
     const int threads = static_cast<int>(min(usable_threads(), tasks));
     const int64_t left_size = (form_.amx() ? Amx::side : cells) * left_step_;
     const int64_t turned_size = form_.amx() ? block_rows_ * turned_step_ : 0;
-    const int64_t panels_size = round_up(cells * strip_columns_, cache_line);
+    const int64_t panels_size = divide_up(strip_columns_, width_) * odd_stride(cells * width_);
     const int64_t spare_size = Patches::spare_rows * odd_stride(max(block_rows_, strip_columns_) + lanes);
     const int64_t sums_size = form_.pairs() ? block_rows_ * sums_step_ : 0;
     const int64_t space = left_size + turned_size + panels_size + spare_size + sums_size;
@@ -82,7 +86,7 @@ class ColumnProduct {
   }
 
  private:
-  static constexpr int64_t most_rows = 288;
+  static constexpr int64_t most_rows = 384;
 
   struct Task {
     int64_t chunk, row, rows, column, columns;
@@ -115,7 +119,7 @@ class ColumnProduct {
     const int64_t begin = task.chunk * chunk_, end = min(depth_, begin + chunk_);
     for (int64_t first = begin; first < max(end, 1); first += slab_) {  // an empty product has one slab
       const int64_t steps = min(slab_, end - first);
-      const Panels panels{task.panels, width_, form_.cells(steps) * width_};
+      const Panels panels{task.panels, width_, odd_stride(form_.cells(steps) * width_)};
       pack_left(task, first, steps);
       right_.pack(form_, first, steps, task.column, task.columns, task.spare, panels);
       pad_depth(form_, steps, task.columns, panels);

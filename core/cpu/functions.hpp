@@ -8,7 +8,7 @@ namespace spool::cpu::SPOOL_ISA {
 /// exp(x) = 2^n * exp(r), where n is a whole number and |r| <= ln(2) / 2. Eight terms of Taylor's series give exp(r).
 /// Since 2^128 is no float, the two factors are 2^(n - 1) and `twice` exp(r). The result is 0 for x below -87.
 SPOOL_INLINE inline Packet exp(Packet x) {
-  x = x < -87.3F ? repeat(-87.3F) : x > 88.8F ? repeat(88.8F) : x;
+  x = Eigen::internal::pmin(Eigen::internal::pmax(x, repeat(-87.3F)), repeat(88.8F));  // these keep a NaN of the first
   constexpr float rounder = 0x1.8p23F;  // a sum with it has no fraction, and its low bits hold the whole number
   const Packet rounded = madd(1.44269504F, x, repeat(rounder)), n = rounded - rounder;
   const Packet r = madd(2.12194440e-4F, n, madd(-0.693359375F, n, x));  // ln(2) in two parts, the first exact

@@ -29,7 +29,7 @@ SPOOL_INLINE inline float join_lanes(Packet x) {
 
 /// Joins the packets term(i, count) of a row of `size` floats into one number.
 template <class Join, class Term>
-float reduce_row(int64_t size, const Term& term) {
+SPOOL_INLINE inline float reduce_row(int64_t size, const Term& term) {
   const Packet start = repeat(Join::start);
   Packet total = start;
   for_packets(size, [&](int64_t i, int64_t count)

@@ -41,12 +41,12 @@ inline void turned_product(const Matmul& m, In x, const float* weights, const Ep
         const int64_t steps = min(slice, depth - k), tiles = panel_count * (2 * width <= tile_packets * lanes ? 3 : 4);
         const int64_t bytes = divide_up(unit * sizeof(float), tiles);  // of the next unit, that each step fetches
         multiply<false>({.rows = min(unit, count - c),
-                         .columns = padded,
+                         .columns = round_up(m.rows, lanes),
                          .depth = steps,
                          .left = left + c,
                          .left_offset = k,
                          .right = panels.below(k).first,
-                         .right_step = width,
+                         .right_step = panels.width,
                          .panel_step = panels.step,
                          .width = width,
                          .out = to + c,

@@ -172,6 +172,8 @@ std::string Vocabulary::Subwords::decode(const Tokens& tokens) const {
   return text.substr(lossless_ && text.starts_with(' ') ? 1 : 0);
 }
 
+int64_t Vocabulary::Subwords::token(const std::string& piece) const { return processor_->PieceToId(piece); }
+
 std::string Vocabulary::Subwords::piece(int64_t token) const { return processor_->IdToPiece(static_cast<int>(token)); }
 
 std::vector<std::string> Vocabulary::Subwords::split(const std::string& sentence) const {

@@ -20,6 +20,7 @@ class Vocabulary::Subwords {
   Tokens encode(const std::string& sentence) const;
   std::string decode(const Tokens& tokens) const;
 
+  int64_t token(const std::string& piece) const;
   std::string piece(int64_t token) const;
   std::vector<std::string> split(const std::string& sentence) const;
   std::string join(const std::vector<std::string>& pieces) const;

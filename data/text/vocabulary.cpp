@@ -73,16 +73,19 @@ Vocabulary Vocabulary::from_sentencepiece(std::string model, const std::vector<s
   Vocabulary own;
   own.published_ = own.cased_ = true;
   own.subwords_ = std::make_shared<Subwords>(std::move(model), false);
-  for (int64_t token = 0; token < (pieces.empty() ? own.subwords_->size : std::ssize(pieces)); ++token)
-    own.add_word(pieces.empty() ? own.subwords_->piece(token) : pieces[token]);
-  require(own.tokens_.contains("</s>") && own.tokens_.contains(unknown_text), "vocabulary",
-          "it needs the pieces </s> and <unk>.");
-  const auto number = [&](const char* piece, int64_t otherwise) {
-    return own.tokens_.contains(piece) ? own.tokens_[piece] : otherwise;
-  };
-  own.unknown_ = own.tokens_[unknown_text];
-  own.special_ = {number("<s>", number("<pad>", own.tokens_["</s>"])), own.tokens_["</s>"], number("<pad>", -1)};
+  for (const std::string& piece : pieces) own.tokens_.emplace(piece, own.tokens_.size());
+  own.words_ = pieces;
+  own.unknown_ = own.token_of(unknown_text, -1);
+  const int64_t end = own.token_of("</s>", -1), padding = own.token_of("<pad>", -1);
+  require(end >= 0 && own.unknown_ >= 0 && own.tokens_.size() == pieces.size(), "vocabulary",
+          "it needs the pieces </s> and <unk>, and no piece twice.");
+  own.special_ = {own.token_of("<s>", padding >= 0 ? padding : end), end, padding};
   return own;
+}
+
+int64_t Vocabulary::token_of(const std::string& piece, int64_t otherwise) const {
+  if (words_.empty()) return subwords_->piece(subwords_->token(piece)) == piece ? subwords_->token(piece) : otherwise;
+  return tokens_.contains(piece) ? tokens_.at(piece) : otherwise;
 }
 
 void Vocabulary::add_word(const std::string& word) {
@@ -94,11 +97,7 @@ std::string Vocabulary::save() const {
   std::string saved = (published_ ? published_line : first_line(subwords_ != nullptr, cased_, tokenized_)) + "\n";
   for (const uint8_t byte : subwords_ ? subwords_->model : "")
     saved += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
-  bool has_own_ids = published_ && size() == subwords_->size;
-  for (int64_t token = 0; has_own_ids && token < size(); ++token)
-    has_own_ids = words_[token] == subwords_->piece(token);
-  if (has_own_ids) return saved;
-  if (published_) saved += "\n";
+  if (subwords_ && !words_.empty()) saved += "\n";
   for (const std::string& word : words_) saved += word + "\n";
   return saved;
 }
@@ -132,7 +131,9 @@ Vocabulary Vocabulary::load(const std::string& saved) {
 }
 
 int64_t Vocabulary::size() const {
-  return published_ ? std::ssize(words_) : subwords_ ? subwords_->size : token::reserved + std::ssize(words_);
+  return published_ && !words_.empty() ? std::ssize(words_)
+         : subwords_                   ? subwords_->size
+                                       : token::reserved + std::ssize(words_);
 }
 
 std::vector<std::string> Vocabulary::words(const std::string& sentence) const {
@@ -147,9 +148,9 @@ std::string Vocabulary::normalize(std::string_view text) const {
 Tokens Vocabulary::encode_published(const std::string& sentence) const {
   Tokens tokens{special_.start};
   const std::string code = sentence.starts_with(">>") ? sentence.substr(0, sentence.find("<<") + 2) : "";
-  if (code.size() > 4 && tokens_.contains(code)) tokens.push_back(tokens_.at(code));
+  if (code.size() > 4 && token_of(code, -1) >= 0) tokens.push_back(token_of(code, -1));
   for (const std::string& piece : subwords_->split(sentence.substr(tokens.size() > 1 ? code.size() : 0)))
-    tokens.push_back(tokens_.contains(piece) ? tokens_.at(piece) : unknown_);
+    tokens.push_back(token_of(piece, unknown_));
   tokens.push_back(special_.end);
   return tokens;
 }
@@ -173,7 +174,8 @@ std::string Vocabulary::decode(const Tokens& tokens) const {
   for (const int64_t number : tokens) {
     if (published_) {  // T5's output layer has more rows than there are pieces
       const bool special = number == special_.start || number == special_.end || number == special_.padding;
-      if (!special && 0 <= number && number < size()) sentence.push_back(words_[number]);
+      if (!special && 0 <= number && number < size())
+        sentence.push_back(words_.empty() ? subwords_->piece(number) : words_[number]);
       continue;
     }
     require(0 <= number && number < size(), "vocabulary", "it has ", size(), " tokens, so none is ", number, ".");

@@ -29,8 +29,8 @@ class EncoderDecoder : public Module {
   /// Takes each hypothesis's latest token, and gives the logits (hypotheses, words) of its next. Hypothesis i continues
   /// hypothesis parents[i] of the step before or, in the first step, begins that sentence.
   using Step = std::function<Tensor(const Tokens& latest, const std::vector<int64_t>& parents)>;
-  /// Reads the sources. Each sentence will have `beam` neighbouring hypotheses, until it leaves the batch. By default,
-  /// each step computes all earlier positions again.
+  /// Reads the sources. Each sentence has one hypothesis in the first step, and then `beam` neighbouring ones, until it
+  /// leaves the batch. By default, each step computes all earlier positions again.
   virtual Step start(const std::vector<Tokens>& sources, int64_t beam);
 
   /// Up to `beam` translations of each sentence, best first. A beam of 1 is greedy. Call `eval()` first. A sentence's

@@ -18,35 +18,31 @@ class Beam {
     int64_t parent;  // which of the previous step's hypotheses it continues
   };
 
-  /// All hypotheses start alike, so all but the first start as impossible.
-  Beam(int64_t width, int64_t most_tokens, SpecialTokens special)
-      : open_(width, {{special.start}, -INFINITY, 0}), most_tokens_(most_tokens), special_(special) {
-    open_[0].score = 0;
-  }
+  Beam(size_t width, int64_t most_tokens, SpecialTokens special)
+      : open_{{{special.start}, 0, 0}}, width_(width), most_tokens_(most_tokens), special_(special) {}
 
-  /// `width` of them, or none at the end.
+  /// One at first, then `width` of them, and none at the end.
   const std::vector<Open>& open() const { return open_; }
   /// Best first.
   const std::vector<Hypothesis>& finished() const { return finished_; }
 
   /// Extends the hypotheses, given the log-probabilities (width, words) of each one's next token.
   void advance(const float* scores, int64_t words) {
-    const size_t width = open_.size();
     const bool last = std::ssize(open_[0].tokens) > most_tokens_;
     std::vector<Open> next;
     size_t rank = 0;
     for (const auto& [score, parent, word] : best_candidates(scores, words)) {
-      if (next.size() == width) break;
+      if (next.size() == width_) break;
       const Tokens& tokens = open_[parent].tokens;
       if (word != special_.end && !last) {
         next.emplace_back(Open{tokens, score, parent}).tokens.push_back(word);
-      } else if (rank < width) {
+      } else if (rank < width_) {
         finish({{tokens.begin() + 1, tokens.end()}, score / static_cast<float>(tokens.size())});
       }
       ++rank;
     }
-    if (finished_.size() >= width) next.clear(), finished_.resize(width);
-    if (!next.empty()) next.resize(width, {next[0].tokens, -INFINITY, 0});
+    if (finished_.size() >= width_) next.clear(), finished_.resize(width_);
+    if (!next.empty()) next.resize(width_, {next[0].tokens, -INFINITY, 0});
     open_ = std::move(next);
   }
 
@@ -68,8 +64,8 @@ class Beam {
         const float score = before + scores[word];
         best.insert(std::find_if(best.begin(), best.end(), [&](const Candidate& other) { return other.score < score; }),
                     {score, parent, word});
-        if (best.size() > 2 * open_.size()) best.pop_back();
-        if (best.size() == 2 * open_.size()) floor = best.back().score;
+        if (best.size() > 2 * width_) best.pop_back();
+        if (best.size() == 2 * width_) floor = best.back().score;
       }
     }
     return best;
@@ -94,6 +90,7 @@ class Beam {
 
   std::vector<Open> open_;
   std::vector<Hypothesis> finished_;
+  size_t width_;
   int64_t most_tokens_;
   SpecialTokens special_;
 };
@@ -107,7 +104,7 @@ std::vector<std::vector<Hypothesis>> EncoderDecoder::search(const std::vector<To
   std::vector<Beam> beams;
   std::vector<int64_t> parents;
   for (const Tokens& sentence : sentences) {
-    parents.insert(parents.end(), beam, std::ssize(beams));
+    parents.push_back(std::ssize(beams));
     beams.emplace_back(beam, growth_ * std::ssize(sentence) + 6, special_);
   }
 
@@ -121,10 +118,11 @@ std::vector<std::vector<Hypothesis>> EncoderDecoder::search(const std::vector<To
                     scores.shape(), " for ", latest.size(), " hypotheses.");
     int64_t row = 0;
     for (Beam& own : beams) {
-      if (own.open().empty()) continue;
+      const int64_t count = std::ssize(own.open());
+      if (count == 0) continue;
       own.advance(scores.data() + row * scores.shape()[1], scores.shape()[1]);
       for (const Beam::Open& hypothesis : own.open()) parents.push_back(row + hypothesis.parent);
-      row += beam;
+      row += count;
     }
   }
   std::vector<std::vector<Hypothesis>> results(beams.size());

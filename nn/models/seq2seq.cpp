@@ -1,6 +1,7 @@
 #include <spool/nn/models/seq2seq.hpp>
 
 #include <spool/nn/loss.hpp>
+#include <utility>
 
 namespace spool::nn {
 
@@ -26,16 +27,17 @@ Variable Seq2seq::loss(const Tensor& source, const Tensor& target, float label_s
 }
 
 EncoderDecoder::Step Seq2seq::start(const std::vector<Tokens>& sources, int64_t beam) {
-  return [this, beam, encoding = encode(padded(sources))](const Tokens& latest,
-                                                          const std::vector<int64_t>& parents) mutable {
+  return [this, beam, width = int64_t{1}, encoding = encode(padded(sources))](
+             const Tokens& latest, const std::vector<int64_t>& parents) mutable {
     const auto indices = [&](const std::vector<int64_t>& values) {
       return Tensor::from({std::ssize(values)}, values).to(device());
     };
-    const int64_t sentences = std::ssize(latest) / beam, before = encoding.mask.shape()[0];
+    const int64_t each = std::exchange(width, beam), sentences = std::ssize(latest) / each,
+                  before = encoding.mask.shape()[0];
     if (sentences < before) {
       const int64_t rows_each = encoding.states[0].hidden.shape()[0] / before;
       std::vector<int64_t> going_on(sentences);
-      for (int64_t i = 0; i < sentences; ++i) going_on[i] = parents[i * beam] / rows_each;
+      for (int64_t i = 0; i < sentences; ++i) going_on[i] = parents[i * each] / rows_each;
       encoding.memory = select(encoding.memory.value(), indices(going_on));
       encoding.mask = select(encoding.mask, indices(going_on));
     }
@@ -45,9 +47,9 @@ EncoderDecoder::Step Seq2seq::start(const std::vector<Tokens>& sources, int64_t 
 
     const RecurrentOutput step = decoder_(target_(indices(latest).reshape({-1, 1})), {}, encoding.states);
     encoding.states = step.states;
-    return logits(attend(reshape(step.output, {sentences, beam, -1}), encoding.memory, encoding.mask))
+    return logits(attend(reshape(step.output, {sentences, each, -1}), encoding.memory, encoding.mask))
         .value()
-        .reshape({sentences * beam, -1});
+        .reshape({sentences * each, -1});
   };
 }
 
