@@ -19,6 +19,7 @@ namespace {
 
 FitOptions with_recipe(FitOptions options, const Recipe& recipe) {
   options.batch_size = options.batch_size.value_or(recipe.batch_size);
+  if (!options.optimizer && !options.weight_decay) options.weight_decay = recipe.weight_decay;
   options.optimizer = options.optimizer.value_or(recipe.optimizer);
   options.learning_rate = options.learning_rate.value_or(recipe.learning_rate);
   options.schedule = options.schedule.value_or(recipe.schedule);

@@ -79,8 +79,9 @@ struct Recipe {
   OptimizerKind optimizer = OptimizerKind::adam;
   double learning_rate = 1e-3;
   ScheduleKind schedule = ScheduleKind::constant;
-  double warmup_share = 0;  // of the run, but up to 2,000 steps
-  double beta2 = 0.999;     // Adam's
+  double warmup_share = 0;                  // of the run, but up to 2,000 steps
+  std::optional<double> weight_decay = {};  // with the recipe's own optimizer
+  double beta2 = 0.999;                     // Adam's
   /// The run has as many epochs as make so many steps, but no more than `most_epochs`.
   int64_t steps = 1, most_epochs = 1;
 };

@@ -175,14 +175,20 @@ class TextTask {
   std::pair<float, float> choose_recipe() {
     const TaskOptions& options = task_.options;
     Recipe& recipe = task_.recipe;
-    recipe = {batch_size, OptimizerKind::adam, options.weights ? 3e-4 : 3e-3, ScheduleKind::cosine, 0.1, 0.98};
+    recipe = {batch_size,
+              OptimizerKind::adamw,
+              options.weights ? 3e-4 : 4e-3,
+              ScheduleKind::cosine,
+              0.1,
+              options.weights ? 0 : 0.05,
+              0.98};
     if (!task_.training) return {0, 0};
     const int64_t tokens =
         text_.batch_tokens.value_or(std::clamp<int64_t>(target_tokens_ / 100, 128, options.weights ? 512 : 2048));
     if (text_.batch_tokens || !options.is_synthetic())
       recipe.batch_size = std::max<int64_t>(tokens * task_.training->size() / target_tokens_, 1);
     if (options.is_synthetic()) return {0, 0};
-    std::tie(recipe.steps, recipe.most_epochs) = options.weights ? std::pair(300, 10) : std::pair(16'000, 100);
+    std::tie(recipe.steps, recipe.most_epochs) = options.weights ? std::pair(300, 10) : std::pair(20'000, 100);
     return {options.weights || target_tokens_ > 2'000'000 ? 0.1F : 0.3F, options.weights ? 0 : 0.1F};
   }
 

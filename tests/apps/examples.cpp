@@ -87,7 +87,7 @@ TEST_CASE("an encoder-decoder of one's own trains, is scored, and translates") {
     return shell("cd " + folder.path() + " && echo 7 5 2 | '" SPOOL_EXAMPLES "'/own_translator " + line + " --json")
         .json();
   };
-  own("train --model mine --data pairs.tsv --epochs 15 --batch-size 16 --learning-rate 0.003 --schedule cosine --out "
+  own("train --model mine --data pairs.tsv --epochs 40 --batch-size 16 --learning-rate 0.003 --schedule cosine --out "
       "run");
   CHECK(own("eval --weights run --data pairs.tsv")["chrf"] > 95);
   CHECK(own("translate --weights run --beam 3")["translation"] == "2 5 7");
