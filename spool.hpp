@@ -21,6 +21,7 @@
 #include <spool/data/text.hpp>
 #include <spool/data/vocabulary.hpp>
 #include <spool/inference/classifier.hpp>
+#include <spool/inference/hub.hpp>
 #include <spool/inference/onnx.hpp>
 #include <spool/inference/translator.hpp>
 #include <spool/nn/attention.hpp>

@@ -20,14 +20,15 @@ struct Command {
 
 // clang-format off
 const Command commands[] = {
-    {"train", "Train a model", "--model resnet18 --data photos/ --epochs 30", train, true},
-    {"eval", "Print a model's loss, and its accuracy or BLEU", "--weights runs/photos --data photos/", eval, true},
+    {"train", "Train a model", "photos/", train, true, "[DATA]"},
+    {"eval", "Print a model's loss, and its accuracy or BLEU", "--weights runs/photos photos/", eval, true, "[DATA]"},
     {"predict", "Print the likeliest classes of image files, or of folders of them", "--weights runs/photos cat.jpg", predict, false, "IMAGE..."},
+    {"embed", "Write the features of image files as a NumPy array", "--weights facebook/dinov2-small photos/ --out photos.npy", embed, false, "IMAGE..."},
     {"translate", "Translate each line of a file, or of standard input", "--weights runs/de-en --beam 5 news.de", translate, false, "[FILE]"},
     {"export", "Write an image model as an ONNX file", "--weights runs/photos --out photos.onnx", export_model},
     {"compare", "Print how runs differ, beside their best scores", "runs/a runs/b --out both.svg", compare, false, "RUN..."},
     {"bench", "Time training steps; --model, --batch-size and --precision take lists", "--model resnet18,resnet50 --batch-size 16,32", bench, true},
-    {"info", "Describe this build and machine, a model, or how --data is read", "--data photos/", info},
+    {"info", "Describe this build and machine, a model, or how data is read", "photos/", info, false, "[DATA]"},
     {"check", "Compare every kernel and model on a GPU with the CPU", "--precision bf16", check, true},
     {"compat", "Run a replaced TensorFlow script, with its flags and log lines", "", nullptr}};
 // clang-format on
@@ -37,7 +38,7 @@ std::string overview() {
       "spool trains, evaluates and times neural networks.\nUsage: spool COMMAND [FLAGS], spool COMMAND --help, or "
       "spool --version\n";
   for (const Command& command : commands) text += fmt::format("\n  {:<11}{}", command.name, command.summary);
-  return text + "\n\nExample: spool train --model resnet20 --data fashion-mnist";
+  return text + "\n\nExample: spool train photos/";
 }
 
 const Command& command_named(const std::string& name) {
@@ -64,7 +65,9 @@ std::string help_for(const Command& command, const Words& words, const Words& mo
 }
 
 void require_arguments(const Command& command, const Words& given) {
-  const size_t most = command.arguments.empty() ? 0 : command.arguments.ends_with("...") ? SIZE_MAX : 1;
+  const size_t most = command.arguments.empty() || command.arguments == "[DATA]" ? 0
+                      : command.arguments.ends_with("...")                       ? SIZE_MAX
+                                                                                 : 1;
   if (given.size() > most)
     throw Error(fmt::format("'{}' belongs to no flag. Quote a path that has spaces.\nSee `spool {} --help`.",
                             given[most], command.name));
@@ -99,6 +102,7 @@ void complete(Settings& settings, const Workers& workers) {
   tasks::FitOptions& fit = settings.fit;
   fit.workers = &workers;
   fit.on_skipped = note_from_any_worker;
+  settings.task.weights.on_download = training::Progress::show_download;
   settings.task.synthetic.batch_size = fit.batch_size;
   settings.task.synthetic.batches_per_step = fit.accumulate * workers.count();
   if (fit.loader_threads > 0) return;

@@ -13,7 +13,7 @@ endfunction()
 set(folders core autograd nn optim data training inference tasks)
 list(TRANSFORM folders APPEND /*.cpp)
 file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} ${folders})
-list(FILTER sources EXCLUDE REGEX "^core/(cuda/|cpu/kernels|distributed/(no_)?mpi|io/remote/(aws_signature|http|s3|web_files|no_remote)\\.)")
+list(FILTER sources EXCLUDE REGEX "^core/(cuda/|cpu/kernels|distributed/(no_)?mpi|io/remote/(aws_signature|http|hub_file|s3|web_files|no_remote)\\.)")
 spool_add_objects(spool_objects ${sources})
 # A new file changes its folder, which configures the build again.
 list(TRANSFORM sources REPLACE "/[^/]*$" "")
@@ -52,7 +52,7 @@ endif()
 
 if(SPOOL_HAS_CURL)
   spool_add_objects(spool_curl core/io/remote/aws_signature.cpp core/io/remote/http.cpp core/io/remote/s3.cpp
-                               core/io/remote/web_files.cpp)
+                               core/io/remote/hub_file.cpp core/io/remote/web_files.cpp)
   target_link_libraries(spool_curl PRIVATE CURL::libcurl OpenSSL::Crypto)
   target_link_libraries(spool PRIVATE CURL::libcurl OpenSSL::Crypto)
 endif()

@@ -13,6 +13,7 @@ Tensor read_image(const std::string& path, int64_t channels = 3);
 
 /// Writes uint8 (H, W, 3) or (H, W, 1) as a PNG file.
 void write_png(const std::string& path, const Tensor& pixels);
+std::string encode_png(const Tensor& pixels);
 
 /// Red, green and blue.
 using Colour = std::array<uint8_t, 3>;
@@ -33,6 +34,8 @@ struct Preprocessing {
   bool bicubic = false;      // in place of bilinear
   /// By default the whole range, and a picture that uses under a sixteenth of it is a BadSample.
   std::optional<Levels> levels = {};
+  /// An odd margin is halved downwards, as in Hugging Face's transformers. torchvision rounds it to an even number.
+  bool floors_margin = false;
 
   int64_t channels() const { return std::ssize(mean); }
   /// Throws if the values make no sense. The size may be up to 16,384.

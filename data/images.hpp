@@ -79,6 +79,10 @@ struct RecordKeys {
   std::string image = {}, label = {};
 };
 
+/// What a picture has: one class; any number of labels; or a number. For the last two, each distinct cell of the table
+/// is opened as a class.
+enum class Answer { one_class, labels, number };
+
 struct LayoutOptions {
   RecordKeys keys = {};
   /// Tables of files and labels. By default they are those in the data's folder; {"none"} uses none.
@@ -95,6 +99,7 @@ struct LayoutOptions {
   std::vector<std::string> missing = {};
   /// By default, a table is refused if over a tenth of its rows name no picture.
   bool skips_lost_rows = false;
+  Answer answer = Answer::one_class;
 };
 
 /// How a data set is read, on any file system: class folders; pictures with a table of labels; TFRecord files, as one

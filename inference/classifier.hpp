@@ -52,18 +52,31 @@ class Classifier {
 
   /// For pictures that `data::read_image` or `data::crop_image` has prepared by `info().preprocessing`.
   std::vector<std::vector<Prediction>> classify_crops(const Tensors& crops, int64_t count = 5) const;
-  /// For a batch of normalised images (N, H, W, C), as a loader gives it: (N, classes), on the CPU.
+  /// A batch of normalised images (N, H, W, C), as a loader gives it.
+  Tensor batch(const std::vector<Pixels>& pictures) const;
+  Tensor batch_of_crops(const Tensors& crops) const;
+  /// These take such a batch, and give their results on the CPU. (N, classes):
   Tensor log_probabilities(const Tensor& images) const;
+  /// (N): the numbers that a regression predicts.
+  Tensor values(const Tensor& images) const;
+  /// (N, width): what the last layer reads. The weights need not have that layer.
+  Tensor features(const Tensor& images) const;
 
  private:
   Classifier(const ModelFile& file, const ClassifierOptions& options);
   Classifier(const std::string& path, const ImageWeights& weights, const ClassifierOptions& options);
-  Tensor probabilities_of(const Tensors& crops) const;
+  Tensor outputs(const Tensor& images) const;
 
   ClassifierInfo info_;
   std::shared_ptr<nn::Layer> network_;
   Device device_ = Device::cpu();
   Precision precision_;
 };
+
+/// The `count` likeliest of one picture's classes, best first.
+std::vector<Prediction> likeliest(const float* probabilities, const std::vector<std::string>& labels, int64_t count);
+
+/// Runs the network. The result's `layer` is null unless the network ends in a dense layer.
+nn::Dense::Call last_layer_call(nn::Layer& network, const Variable& images);
 
 }  // namespace spool

@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 #include <spool/nn/models/transformer.hpp>
+#include <spool/nn/models/vit.hpp>
 
 namespace spool::detail {
 
@@ -42,6 +43,15 @@ void for_fields(nn::TransformerOptions& options, const auto& visit) {
   visit("tied", options.tied), visit("scales_output", options.scales_output);
   visit("start", options.special.start), visit("end", options.special.end), visit("padding", options.special.padding);
   if (std::max(options.encoder_layers, options.decoder_layers) > 100) throw Error("its sizes are impossible.");
+}
+
+void for_fields(nn::VisionTransformerOptions& options, const auto& visit) {
+  visit("patch", options.patch), visit("layers", options.layers), visit("heads", options.heads);
+  visit("token_width", options.width), visit("inner", options.inner), visit("epsilon", options.epsilon);
+  visit("layer_scale", options.layer_scale), visit("joins_mean", options.joins_mean);
+  if (std::min({options.patch, options.layers, options.heads, options.width}) < 1 || options.layers > 100 ||
+      std::max({options.patch, options.heads, options.width, options.inner}) > 100'000)
+    throw Error("its sizes are impossible.");
 }
 
 template <class Options>

@@ -54,13 +54,15 @@ bool fits(const NamedTensors& stored, const std::set<Outline>& outlines, const n
   return tensors.empty();
 }
 
-nn::ImageModel row_of(const ModelFile& file, const std::string& model, const nn::ImageModels& table) {
+/// `configured` means that a config.json names the model.
+nn::ImageModel row_of(const ModelFile& file, const std::string& model, bool configured, const nn::ImageModels& table) {
   if (std::optional<nn::ImageModel> imported = onnx_model(file)) return *imported;
   try {
     return nn::find_image_model(table, model);
   } catch (const Error&) {
-    if (file.model().empty()) throw;
-    file.classifier_info();  // says so if this is no classifier
+    if (file.model().empty() && !configured) throw;
+    require(!configured, file.path, "it holds a ", printable(model),
+            ", which is not a built-in model. Export it as ONNX.");
     detail::fail(file.path, "it holds a '", model,
                  "', which is not a built-in model. Use the program that trained it, or add "
                  "nn::image_model_of<YourNetwork>(\"",
@@ -95,6 +97,7 @@ void follow_tensors(const ModelFile& file, const nn::ImageModels& table, ImageWe
           option("model"), ".");
   weights.info.classes = data::numbered_classes(0, std::max<int64_t>(outputs - 1, 1));
   if (outputs == 1) weights.info.head = ClassifierInfo::Head::one_logit;
+  if (!weights.tensors.contains(row.traits.head + ".weight")) weights.info.head = ClassifierInfo::Head::none;
 }
 
 void follow_config(const ModelFile& file, const detail::ImageConfig& config, ImageWeights& weights) {
@@ -103,8 +106,10 @@ void follow_config(const ModelFile& file, const detail::ImageConfig& config, Ima
     info.preprocessing = *config.preprocessing;
     weights.preparation = ImageWeights::Preparation::stated;
   }
-  if (config.multi_label && info.outputs() > 1) info.head = ClassifierInfo::Head::sigmoid;
   const bool has_head = weights.tensors.contains(weights.row.traits.head + ".weight");
+  if (config.multi_label && info.outputs() > 1 && info.head != ClassifierInfo::Head::none)
+    info.head = ClassifierInfo::Head::sigmoid;
+  if (config.regression && info.outputs() == 1) info.head = ClassifierInfo::Head::value, info.classes = {"value"};
   if (!has_head || config.classes.size() < 2 || config.classes[0] == "LABEL_0") return;
   require(config.classes.size() == info.classes.size(), file.path, "it has ", info.classes.size(),
           " classes, but the config.json beside it names ", config.classes.size(),
@@ -114,6 +119,17 @@ void follow_config(const ModelFile& file, const detail::ImageConfig& config, Ima
 }
 
 }  // namespace
+
+NamedTensors ImageWeights::tensors_for(Extent size) const {
+  NamedTensors own = tensors;
+  const auto positions = own.find("encoder.pos_embedding");
+  const auto grid = [&](Extent pixels) {
+    return Extent(pixels.height / info.vit->patch, pixels.width / info.vit->patch);
+  };
+  if (info.vit && positions != own.end())
+    positions->second = detail::resized_positions(positions->second, grid(info.vit->size), grid(size));
+  return own;
+}
 
 std::string advice_on_model(const ModelFile& file, const nn::ImageModels& table) {
   std::set<Outline> outlines;
@@ -134,16 +150,25 @@ ImageWeights image_weights(const ModelFile& file, const std::string& model, cons
   const detail::ImageConfig config = described && !foreign_graph
                                          ? detail::ImageConfig()
                                          : detail::read_image_config(file.in_memory() ? "" : file.path);
-  const std::string stated = described ? stored : config.model;
+  ImageWeights weights{
+      .row = {}, .info = described ? file.classifier_info() : ClassifierInfo(), .tensors = file.tensors};
+  std::optional<nn::VisionTransformerOptions>& vit = weights.info.vit;
+  try {
+    if (!described && (model.empty() || model == "vit" || model == "dinov2"))
+      vit = detail::adopt_vit(config.whole, weights.tensors);
+  } catch (const std::exception& error) {
+    detail::fail(file.path, error.what());
+  }
+  const std::string stated = described ? stored : !vit ? config.model : vit->joins_mean ? "dinov2" : "vit";
   require(!stated.empty() || !model.empty(), file.path, "spool did not write it, so say which network it is for, with ",
           option("model"), ". ", stated.empty() && model.empty() ? advice_on_model(file, table) : "");
   require(stated.empty() || model.empty() || model == stated || (!described && model == onnx_model_name), file.path,
           "it holds a ", stated, ", not a ", model, described ? "" : ", says the config.json beside it", ". Leave out ",
           option("model"), ".");
 
-  ImageWeights weights{row_of(file, model.empty() ? stated : model, table), {}, file.tensors};
+  weights.row = vit ? nn::vit_model(stated, *vit)
+                    : row_of(file, model.empty() ? stated : model, !described && model.empty(), table);
   if (described) {
-    weights.info = file.classifier_info();
     weights.own = !foreign_graph;
     weights.names_classes = weights.own || weights.info.classes[0] != "0";
     const bool silent = foreign_graph && file.metadata.at("onnx.guessed").find("preprocessing") != std::string::npos;

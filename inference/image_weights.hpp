@@ -22,6 +22,9 @@ struct ImageWeights {
   bool own = false;  // spool has trained it
   bool names_classes = false;
   std::vector<std::string> notes = {};  // for the user, on what was renamed or left out
+
+  /// The tensors for pictures of this size, to which a published vision transformer's positions are resized.
+  NamedTensors tensors_for(Extent size) const;
 };
 
 /// `model` names a row of the table, and may be "" if the file tells its architecture. Prefixes such as "module." are

@@ -25,7 +25,7 @@ using Cell = nn::Seq2seqOptions::Cell;
 
 constexpr const char *version_key = "spool.format", *format_version = "2";  // 1 lacks some optional keys
 constexpr const char* description_key = "spool.model";                      // of a JSON object
-constexpr std::array head_names{"softmax", "one_logit", "sigmoid"};
+constexpr std::array head_names{"softmax", "one_logit", "sigmoid", "value", "none"};
 
 /// Null for another program's file.
 Json read_description(const std::string& file, const Metadata& metadata) {
@@ -138,10 +138,15 @@ ClassifierInfo detail::classifier_info(const std::string& path, const Metadata& 
     if (stored.contains("levels")) preprocessing.levels = stored["levels"].get<data::Levels>();
     preprocessing.squash = stored.value("squash", false);
     preprocessing.bicubic = stored.value("bicubic", false);
+    preprocessing.floors_margin = stored.value("floors_margin", false);
     const auto* head =
         std::find(head_names.begin(), head_names.end(), stored.value("head", std::string(head_names[0])));
     if (head == head_names.end()) throw Error("its head is unknown.");
     info.head = static_cast<ClassifierInfo::Head>(head - head_names.begin());
+    info.value_mean = stored.value("value_mean", 0.0);
+    info.value_deviation = stored.value("value_std", 1.0);
+    if (stored.contains("patch"))
+      info.vit.emplace(stored_fields<nn::VisionTransformerOptions>(stored)).size = preprocessing.size;
     info.preprocessing.check();
     if (info.classes.empty()) throw Error("it has no classes.");
     return info;
@@ -194,7 +199,11 @@ Metadata model_metadata(const ClassifierInfo& info) {
     description["levels"] = *preprocessing.levels;
   if (preprocessing.squash) description["squash"] = true;
   if (preprocessing.bicubic) description["bicubic"] = true;
+  if (preprocessing.floors_margin) description["floors_margin"] = true;
   if (info.head != ClassifierInfo::Head::softmax) description["head"] = head_names.at(static_cast<size_t>(info.head));
+  if (info.head == ClassifierInfo::Head::value)
+    description.update({{"value_mean", info.value_mean}, {"value_std", info.value_deviation}});
+  if (info.vit) detail::store_fields(*info.vit, description);
   if (info.first_label == 1) description["first_label"] = 1;
   description["name"] = info.model;
   return metadata_of(description);

@@ -6,6 +6,7 @@
 #include <spool/data/vocabulary.hpp>
 #include <spool/nn/models/seq2seq.hpp>
 #include <spool/nn/models/transformer.hpp>
+#include <spool/nn/models/vit.hpp>
 
 namespace spool {
 
@@ -15,6 +16,8 @@ struct ClassifierInfo {
     softmax,    // a logit for each class, of which one is true
     one_logit,  // that of the second of two classes
     sigmoid,    // a logit for each class, of which any number are true
+    value,      // a number, less `value_mean` and divided by `value_deviation`
+    none,       // nothing: the weights lack the last layer, and give only features
   };
 
   std::string model;  // a built-in model's name, or one that you give your own
@@ -22,6 +25,8 @@ struct ClassifierInfo {
   data::Preprocessing preprocessing = {};
   int64_t first_label = 0;  // what stood for the first class in the training data, if that stored numbers: 0 or 1
   Head head = Head::softmax;
+  double value_mean = 0, value_deviation = 1;
+  std::optional<nn::VisionTransformerOptions> vit = {};  // the sizes of a published "vit" or "dinov2"
 
   int64_t outputs() const { return head == Head::one_logit ? 1 : std::ssize(classes); }
 };

@@ -10,7 +10,8 @@
 namespace spool {
 
 struct ExportOptions {
-  /// A classifier's classes and preprocessing, for the file's metadata.
+  /// A classifier's classes and preprocessing, for the file's metadata. A regression's graph then gives the number
+  /// itself, and that of weights without a last layer gives their features.
   std::optional<ClassifierInfo> info = {};
   /// The graph takes uint8 (N, H, W, 3) pictures of any size, and prepares them as `info` says.
   bool with_preprocessing = false;

@@ -42,8 +42,11 @@ data::Preprocessing transformers_preprocessing(const Json& config) {
   const Json& size = config.at("size");
   const int filter = config.value("resample", 2);
   if (filter != 2 && filter != 3) throw Error("spool resizes only by bilinear (2) and bicubic (3) interpolation.");
-  data::Preprocessing found{
-      .size = extent(size), .crop_fraction = 1, .squash = !size.contains("shortest_edge"), .bicubic = filter == 3};
+  data::Preprocessing found{.size = extent(size),
+                            .crop_fraction = 1,
+                            .squash = !size.contains("shortest_edge"),
+                            .bicubic = filter == 3,
+                            .floors_margin = true};
   if (config.contains("crop_pct") &&
       config["crop_pct"].is_number()) {  // ConvNeXt's processor, which squashes from 384 up
     found.squash = found.size.height >= 384;
@@ -93,10 +96,13 @@ Json json_beside(const std::string& weights, const std::string& name) {
 }
 
 ImageConfig read_image_config(const std::string& weights) {
-  Json config = json_beside(weights, "config.json"), processor = json_beside(weights, "preprocessor_config.json");
+  const Json whole = json_beside(weights, "config.json");
+  Json config = whole, processor = json_beside(weights, "preprocessor_config.json");
   try {
     ImageConfig found{.model = config.value("architecture", ""),
-                      .multi_label = config["problem_type"] == "multi_label_classification"};
+                      .multi_label = config["problem_type"] == "multi_label_classification",
+                      .regression = config["problem_type"] == "regression",
+                      .whole = whole};
     if (config["model_type"] == "resnet") found.model = transformers_resnet(config);
     found.classes = class_names(config.contains("label_names") ? config["label_names"] : config["id2label"]);
     if (config.contains("pretrained_cfg") || config.contains("input_size")) {

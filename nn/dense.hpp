@@ -31,8 +31,17 @@ class Dense : public Layer {
 
   Variable operator()(const Variable& x) override {
     const InLayer here(path());
-    return dense(x, weight, bias, activation_);
+    Variable y = dense(x, weight, bias, activation_);
+    if (tap != nullptr && x.shape().rank() == 2 && activation_ == Activation::none) *tap = {this, x, y};
+    return y;
   }
+
+  /// While `tap` is set, it gets each call of this thread that could be a classifier's last.
+  struct Call {
+    const Dense* layer = nullptr;
+    Variable input = {}, output = {};
+  };
+  static inline thread_local Call* tap = nullptr;
 
  private:
   Activation activation_;

@@ -9,12 +9,13 @@
 #include <spool/nn/loss.hpp>
 #include <spool/tasks/image_data.hpp>
 #include <spool/tasks/image_start.hpp>
-#include <spool/tasks/scorecard.hpp>
+#include <spool/tasks/report.hpp>
 #include <utility>
 
 namespace spool::tasks {
 
 using wording::option;
+using Head = ClassifierInfo::Head;
 
 namespace {
 
@@ -81,7 +82,7 @@ void match_classes(data::Images& images, const ImageStart& start, std::optional<
 }
 
 /// Class weights of samples / (classes * count), as scikit-learn has them. Returns whether they are used.
-bool set_loss(Task& task, const ImageOptions& images, const std::vector<int64_t>& counts) {
+bool set_class_loss(Task& task, const ImageOptions& images, const std::vector<int64_t>& counts, OutputLoss& loss) {
   std::vector<int64_t> present = counts;
   std::erase(present, 0);
   const auto [fewest, most] = std::minmax_element(present.begin(), present.end());
@@ -105,13 +106,12 @@ bool set_loss(Task& task, const ImageOptions& images, const std::vector<int64_t>
     weights.push_back(count > 0 ? static_cast<float>(samples / static_cast<double>(std::ssize(present) * count)) : 0);
   if (balanced) state->weights = Tensor::from({std::ssize(weights)}, weights).to(Device::cpu());
 
-  task.loss = [state, balanced, smoothing = task.options.label_smoothing.value_or(0)](nn::Module& network,
-                                                                                      const data::Batch& batch) {
-    const Variable logits = static_cast<nn::Layer&>(network)(batch.inputs);
-    const Device device = batch.inputs.device();
+  loss = [state, balanced, smoothing = task.options.label_smoothing.value_or(0)](const Variable& logits,
+                                                                                 const Tensor& targets) {
+    const Device device = logits.value().device();
     if (balanced && device != Device::meta()) state->weights = state->weights.to(device);
-    if (state->watched && device != Device::meta()) state->logits = logits.value(), state->targets = batch.targets;
-    return cross_entropy(logits, batch.targets, {.label_smoothing = smoothing, .class_weights = state->weights});
+    if (state->watched && device != Device::meta()) state->logits = logits.value(), state->targets = targets;
+    return cross_entropy(logits, targets, {.label_smoothing = smoothing, .class_weights = state->weights});
   };
   // A guess counts for its class's probability. `argmax` would upload its positions, which a captured step may not.
   task.watch_accuracy = [state]() -> std::function<Tensor()> {
@@ -137,9 +137,31 @@ bool set_loss(Task& task, const ImageOptions& images, const std::vector<int64_t>
   return balanced;
 }
 
+/// The head that the data's answers are for. Scored weights have their own, unless their labels have no names.
+Head head_for(const TaskOptions& options, const ImageOptions& images, const ImageStart& start) {
+  const Head own = start.found.info.head;
+  if (options.split) return own == Head::sigmoid && !start.found.names_classes ? Head::softmax : own;
+  const Head head = images.layout.answer == data::Answer::labels   ? Head::sigmoid
+                    : images.layout.answer == data::Answer::number ? Head::value
+                                                                   : Head::softmax;
+  if (head != Head::softmax && (options.is_synthetic() || images.mixup > 0 || images.cutmix > 0 ||
+                                images.class_weights || options.label_smoothing || options.stratify))
+    throw Error(fmt::format("with that {}, synthetic data, {}, {}, {}, {} and {} do not apply.", option("task"),
+                            option("mixup"), option("cutmix"), option("class_weights"), option("label_smoothing"),
+                            option("stratify")));
+  return head;
+}
+
 /// Opens and divides the data, and settles the classes and the preprocessing by it.
-void add_data(Task& task, const ImageOptions& images, const ImageStart& start, ClassifierInfo& info) {
+void add_data(Task& task, ImageOptions images, const ImageStart& start, ClassifierInfo& info, OutputLoss& loss) {
   const TaskOptions& options = task.options;
+  info.head = head_for(options, images, start);
+  detail::require(info.head != Head::none, without_secrets(options.weights.path()), "it has no last layer (", task.head,
+                  "), so it cannot tell classes. Train one first.");
+  const bool one_class = info.head != Head::sigmoid && info.head != Head::value;
+  images.layout.answer = one_class                    ? data::Answer::one_class
+                         : info.head == Head::sigmoid ? data::Answer::labels
+                                                      : data::Answer::number;
   const bool small = start.found.row.traits.small_pictures,
              other_validation = !options.val_data.empty() && options.val_data != "none";
   if (options.synthetic.batches && !options.is_synthetic())
@@ -159,6 +181,11 @@ void add_data(Task& task, const ImageOptions& images, const ImageStart& start, C
 
     if (made_up) {
       part->use_classes(info.classes);
+    } else if (!one_class) {
+      // A regression that goes on from another keeps its scale, and so its last layer.
+      if (!options.split && split == data::Split::training &&
+          (info.head != Head::value || start.found.info.head != Head::value))
+        settle_answers(*part, info);
     } else if (options.split) {
       match_classes(*part, start, images.first_label, info);
     } else if (split == data::Split::training) {
@@ -171,11 +198,12 @@ void add_data(Task& task, const ImageOptions& images, const ImageStart& start, C
     part->preprocessing = info.preprocessing;
     if (opened.empty() || !options.split) {
       for (const std::string& line : part->notes()) task.notes.push_back(line);
-      if (!options.timing) task.notes.push_back(summary_of(*part));
+      if (!options.timing) task.notes.push_back(one_class ? summary_of(*part) : summary_of(*part, info));
     }
     opened[split] = part;
     Samples samples = samples_of(part);
     if (made_up) samples.content = {};
+    if (!one_class) samples.label = {};
     return samples;
   };
   const Division division = divide(task, open);
@@ -184,17 +212,36 @@ void add_data(Task& task, const ImageOptions& images, const ImageStart& start, C
   if (division.training) {
     const auto augmented = std::make_shared<data::Images>(*opened.at(data::Split::training));
     augmented->augmentation = augmentation_of(images, small);
-    task.training = data::mixed(augmented, {std::ssize(info.classes), images.mixup, images.cutmix});
+    task.training = data::mixed(std::make_shared<Answered>(augmented, info),
+                                {std::ssize(info.classes), images.mixup, images.cutmix});
     if (std::ssize(division.training->indices) < augmented->size())
       task.training = data::subset(task.training, division.training->indices);
-    for (const int64_t index : division.training->indices) ++counts[augmented->label(index)];
-    info.head = ClassifierInfo::Head::softmax;
+    for (const int64_t index : one_class ? division.training->indices : std::vector<int64_t>())
+      ++counts[augmented->label(index)];
     describe_training(task, options.is_synthetic() ? "" : names_digest(*augmented).text());
   }
-  const bool chooses_by_recall = set_loss(task, images, counts) && !images.class_weights;
-  if (const auto& part = division.validation)
-    task.validation = scored_images(opened.at(part->source), *part, info, chooses_by_recall);
-  if (const auto& part = division.test) task.test = scored_images(opened.at(part->source), *part, info, false);
+  const bool by_recall = one_class && set_class_loss(task, images, counts, loss) && !images.class_weights;
+  if (info.head == Head::sigmoid)
+    loss = [](const Variable& logits, const Tensor& targets) {
+      return binary_cross_entropy_with_logits(logits, targets);
+    };
+  if (info.head == Head::value)
+    loss = [](const Variable& outputs, const Tensor& targets) { return mean_squared_error(outputs, targets); };
+
+  const auto set_of = [&](const std::optional<Selection>& part) {
+    return part ? std::optional(ImageSet{std::make_shared<Answered>(opened.at(part->source), info), *part})
+                : std::nullopt;
+  };
+  const std::optional<ImageSet> validation = set_of(division.validation), test = set_of(division.test);
+  if (validation) task.validation = scored_images(*validation, by_recall);
+  if (test) task.test = scored_images(*test, false);
+  if (!division.training || options.is_synthetic()) return;
+  const auto problem =
+      std::make_shared<const HeadProblem>(HeadProblem{*set_of(division.training), validation, test, loss, by_recall});
+  task.fit_head = [problem](Session& session, training::RunFolder* folder) {
+    return fit_head(*problem, session, folder);
+  };
+  task.report = [problem](const Fitted& run, const std::string& curves) { return image_report(*problem, run, curves); };
 }
 
 }  // namespace
@@ -208,12 +255,16 @@ Task classification(const TaskOptions& options, const ImageOptions& images) {
   task.recipe.batch_size = row.traits.batch_size;
 
   ClassifierInfo info = start.found.info;
+  OutputLoss loss;
   if (options.data.empty()) {
     info.preprocessing = start.preprocessing(task, images, nullptr);
-    set_loss(task, images, {});
+    set_class_loss(task, images, {}, loss);
   } else {
-    add_data(task, images, start, info);
+    add_data(task, images, start, info, loss);
   }
+  task.loss = [loss](nn::Module& network, const data::Batch& batch) {
+    return loss(static_cast<nn::Layer&>(network)(batch.inputs), batch.targets);
+  };
   start.plan_loading(task, info);
   task.metadata.merge(model_metadata(info));
 
@@ -221,11 +272,14 @@ Task classification(const TaskOptions& options, const ImageOptions& images) {
   const nn::ImageModelOptions sizes{info.outputs(), preprocessing.channels(), options.dropout,
                                     images.norm_momentum.value_or(0.1F), preprocessing.size};
   task.make_network = [make = row.make, sizes] { return make(sizes); };
-  task.example = [sizes](int64_t count, bool /*largest*/) {
+  const bool has_rows = !options.data.empty() && (info.head == Head::sigmoid || info.head == Head::value);
+  task.example = [sizes, has_rows](int64_t count, bool /*largest*/) {
     return data::Batch{
         Tensor::empty({count, sizes.size->height, sizes.size->width, sizes.channels}, DType::float32, Device::meta()),
-        Tensor::empty({count}, DType::int64, Device::meta())};
+        has_rows ? Tensor::empty({count, *sizes.classes}, DType::float32, Device::meta())
+                 : Tensor::empty({count}, DType::int64, Device::meta())};
   };
+  task.tuning = start.tuning(task, images);
   return task;
 }
 

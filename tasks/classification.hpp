@@ -1,6 +1,6 @@
-// Classifying images.
+// Learning the classes of images, their labels, or a number for each.
 //
-//   const tasks::Task task = tasks::classification({.data = "photos", .model = "resnet18"});
+//   const tasks::Task task = tasks::classification({.data = "photos"});
 //   tasks::fit(task, {.out = "runs/photos"});
 #pragma once
 
@@ -36,10 +36,14 @@ struct ImageOptions {
   /// Batch norm keeps running averages with this momentum, in place of statistics that are measured before saving.
   std::optional<float> norm_momentum = {};
 
-  data::LayoutOptions layout = {};  // the task sets its `table`, `validation` and `classes`
+  data::LayoutOptions layout =
+      {};  // the task sets its `table`, `validation` and `classes`; `answer` says what is learnt
   std::optional<int64_t> first_label = {};
   std::string labels = {};  // a file of the names of the weights' classes
 };
+
+/// The weights that real data starts from if the options name neither weights nor a model.
+constexpr const char* default_image_weights = "facebook/dinov2-small";
 
 /// With weights for other classes, the last layer is made anew, and keeps the rows of the classes whose names stay.
 Task classification(const TaskOptions& options, const ImageOptions& images = {});

@@ -51,8 +51,10 @@ struct Fitted {
   /// In evaluation mode. If the run has finished and has a folder, it has the weights that validated best.
   std::shared_ptr<nn::Module> network;
   training::Summary summary;
-  std::optional<Evaluation> validation = {};  // the last, if this call has made one
-  std::optional<Evaluation> test = {};        // of `network`, if the run has finished
+  std::optional<Evaluation> validation = {};       // the last, if this call has made one
+  std::optional<Evaluation> test = {};             // of `network`, if the run has finished
+  std::optional<Evaluation> best_validation = {};  // likewise, if it has a report
+  std::optional<FittedHead> head = {};             // if this call has fitted one
   int64_t skipped_files = 0;
   std::optional<std::pair<int64_t, float>> skipped_steps_and_loss_scale = {};  // in fp16
 };

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <spool/core/io/file_system.hpp>
 #include <spool/core/math.hpp>
 #include <spool/core/wording.hpp>
 #include <spool/inference/onnx.hpp>
@@ -14,6 +15,9 @@ using wording::option;
 using wording::with_commas;
 
 namespace {
+
+/// In the metadata of weights whose run began with untrained ones, so that it is resumed by the same recipe.
+constexpr const char* from_scratch = "spool.from_scratch";
 
 /// Batch norms that have seen no data still have means of zero.
 bool has_learnt(const NamedTensors& tensors) {
@@ -59,6 +63,23 @@ ImageStart::ImageStart(Task& task, const ImageOptions& images) : table(nn::image
     table.push_back(*row);
     if (!options.weights) options.weights = graph;
   }
+  by_default = !options.weights && model.empty() && !options.data.empty() && !options.is_synthetic() && !options.timing;
+  if (by_default) {
+    detail::require(!is_local(options.data) || options.data == "fashion-mnist" ||
+                        options.data.find_first_of("*?[") != std::string::npos ||
+                        file_system(options.data).size(options.data),
+                    options.data, "there is no such file or folder.");
+    try {
+      options.weights = download_model(default_image_weights, options.weights.on_download);
+    } catch (const std::exception& error) {
+      throw Error(fmt::format(
+          "{}\nWith no model, spool starts from those weights. To train from scratch, which needs no network, pass {}.",
+          error.what(), option("model", "resnet18")));
+    }
+    task.notes.push_back(fmt::format("no model is named, so this starts from {}; {} would train from scratch",
+                                     default_image_weights, option("model", "resnet18")));
+  }
+
   if (!options.weights) {
     if (model.empty()) throw Error(fmt::format("say which network to use, such as {}.", option("model", "resnet50")));
     const nn::ImageModel row = nn::find_image_model(table, model);
@@ -77,7 +98,9 @@ ImageStart::ImageStart(Task& task, const ImageOptions& images) : table(nn::image
   has_head = found.tensors.contains(found.row.traits.head + ".weight");
   task.pretrained = found.own || has_learnt(found.tensors);
   found.tensors.clear();
-  if (file.path != options.weights.path()) task.notes.push_back("the weights are " + without_secrets(file.path));
+  if (!task.pretrained || file.metadata.contains(from_scratch)) task.metadata[from_scratch] = "true";
+  if (file.path != options.weights.path() && !by_default && !names_hub_model(options.weights.path()))
+    task.notes.push_back("the weights are " + without_secrets(file.path));
   task.notes.insert(task.notes.end(), found.notes.begin(), found.notes.end());
   if (!images.labels.empty()) {
     found.info.classes = read_labels(images.labels, options.table.encoding, found.info.classes);
@@ -117,7 +140,7 @@ data::Preprocessing ImageStart::preprocessing(const Task& task, const ImageOptio
   };
   const bool crops = images.resize ? images.resize == ImageOptions::Resize::crop
                                    : images.crop_fraction || augments("crop") || augments("standard");
-  if (images.resize == ImageOptions::Resize::squash || (!has_weights && !crops))
+  if (images.resize == ImageOptions::Resize::squash || ((!has_weights || by_default) && !crops))
     chosen.squash = true, chosen.crop_fraction = 1;
   if (images.resize == ImageOptions::Resize::crop) chosen.squash = false;
   chosen.crop_fraction = images.crop_fraction.value_or(chosen.crop_fraction);
@@ -146,7 +169,7 @@ void ImageStart::plan_loading(Task& task, const ClassifierInfo& info) const {
   if (!has_weights) return;
   const std::string path = without_secrets(task.options.weights.file().path), head = found.row.traits.head;
   const std::vector<std::string>& before = found.info.classes;
-  const bool same = has_head && found.info.head == info.head &&
+  const bool same = has_head && (task.options.split || found.info.head == info.head) &&
                     (found.names_classes ? before == info.classes : before.size() == info.classes.size());
 
   // For each class, the stored row that has its name, or -1.
@@ -155,9 +178,8 @@ void ImageStart::plan_loading(Task& task, const ClassifierInfo& info) const {
   for (size_t row = 0; has_head && found.names_classes && found.info.outputs() > 1 && row < before.size(); ++row)
     rows.emplace(before[row], row);
   for (size_t i = 0; i < sources.size(); ++i) sources[i] = rows.contains(info.classes[i]) ? rows[info.classes[i]] : -1;
-  if (!same) {
-    detail::require(!task.options.split && !task.options.data.empty(), path, "it has no last layer (", head,
-                    "), so it cannot tell classes. Train one first.");
+  task.head_is_new = !same;
+  if (!same && !task.options.data.empty() && !by_default) {
     const int64_t kept = std::ssize(sources) - std::count(sources.begin(), sources.end(), -1);
     task.notes.push_back(
         !has_head
@@ -168,9 +190,10 @@ void ImageStart::plan_loading(Task& task, const ClassifierInfo& info) const {
                   kept > 0 ? fmt::format(", but for the rows of the {} classes that have the same names", kept) : ""));
   }
 
-  task.load = [=, weights = task.options.weights, model = found.row.name, table = table](nn::Module& network) {
+  task.load = [=, size = info.preprocessing.size, weights = task.options.weights, model = found.row.name,
+               table = table](nn::Module& network) {
     const ModelFile& file = weights.file();
-    NamedTensors tensors = image_weights(file, model, table).tensors;
+    NamedTensors tensors = image_weights(file, model, table).tensors_for(size);
     if (!same) {
       NamedTensors stored = tensors;
       std::erase_if(tensors, [&](const auto& entry) { return entry.first.starts_with(head + "."); });
@@ -190,6 +213,31 @@ void ImageStart::plan_loading(Task& task, const ClassifierInfo& info) const {
                               fits ? "Check that the classes and channels are those that it was trained on." : advice));
     }
   };
+}
+
+// Attention forgets what it has learnt at rates that convolutions with batch norm need.
+std::optional<Recipe> ImageStart::tuning(const Task& task, const ImageOptions& images) const {
+  if (!has_weights || task.metadata.contains(from_scratch) || !task.training || task.options.is_synthetic() ||
+      task.options.timing)
+    return std::nullopt;
+  const DeviceScope shapes_only(Device::meta());
+  const Random before = generator();
+  const std::unique_ptr<nn::Module> network = task.make_network();
+  generator() = before;
+  network->eval();
+  const nn::Dense* last = last_layer_call(static_cast<nn::Layer&>(*network), task.example(1, false).inputs).layer;
+  if (last == nullptr || last->path() != task.head || !last->bias.defined()) return std::nullopt;
+  const bool varies = (!images.augment.empty() && images.augment[0] != "none") || images.mixup > 0 || images.cutmix > 0;
+  const NamedTensors buffers = network->buffers();
+  const bool has_norms = std::any_of(buffers.begin(), buffers.end(),
+                                     [](const auto& entry) { return entry.first.ends_with("running_mean"); });
+  return Recipe{.batch_size = task.recipe.batch_size,
+                .optimizer = OptimizerKind::adamw,
+                .learning_rate = has_norms ? 5e-4 : 2e-5,
+                .schedule = ScheduleKind::cosine,
+                .warmup_share = 0.1,
+                .most_epochs = varies ? 1 : 0,
+                .first_layer_share = 0.1};
 }
 
 }  // namespace spool::tasks

@@ -53,20 +53,20 @@ std::unique_ptr<optim::Optimizer> optimizer_of_kind(const FitOptions& options, c
 }
 
 /// The parameters that `no_decay` names. A norm is a module whose weight has one axis.
-optim::Group undecayed(const std::vector<std::string>& kinds, const Parameters& parameters) {
+std::set<std::string> undecayed(const std::vector<std::string>& kinds, const Parameters& parameters) {
   const auto spares = [&](const char* kind) { return std::count(kinds.begin(), kinds.end(), kind) > 0; };
   std::set<std::string> vectors;
   for (const Parameter& parameter : parameters) {
     if (parameter.shape().rank() == 1) vectors.insert(parameter.name());
   }
-  optim::Group group{.parameters = {}, .weight_decay = 0};
+  std::set<std::string> names;
   for (const Parameter& parameter : parameters) {
     const std::string owner = parameter.name().substr(0, parameter.name().rfind('.') + 1);
     const bool bias = parameter.name().find("bias", owner.size()) != std::string::npos;
     if ((vectors.contains(owner + "weight") && spares("norm")) || (bias && spares("bias")))
-      group.parameters.push_back(parameter);
+      names.insert(parameter.name());
   }
-  return group;
+  return names;
 }
 
 Evaluation mean_loss(const Session& session, const data::DatasetPointer& samples, const Scoring& scoring) {
@@ -95,7 +95,9 @@ Evaluation mean_loss(const Session& session, const data::DatasetPointer& samples
 
 Session::Session(Task given, FitOptions choices)
     : task(std::move(given)),
-      options(with_recipe(std::move(choices), task.recipe)),
+      tunes(task.tuning && !choices.optimizer && !choices.learning_rate),
+      recipe(tunes ? *task.tuning : task.recipe),
+      options(with_recipe(std::move(choices), recipe)),
       workers(detail::workers_of({.workers = options.workers})) {}
 
 void Session::build(Device device) {
@@ -153,8 +155,15 @@ data::Batch Session::example(int64_t size, bool largest) const {
 }
 
 std::unique_ptr<optim::Optimizer> Session::make_optimizer() const {
-  std::unique_ptr<optim::Optimizer> optimizer = optimizer_of_kind(options, task.recipe, network_->parameters());
-  optimizer->add_group(undecayed(options.no_decay, network_->parameters()));
+  const Parameters parameters = network_->parameters();
+  std::unique_ptr<optim::Optimizer> optimizer = optimizer_of_kind(options, recipe, parameters);
+  const std::set<std::string> spared = undecayed(options.no_decay, parameters);
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const double depth = static_cast<double>(i + 1) / static_cast<double>(parameters.size());
+    optimizer->add_group({{parameters[i]},
+                          std::pow(recipe.first_layer_share, 1 - depth),
+                          spared.contains(parameters[i].name()) ? std::optional(0.0) : std::nullopt});
+  }
   return optimizer;
 }
 
@@ -191,18 +200,21 @@ data::Loader Session::training_loader(bool drop_last) {
   return data::Loader(task.training, std::move(own));
 }
 
-Evaluation Session::score(const HeldOut& split) {
-  const NoRecord no_record;
-  int64_t done = 0;
-  const auto after_batch = [&](int64_t batches, int64_t samples) {
+Scoring Session::scoring(const char* work, int64_t size) {
+  const auto after_batch = [this, work, done = int64_t{0}](int64_t batches, int64_t samples) mutable {
     ++done;
     for (training::Observer* observer : options.observers) {
-      observer->on_batch("evaluating", done, batches, samples);
+      observer->on_batch(work, done, batches, samples);
       if (observer->wants_stop()) throw training::Stopped();
     }
   };
-  const Scoring scoring{*network_, workers, loader_options(batch_size()), after_batch};
-  Evaluation evaluation = split.score ? split.score(scoring) : mean_loss(*this, split.samples, scoring);
+  return {*network_, workers, loader_options(size), after_batch};
+}
+
+Evaluation Session::score(const HeldOut& split) {
+  const NoRecord no_record;
+  const Scoring pass = scoring("evaluating", batch_size());
+  Evaluation evaluation = split.score ? split.score(pass) : mean_loss(*this, split.samples, pass);
   training::together(workers, [&] {
     if (evaluation.scores.samples == 0) throw Error("none of the samples to score could be read.");
     if (!std::isfinite(evaluation.scores.loss))

@@ -21,7 +21,9 @@ class Session {
   Session(Task given, FitOptions choices);
 
   const Task task;
-  const FitOptions options;  // with the task's recipe filled in
+  const bool tunes;  // by the task's `tuning`
+  const Recipe recipe;
+  const FitOptions options;  // with that filled in
   const Workers& workers;
 
   int64_t batch_size() const { return *options.batch_size; }
@@ -46,6 +48,8 @@ class Session {
   training::TrainerOptions step_options() const;
   /// This worker's share of the training data, shuffled.
   data::Loader training_loader(bool drop_last = false);
+  /// For a pass over batches of this size, which shows its progress as `work`.
+  Scoring scoring(const char* work, int64_t size);
   Evaluation score(const HeldOut& split);
 
   /// Throws the error, or if the task skips bad files, counts it.

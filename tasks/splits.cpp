@@ -50,15 +50,22 @@ class Source {
     return contents_ = std::move(found);
   }
 
-  void add_to(Contents& set, const Indices& indices) {
-    for (const int64_t index : indices) set.insert(contents()[index]);
+  /// Returns those that equal an earlier one of them.
+  Indices add_to(Contents& set, const Indices& indices) {
+    Contents own;
+    Indices repeated;
+    for (const int64_t index : indices) {
+      if (!own.insert(contents()[index]).second) repeated.push_back(index);
+    }
+    set.merge(own);
+    return repeated;
   }
 
-  /// Leaves out the samples that are in a set, and counts them.
+  /// Moves the samples that are in a set to the selection's copies.
   void leave_out(const Contents& set, Selection& selection) {
     if (set.empty() || !samples.content) return;
-    selection.copies += static_cast<int64_t>(
-        std::erase_if(selection.indices, [&](int64_t index) { return set.contains(contents()[index]); }));
+    for (const int64_t index : std::exchange(selection.indices, {}))
+      (set.contains(contents()[index]) ? selection.copies : selection.indices).push_back(index);
   }
 
   bool has_a_witness(const Provenance& record) {
@@ -149,7 +156,7 @@ class Divider {
     const bool lists =
         real && !options_.timing &&
         (validating != nullptr || testing != nullptr || (own->samples.count <= 100'000 && is_local(options_.data)));
-    if (lists) own->add_to(seen.trained, division.training->indices);
+    if (lists) division.training->copies = own->add_to(seen.trained, division.training->indices);
     if (validating != nullptr) {
       division.validation =
           unseen_of(*validating, validating == own ? Selection{own->split, parts.validation} : validating->whole(),
@@ -181,21 +188,21 @@ class Divider {
     Selection fresh = selection;
     scored->leave_out(seen.trained, fresh);
     if (wanted == Split::train) {
-      if (fresh.copies > 0)
+      if (!fresh.copies.empty())
         std::erase_if(selection.indices,
                       [&](int64_t index) { return !seen.trained.contains(scored->contents()[index]); });
-      selection.trained_on = fresh.copies;
+      selection.trained_on = std::ssize(fresh.copies);
       return selection;
     }
     if (scored->split == data::Split::test) scored->leave_out(seen.validated, fresh);
     detail::require(!fresh.indices.empty(), options_.data, "the weights have seen all of these ",
-                    with_commas(fresh.copies),
+                    with_commas(std::ssize(fresh.copies)),
                     " samples, or copies of them, so a score would say nothing of new ones. Give other data, or pass ",
                     option("split", "train"), " to score the training samples.");
-    if (fresh.copies > 0)
+    if (!fresh.copies.empty())
       task_.notes.push_back(
           fmt::format("samples that are left out, since the weights have seen them or their copies: {}",
-                      with_commas(fresh.copies)));
+                      with_commas(std::ssize(fresh.copies))));
     return fresh;
   }
 
@@ -213,10 +220,10 @@ class Divider {
                                      std::initializer_list<std::reference_wrapper<const Contents>> seen,
                                      const char* name) {
     for (const Contents& set : seen) from.leave_out(set, selection);
-    if (selection.copies > 0) {
+    if (!selection.copies.empty()) {
       task_.notes.push_back(fmt::format("{} samples that are copies of earlier ones, and so are not scored: {} of {}",
-                                        name, with_commas(selection.copies),
-                                        with_commas(selection.copies + std::ssize(selection.indices))));
+                                        name, with_commas(std::ssize(selection.copies)),
+                                        with_commas(std::ssize(selection.copies) + std::ssize(selection.indices))));
     }
     return selection.indices.empty() ? std::nullopt : std::optional(std::move(selection));
   }
@@ -287,7 +294,7 @@ void use_data(Task& task, const data::DatasetPointer& samples) {
   });
   const auto held_out = [&](const std::optional<Selection>& part) {
     return part ? HeldOut{.samples = data::subset(samples, part->indices),
-                          .copies = part->copies,
+                          .copies = std::ssize(part->copies),
                           .trained_on = part->trained_on}
                 : HeldOut();
   };

@@ -21,7 +21,8 @@ struct Samples {
 struct Selection {
   data::Split source;
   std::vector<int64_t> indices;
-  int64_t copies = 0, trained_on = 0;
+  std::vector<int64_t> copies = {};  // left out, or for training, repeated
+  int64_t trained_on = 0;
 };
 
 struct Division {

@@ -4,13 +4,17 @@
 
 #include <spool/data/loader.hpp>
 #include <spool/data/text.hpp>
+#include <spool/inference/hub.hpp>
 #include <spool/inference/model_file.hpp>
 #include <spool/training/options.hpp>
 #include <utility>
 
 namespace spool::tasks {
 
-/// A weights file, which is read when it is first needed. Copies share it.
+class Session;
+struct Fitted;
+
+/// A weights file or the name of a published model, which is read when it is first needed. Copies share it.
 class Weights {
  public:
   Weights() = default;
@@ -19,7 +23,10 @@ class Weights {
 
   const std::string& path() const { return path_; }
   explicit operator bool() const { return !path_.empty(); }
-  const ModelFile& file() const { return *file_ ? **file_ : file_->emplace(path_); }
+  const ModelFile& file() const {
+    return *file_ ? **file_ : file_->emplace(names_hub_model(path_) ? download_model(path_, on_download) : path_);
+  }
+  DownloadProgress on_download = {};
   /// Hands the tensors over.
   NamedTensors take() const { return file(), std::exchange((*file_)->tensors, {}); }
   /// Frees the file, once a network has its tensors.
@@ -84,6 +91,7 @@ struct Recipe {
   double beta2 = 0.999;                     // Adam's
   /// The run has as many epochs as make so many steps, but no more than `most_epochs`.
   int64_t steps = 1, most_epochs = 1;
+  double first_layer_share = 1;  // of the rate, which rises from there to the last layer
 };
 
 struct ClassScore {
@@ -95,8 +103,10 @@ struct ClassScore {
 
 struct Mistake {
   std::string file;
-  int64_t label, guess;
-  float loss, probability;  // the second is the guess's
+  int64_t label, guess;       // -1 unless a sample has one class
+  float loss, probability;    // the second is the guess's
+  std::string truth, answer;  // the label and the guess as text
+  int64_t index;              // in its split of the data
 };
 
 struct Evaluation {
@@ -125,6 +135,20 @@ struct HeldOut {
   int64_t trained_on = 0;                                // among `samples`, which only Split::train allows
 
   explicit operator bool() const { return samples != nullptr; }
+};
+
+/// A last layer that was fitted on features.
+struct FittedHead {
+  Evaluation training = {};  // under a penalty that is too strong to learn wrong labels by heart
+  std::optional<Evaluation> validation = {}, test = {};
+  /// One for each penalty that was tried, from the strongest.
+  struct Round {
+    float penalty;
+    training::Scores training;
+    std::optional<training::Scores> validation;
+  };
+  std::vector<Round> rounds = {};
+  int64_t chosen = 0;
 };
 
 struct Task {
@@ -160,6 +184,14 @@ struct Task {
   bool pretrained = static_cast<bool>(options.weights);  // so that freezing a layer makes sense
   std::string untrained = {};                            // why the starting weights cannot be fine-tuned, if that is so
   std::string samples_seen = {};                         // for the run's folder, so that `evaluate` can leave them out
+
+  /// Takes the place of `recipe` unless `fit` is given an optimizer or a rate. If it has no epochs, `fit_head` is all.
+  std::optional<Recipe> tuning = {};
+  /// With `tuning`, this sets a new last layer before any step. The folder, which may be null, keeps its work so far.
+  std::function<FittedHead(Session&, training::RunFolder*)> fit_head = {};
+  bool head_is_new = false;
+  /// The text of a finished run's report.html, given its curves as SVG.
+  std::function<std::string(const Fitted&, const std::string& curves)> report = {};
 };
 
 /// Divides a data set as the task's options say, and keeps copies of a sample on one side.

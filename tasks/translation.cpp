@@ -269,7 +269,7 @@ class TextTask {
       const auto score = [info = *info_, samples, pairs = std::move(pairs), beam = text_.beam](const Scoring& scoring) {
         return score_translations(scoring, info, samples, pairs, beam);
       };
-      *split = {samples, score, [digest] { return digest; }, (*part)->copies, (*part)->trained_on};
+      *split = {samples, score, [digest] { return digest; }, std::ssize((*part)->copies), (*part)->trained_on};
     }
   }
 

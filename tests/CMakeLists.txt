@@ -16,7 +16,7 @@ function(spool_add_tests folder)
     if(cases AND NOT "${folder}/${stem}" MATCHES "^autograd/(ops|products)$") # those run below, for each instruction set
       add_test(NAME ${folder}/${stem} COMMAND ${folder}_tests --source-file=*/${stem}.*)
       set_tests_properties(${folder}/${stem} PROPERTIES FAIL_REGULAR_EXPRESSION "test cases: +0 "
-                           ENVIRONMENT CUDA_VISIBLE_DEVICES=-1) # they are about the CPU
+                           ENVIRONMENT "CUDA_VISIBLE_DEVICES=-1;HF_HUB_OFFLINE=1") # they use no GPU and no network
     endif()
   endforeach()
   spool_compile_by_folder(${folder}_tests)
@@ -65,7 +65,7 @@ endif()
 
 if(TARGET spool_program)
   set(files program.cpp compat.cpp config.cpp downloads.cpp examples.cpp folders.cpp images.cpp kept_work.cpp memory.cpp
-            onnx.cpp own_program.cpp published.cpp recipes.cpp runs.cpp splits.cpp text.cpp ../released/stored_files.cpp)
+            onnx.cpp own_program.cpp pretrained.cpp published.cpp recipes.cpp runs.cpp splits.cpp text.cpp ../released/stored_files.cpp)
   if(NOT SPOOL_SANITIZE) # a sanitizer cannot start under ulimit -v, and Open MPI leaks
     list(APPEND files limits.cpp)
     if(SPOOL_HAS_MPI)

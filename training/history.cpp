@@ -1,10 +1,26 @@
 #include <spool/training/history.hpp>
 
+#include <fmt/format.h>
+
 #include <spool/core/io/file.hpp>
 #include <spool/core/io/file_system.hpp>
 #include <spool/training/observers/metrics.hpp>
 
 namespace spool::training {
+
+std::string to_string(const Scores& scores) {
+  std::string text = fmt::format("loss {:.4f}", scores.loss);
+  for (const auto& [name, value] : scores.others) {
+    if (name == "top5" && value == 1) continue;  // as it always is with up to five classes
+    text += name == "accuracy" || name == "top5" || name == "f1" ? fmt::format("  {} {:.2f}%", name, 100 * value)
+            : name == "balanced_accuracy"           ? fmt::format("  balanced accuracy {:.2f}%", 100 * value)
+            : name == "mean_average_precision"      ? fmt::format("  mean average precision {:.2f}%", 100 * value)
+            : name == "mean_absolute_error"         ? fmt::format("  mean absolute error {:.4g}", value)
+            : name == "sacrebleu" || name == "chrf" ? fmt::format("  {} {:.2f}", name, value)
+                                                    : fmt::format("  {} {:.4g}", name, value);
+  }
+  return text;
+}
 
 std::optional<double> Record::find(const std::string& name) const {
   const auto found = std::find_if(figures.begin(), figures.end(), [&](const auto& one) { return one.first == name; });

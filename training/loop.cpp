@@ -133,8 +133,10 @@ void Loop::end_epoch(int64_t epoch) {
 /// The first worker decides, since it alone knows if the best weights were lost, and so are chosen anew.
 bool Loop::out_of_patience() const {
   const LastScores& last = state.last;
-  return options.patience &&
-         together(workers, [&] { return last.best_epoch > 0 && last.epoch - last.best_epoch >= *options.patience; })[0];
+  return options.patience && together(workers, [&] {
+           return last.best_epoch >= 0 && std::isfinite(state.best_loss) &&
+                  last.epoch - last.best_epoch >= *options.patience;
+         })[0];
 }
 
 void Loop::with_final_weights(const std::function<void()>& action) {
@@ -242,7 +244,7 @@ training::Summary Loop::end(bool finished) {
                             .data_wait_share = state.run.data_wait_share(),
                             .scores = state.validated == state.step ? state.last.scores : std::nullopt,
                             .workers_agree = std::count(digests.begin(), digests.end(), digests[0]) == workers.count(),
-                            .best_epoch = state.last.best_epoch,
+                            .best_epoch = std::max<int64_t>(state.last.best_epoch, 0),
                             .out_of_patience = finished && state.step < steps_ && out_of_patience()};
   if (std::isfinite(state.last.epoch_loss)) summary.epoch_loss = state.last.epoch_loss;
   stepper.graph.reset();

@@ -22,7 +22,7 @@ std::string to_string(const Scores& scores);
 
 struct Plan {
   int64_t steps_taken;    // before a resumed run was stopped; else 0
-  int64_t steps, epochs;  // of the whole run
+  int64_t steps, epochs;  // of the whole run; 0 while only a last layer is fitted, before any steps
   bool resumed;
   int worker;  // this one's rank
   int64_t parameters = 0;
@@ -50,7 +50,7 @@ struct Summary {
   std::optional<Scores> scores;           // if the final weights were validated
   bool workers_agree;                     // their parameters have the same bits
   std::optional<double> epoch_loss = {};  // the mean of the last epoch that ended
-  int64_t best_epoch = 0;                 // that of the best validation, or 0
+  int64_t best_epoch = 0;                 // that of the best validation; 0 if there is none, or the start was best
   bool out_of_patience = false;
 };
 

@@ -43,6 +43,8 @@ struct Validation {
   /// Any text that tells this data from other data. If a resumed run has another, or other `samples`, it chooses its
   /// best weights anew.
   std::string digest;
+  /// Of the weights that a new run starts from, if the folder has those as its best. An epoch must then do better.
+  std::optional<Scores> start;
 };
 
 struct TrainerOptions {

@@ -42,6 +42,15 @@ void Progress::note(const std::string& line) {
   write_error(printable(without_secrets(line), "\n\t") + "\n");
 }
 
+void Progress::show_download(const std::string& file, int64_t done, int64_t size) {
+  const std::string text =
+      fmt::format("{}: {:.1f} of {:.1f} MB", file, static_cast<double>(done) / 1e6, static_cast<double>(size) / 1e6);
+  if (done >= size) return size < 1'000'000 ? erase() : note("downloaded " + file);
+  static Stopwatch silent_for;
+  if (isatty(STDERR_FILENO) != 0) return draw_bar(static_cast<double>(done) / static_cast<double>(size), text);
+  if (silent_for.seconds() >= 10) note(text), silent_for = {};
+}
+
 void Progress::advance(int64_t samples, const std::string& status) {
   ++done_;
   samples_ += samples;
@@ -54,24 +63,6 @@ void Progress::advance(int64_t samples, const std::string& status) {
       "step {}/{}  {}  {:.1f} samples/s  {} left", done_, steps_, status, static_cast<double>(samples_) / seconds,
       clock_text(seconds * static_cast<double>(steps_ - done_) / static_cast<double>(done_ - first_)));
   line ? note(text) : draw_bar(fraction, text);
-}
-
-std::string clock_text(double seconds) {
-  const int64_t whole = std::llround(seconds);
-  return whole < 3600 ? fmt::format("{}:{:02}", whole / 60, whole % 60)
-                      : fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
-}
-
-std::string to_string(const Scores& scores) {
-  std::string text = fmt::format("loss {:.4f}", scores.loss);
-  for (const auto& [name, value] : scores.others) {
-    if (name == "top5" && value == 1) continue;  // as it always is with up to five classes
-    text += name == "accuracy" || name == "top5"    ? fmt::format("  {} {:.2f}%", name, 100 * value)
-            : name == "balanced_accuracy"           ? fmt::format("  balanced accuracy {:.2f}%", 100 * value)
-            : name == "sacrebleu" || name == "chrf" ? fmt::format("  {} {:.2f}", name, value)
-                                                    : fmt::format("  {} {:.4g}", name, value);
-  }
-  return text;
 }
 
 void ProgressBar::on_begin(const Plan& plan) {

@@ -19,6 +19,8 @@ class Progress {
 
   /// Prints a line in place of the bar, which comes back at the next step. Web addresses lose their secrets.
   static void note(const std::string& line);
+  /// For `download_model`.
+  static void show_download(const std::string& file, int64_t done, int64_t size);
   /// Takes the bar away, before other output.
   static void erase();
   /// Turns bars and notes off, as for every worker but the first.
@@ -30,9 +32,6 @@ class Progress {
   std::optional<int64_t> every_;
   Stopwatch running_, silent_;
 };
-
-/// 75 -> "1:15".
-std::string clock_text(double seconds);
 
 /// Shows the first worker's Progress, a line for each epoch, and the trainer's notes.
 class ProgressBar : public Observer {

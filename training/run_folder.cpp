@@ -24,7 +24,7 @@ constexpr const char *lock_file = ".lock", *owner_file = ".owner";
 RunFolder::RunFolder(std::string path, RunFolderOptions options) : path_(std::move(path)) {
   file_system(path_).make_folder(path_);
   if (is_local(path_)) lock();
-  if (options.overwrite || (options.resume && has(checkpoint))) return;
+  if (options.overwrite || (options.resume && (has(checkpoint) || has(features)))) return;
   // A run that died before its first checkpoint has left nothing to lose.
   if (!has_weights() && (has(owner_file) || !has(metrics))) return;
   throw Error(options.resume
@@ -47,6 +47,7 @@ void RunFolder::lock() {
 }
 
 void RunFolder::claim(const std::string& host, bool resumed) {
+  if (!owner_.empty()) return;
   write(owner_file, owner_ = fmt::format("process {} on {}\nsince {:.6f}\n", getpid(), host, data::EventFile::now()));
   holds_earlier_run_ = !resumed && has_weights();
 }
@@ -56,7 +57,9 @@ void RunFolder::drop_earlier_run() {
   for (const char* name : {model, best, metrics, checkpoint}) {
     if (has(name)) file_system(path_).remove(*this / name);
   }
-  if (has(samples) && !is_users(samples, samples_mark)) file_system(path_).remove(*this / samples);
+  for (const auto& [name, mark] : {std::pair(samples, samples_mark), {report, report_mark}}) {
+    if (has(name) && !is_users(name, mark)) file_system(path_).remove(*this / name);
+  }
   for (const auto& [name, content] : kept_) write(name, content);
 }
 

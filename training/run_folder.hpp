@@ -19,7 +19,8 @@ class RunFolder {
   static constexpr const char *model = "model.safetensors", *best = "best.safetensors",
                               *checkpoint = "checkpoint.safetensors", *config = "config.yaml",
                               *metrics = "metrics.jsonl", *curves = "curves.svg", *samples = "samples.txt",
-                              *samples_mark = "# spool samples";
+                              *samples_mark = "# spool samples", *report = "report.html",
+                              *report_mark = "<!doctype html><!-- spool report -->", *features = ".features";
 
   /// Makes the folder and locks it. Throws if it cannot be written, is in use, or holds a run that the options neither
   /// resume nor overwrite.

@@ -41,6 +41,7 @@ void LastScores::load_state(const NamedTensors& state) {
   const auto json = nlohmann::ordered_json::parse(state.at("json").to_vector<uint8_t>());
   const auto letters = state.contains("digest") ? state.at("digest").to_vector<uint8_t>() : std::vector<uint8_t>();
   digest.assign(letters.begin(), letters.end());
+  best_epoch = -1;
   if (state.contains("epochs")) {
     const auto* numbers = state_entry("the scores", state, "epochs", {3}).data<int64_t>();
     std::tie(epoch, best_epoch, best_step) = std::tuple(numbers[0], numbers[1], numbers[2]);

@@ -39,7 +39,7 @@ struct LastScores {
   std::string digest = {};  // of its data, if that is known
   int64_t epoch = 0;        // the last that ended
   double epoch_loss = NAN;
-  int64_t best_epoch = 0, best_step = 0;  // 0 if they are not known
+  int64_t best_epoch = 0, best_step = 0;  // 0 before the first; the epoch is -1 if it is not known
 
   NamedTensors state() const;
   void load_state(const NamedTensors& state);

@@ -1,6 +1,8 @@
 // Stopwatch: measures the seconds since it was made.
 #pragma once
 
+#include <string>
+
 namespace spool::training {
 
 class Stopwatch {
@@ -12,5 +14,8 @@ class Stopwatch {
 
   double start_ = now();
 };
+
+/// 75 -> "1:15".
+std::string clock_text(double seconds);
 
 }  // namespace spool::training

@@ -163,7 +163,11 @@ void read_value(const Flag& flag, const Setting& setting, const std::string& val
 CommandLine parse_command_line(const std::string& command, const Words& words, const std::vector<Setting>& defaults) {
   CommandLine line{command, {}, {}};
   const Table table(command, line.settings);
-  const Place typed = read_words(table, words, line.settings.arguments);
+  Words& arguments = line.settings.arguments;
+  Place typed = read_words(table, words, arguments);
+  if (is_among(command, {"train", "eval", "info"}) && arguments.size() == 1 && !arguments[0].empty() &&
+      find(typed, "data") == nullptr)
+    typed.push_back({"data", std::exchange(arguments, {})});
   const Config config = read_file(typed, defaults);
   line.format = config.format;
 

@@ -158,7 +158,8 @@ std::vector<Setting> first_defaults(const std::vector<Setting>& given) {
                           });
   std::vector<Setting> flags{{"data", {"synthetic"}}, {"no-save", {"true"}}, {"validate-on-test", {"true"}}};
   if (!translates) {
-    flags.insert(flags.end(), {{"augment", {"standard"}},
+    flags.insert(flags.end(), {{"optimizer", {"adam"}},
+                               {"augment", {"standard"}},
                                {"resize", {"crop"}},
                                {"background", {"none"}},
                                {"levels", {"0,65535"}},

@@ -12,6 +12,12 @@ Value model_name(std::string& model) {
   return value;
 }
 
+Value weights(tasks::Weights& field) {
+  Value value = path(field);
+  value.stored = [](const std::string& word) { return names_hub_model(word) ? word : stored_path(word, {}); };
+  return value;
+}
+
 Value background(tasks::ImageOptions& images) {
   const auto read = [&](const std::string& word) {
     images.drops_alpha = wording::lowercase(word) == "none";
@@ -41,7 +47,7 @@ std::vector<Flag> flags(Settings& s) {
   tasks::TaskOptions& task = s.task;
   tasks::FitOptions& fit = s.fit;
   const std::string steps = "train bench", loads = steps + " eval", reads = loads + " info",
-                    computes = loads + " predict translate", pictures = loads + " predict",
+                    computes = loads + " predict embed translate", pictures = loads + " predict embed",
                     all = computes + " info export compare check";
   const auto device = [](const std::string& word) { return Device::named(wording::lowercase(word)); };
   const auto dtype = [](const std::string& word) {
@@ -51,8 +57,8 @@ std::vector<Flag> flags(Settings& s) {
   // clang-format off
   return {
     // The model and the data
-    {"model", pictures + " info export check", model_name(task.model), "One that `spool info` lists, or a file NAME.onnx"},
-    {"weights", computes + " info export", path(task.weights), "A run's folder, or a safetensors, PyTorch or ONNX file"},
+    {"model", pictures + " info export check", model_name(task.model), "One that `spool info` lists, or a file NAME.onnx [to train: pretrained DINOv2, or a transformer for text]"},
+    {"weights", computes + " info export", weights(task.weights), "A run's folder; a safetensors, PyTorch or ONNX file; or a name such as facebook/dinov2-small"},
     {"data", reads, path(task.data, {"synthetic", "fashion-mnist"}), "A folder of images; TFRecord, IDX or CIFAR files; a table of sentences; fashion-mnist; or synthetic"},
     {"columns", reads, words(task.table.columns), "A table's source and target, or file and label, by name or by number from 1"},
     {"encoding", computes + " info export", words(task.table.encoding), "Of text files, by iconv's name, such as CP1252 [UTF-8 or UTF-16]"},
@@ -70,20 +76,20 @@ std::vector<Flag> flags(Settings& s) {
     // The run
     {"out", "train", words(fit.out, "FOLDER"), "The run's folder, for its weights, checkpoint, config and metrics [a new one under runs/]"},
     {"no-save", "train", sets(s.saves, false), "Keep no run", any, "out"},
-    {"overwrite", "train export compare", sets(fit.overwrite), "Replace what is at --out"},
+    {"overwrite", "train embed export compare", sets(fit.overwrite), "Replace what is at --out"},
     {"resume", "train", sets(fit.resume), "Continue the run in --out, or start it if there is none", any, "overwrite"},
     {"checkpoint-every", "train", whole(fit.checkpoint_every, 1), "Steps between checkpoints [every ten minutes]"},
     {"time-limit", "train", parsed(fit.time_limit, "TIME", duration_seconds), "Such as 11h45m: save and stop once this has passed"},
     {"report-every", "train", whole(fit.report_every, 1), "Steps between progress lines, and between metrics [by the clock, and by the run's length]"},
-    {"epochs", "train", whole(fit.epochs, 1), "Passes over the data [the recipe's, or as many as --steps needs]", any, "", "steps"},
+    {"epochs", "train", whole(fit.epochs, 1), "Passes over the data [none if a pretrained network gets a new last layer; else the recipe's, or as many as --steps needs]", any, "", "steps"},
     {"steps", "train", whole(fit.steps, 1, 1000 * billion), "Stop after this many steps", any, "", "epochs"},
     {"patience", "train", whole(fit.patience, 1), "Stop after this many epochs without a better validation", any, "", "val-data=none"},
     {"freeze", "train", words(fit.freeze), "Do not train these: backbone (all but the last layer), or layers such as conv1,layer1"},
     {"ema", "train", real(fit.ema, 0, 1), "Validate and save a moving average of the weights, with a decay such as 0.999"},
 
     // The optimizer
-    {"optimizer", steps, choice<tasks::OptimizerKind>(fit.optimizer, {"adam", "adamw", "sgd", "rmsprop"}), "By PyTorch's formulas [adam]"},
-    {"learning-rate", steps, real(fit.learning_rate, 0, 1e30), "[0.001]"},
+    {"optimizer", steps, choice<tasks::OptimizerKind>(fit.optimizer, {"adam", "adamw", "sgd", "rmsprop"}), "By PyTorch's formulas [adam; adamw to fine-tune]"},
+    {"learning-rate", steps, real(fit.learning_rate, 0, 1e30), "[0.001; lower to fine-tune]"},
     {"scale-learning-rate", steps, sets(fit.scale_learning_rate), "Multiply it by the number of workers"},
     {"schedule", "train", choice<tasks::ScheduleKind>(fit.schedule, {"constant", "step", "cosine"}), "Of the learning rate [constant]"},
     {"milestones", "train", real(fit.milestones, 0, 1e9), "Epochs after which the step schedule lowers the rate", any, "", "schedule=constant|cosine"},
@@ -126,6 +132,7 @@ std::vector<Flag> flags(Settings& s) {
     {"mistakes", "eval", mistakes(s.mistakes), "Add the worst mistakes, by file [20]", images},
     {"top", "predict", whole(s.top, 1), "Classes for each image [5]"},
     {"csv", "predict", sets(s.csv), "Print a table, with a row for each image", any, "json"},
+    {"out", "embed", words(s.file, "NAME.npy"), "The file to write"},
     {"out", "export", words(s.file, "NAME.onnx"), "The file to write"},
     {"with-preprocessing", "export", sets(s.with_preprocessing), "The graph takes uint8 pictures of any size, and prepares them itself"},
     {"out", "compare", words(s.file, "NAME.svg"), "A picture of their curves"},
@@ -133,6 +140,7 @@ std::vector<Flag> flags(Settings& s) {
     {"json", all, sets(s.json), "Print results as JSON, one object a line"},
 
     // Images
+    {"task", "train info", choice<data::Answer>(s.images.layout.answer, {"classification", "multi-label", "regression"}), "What a picture has: one class, any number of labels, or a number [classification]", images},
     {"image-size", pictures + " info export", whole(s.images.image_size, 1, 16384), "Side of the network's input [the weights'; else 224, or 32 for the CIFAR networks]", images},
     {"resize", pictures + " export", choice<ImageOptions::Resize>(s.images.resize, {"squash", "crop"}), "Keep the whole picture, or its proportions [the weights'; else squash, unless a flag asks for a crop]", images},
     {"crop-fraction", pictures + " export", real(s.images.crop_fraction, 0.01, 1), "Resize to size / fraction, and crop the centre [with a crop, 0.875; 1 for the CIFAR networks]", images},

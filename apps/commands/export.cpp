@@ -27,8 +27,10 @@ int export_model(Job& job) {
   print_result(
       settings.json,
       {{"file", without_secrets(path)}, {"model", info.model}, {"bytes", bytes}, {"classes", info.classes.size()}},
-      fmt::format("{}: {} MiB. It takes {}, and gives {} logits.", printable(without_secrets(path)), mebibytes(bytes),
-                  input, with_commas(info.outputs())));
+      fmt::format("{}: {} MiB. It takes {}, and gives {}.", printable(without_secrets(path)), mebibytes(bytes), input,
+                  info.head == ClassifierInfo::Head::none    ? "their features"
+                  : info.head == ClassifierInfo::Head::value ? "a number for each"
+                                                             : with_commas(info.outputs()) + " logits"));
   return 0;
 }
 

@@ -1,4 +1,4 @@
-// spool predict: the likeliest classes of some images.
+// spool predict: the likeliest classes of some images, or their numbers.
 #include <fmt/format.h>
 
 #include <spool/apps/commands/commands.hpp>
@@ -6,19 +6,6 @@
 
 namespace spool::app {
 namespace {
-
-/// A folder stands for the images at any depth below it.
-Words image_files(const Words& paths) {
-  Words files;
-  for (const std::string& path : paths) {
-    const bool on_web = !is_local(path) && path.starts_with("http");  // which has no folders
-    const Words found =
-        !on_web && file_system(path).size(path) == FileSystem::folder ? data::find_pictures(path) : Words{path};
-    if (found.empty()) throw Error(printable(path) + ": the folder has no images (.jpg, .png, .webp, .bmp or .gif).");
-    files.insert(files.end(), found.begin(), found.end());
-  }
-  return files;
-}
 
 /// In quotes. A spreadsheet would take a cell that begins with one of "=+-@" as a formula, but not after an apostrophe.
 std::string csv_cell(const std::string& text) {
@@ -35,14 +22,21 @@ std::string csv_header(int64_t top) {
   return header;
 }
 
-void print_top(const Settings& settings, const std::string& path, const std::vector<Prediction>& likeliest) {
-  const std::string file = without_secrets(path);
+void require_finite(const Tensor& outputs) {
+  if (find_non_finite({{"", outputs}}))
+    throw training::Diverged(
+        "the network's output is NaN or infinite: its training diverged. Train with a lower --learning-rate.");
+}
+
+/// Of independent labels, all that apply are shown, unless the table's columns limit them.
+void print_top(const Settings& settings, const std::string& file, const ClassifierInfo& info,
+               const float* probabilities) {
+  const int64_t applying =
+      std::count_if(probabilities, probabilities + info.classes.size(), [](float share) { return share > 0.5F; });
   Json top = Json::array();
   std::string text = settings.csv ? csv_cell(file) : printable(file);
-  for (const auto& [index, label, probability] : likeliest) {
-    if (!std::isfinite(probability))
-      throw training::Diverged(
-          "the network's output is NaN or infinite: its training diverged. Train with a lower --learning-rate.");
+  for (const auto& [index, label, probability] :
+       likeliest(probabilities, info.classes, std::max(settings.top, settings.csv ? 0 : applying))) {
     top.push_back({{"index", index}, {"label", label}, {"probability", probability}});
     text += settings.csv ? fmt::format(",{},{:.6f}", csv_cell(label), probability)
                          : fmt::format("\n  {:6.2f}%  {}", 100 * probability, printable(label));
@@ -52,32 +46,63 @@ void print_top(const Settings& settings, const std::string& path, const std::vec
 
 }  // namespace
 
+Words image_files(const Words& paths) {
+  Words files;
+  for (const std::string& path : paths) {
+    const bool on_web = !is_local(path) && path.starts_with("http");  // which has no folders
+    const Words found =
+        !on_web && file_system(path).size(path) == FileSystem::folder ? data::find_pictures(path) : Words{path};
+    if (found.empty()) throw Error(printable(path) + ": the folder has no images (.jpg, .png, .webp, .bmp or .gif).");
+    files.insert(files.end(), found.begin(), found.end());
+  }
+  return files;
+}
+
+void for_batches(const Words& files, tasks::Session& session, const Classifier& classifier,
+                 const std::function<void(const Words&, const Tensor&)>& take) {
+  bool any = false;
+  for (size_t next = 0; next < files.size();) {
+    Words some;
+    Tensors crops;
+    for (; next < files.size() && std::ssize(some) < session.batch_size(); ++next) {
+      try {
+        crops.push_back(data::read_image(files[next], classifier.info().preprocessing));
+        some.push_back(without_secrets(files[next]));
+      } catch (const data::BadSample& bad) {
+        session.skip(bad);
+      }
+    }
+    if (!some.empty()) take(some, classifier.batch_of_crops(crops));
+    any = any || !some.empty();
+  }
+  if (!any) throw Error("none of the images could be read.");
+}
+
 int predict(Job& job) {
   const Settings& settings = job.settings;
   tasks::Session session(job.make_task(Medium::images, "For a translator, use `spool translate`."), settings.fit);
   const Words all = image_files(settings.arguments);
   session.prepare(false, std::ssize(all));
   const Classifier classifier = tasks::classifier_of(session.task, session.network());
-
-  int64_t answered = 0;
-  for (size_t next = 0; next < all.size();) {
-    Words files;
-    Tensors crops;
-    for (; next < all.size() && std::ssize(files) < session.batch_size(); ++next) {
-      try {
-        crops.push_back(data::read_image(all[next], classifier.info().preprocessing));
-        files.push_back(all[next]);
-      } catch (const data::BadSample& bad) {
-        session.skip(bad);
-      }
-    }
-    const auto tops = classifier.classify_crops(crops, settings.top);
+  const ClassifierInfo& info = classifier.info();
+  detail::require(info.head != ClassifierInfo::Head::none, without_secrets(settings.task.weights.path()),
+                  "it has no last layer (", session.task.head,
+                  "), so it cannot tell classes. Train one first, or get its features with `spool embed`.");
+  const bool numbers = info.head == ClassifierInfo::Head::value;
+  std::string header = numbers ? "file,predicted_value" : csv_header(std::min(settings.top, std::ssize(info.classes)));
+  for_batches(all, session, classifier, [&](const Words& files, const Tensor& images) {
+    const Tensor answers = numbers ? classifier.values(images) : exp(classifier.log_probabilities(images));
+    require_finite(answers);
+    if (settings.csv && !header.empty()) print_result(false, {}, std::exchange(header, ""));
     for (size_t i = 0; i < files.size(); ++i) {
-      if (answered++ == 0 && settings.csv) print_result(false, {}, csv_header(std::ssize(tops[i])));
-      print_top(settings, files[i], tops[i]);
+      const float* own = answers.data() + i * info.classes.size();
+      if (!numbers) print_top(settings, files[i], info, own);
+      if (numbers)
+        print_result(settings.json, {{"file", files[i]}, {"value", *own}},
+                     settings.csv ? fmt::format("{},{}", csv_cell(files[i]), *own)
+                                  : fmt::format("{}  {:.6g}", printable(files[i]), *own));
     }
-  }
-  if (answered == 0) throw Error("none of the images could be read.");
+  });
   return 0;
 }
 

@@ -94,14 +94,16 @@ class Opening : public training::Observer {
 
   void on_begin(const training::Plan& plan) override {
     const tasks::FitOptions& fit = job_.settings.fit;
-    const bool finished = plan.steps_taken >= plan.steps;
+    const bool finished = plan.steps > 0 && plan.steps_taken >= plan.steps;
     training::on_first_worker(job_.workers, [&] {
-      note(fmt::format(
-          "{}: {} parameters; {} samples in batches of {}; {} steps on {}; {}", task_.model,
-          with_commas(plan.parameters), with_commas(task_.training->size()),
-          with_commas(fit.batch_size.value_or(task_.recipe.batch_size) * fit.accumulate * job_.workers.count()),
-          with_commas(plan.steps), machine_text(fit.device, job_.workers.count()),
-          fit.folder ? "the run is in " + fit.out : "nothing is saved"));
+      const int64_t batch = fit.batch_size.value_or(task_.recipe.batch_size) * fit.accumulate * job_.workers.count();
+      note(fmt::format("{}: {} parameters; {} samples{} on {}; {}", task_.model, with_commas(plan.parameters),
+                       with_commas(task_.training->size()),
+                       plan.steps == 0
+                           ? "; their features, and a last layer for those,"
+                           : fmt::format(" in batches of {}; {} steps", with_commas(batch), with_commas(plan.steps)),
+                       machine_text(fit.device, job_.workers.count()),
+                       fit.folder ? "the run is in " + fit.out : "nothing is saved"));
       if (!fit.folder || finished) return;
       const std::string path = *fit.folder / RunFolder::config;
       if (fit.folder->is_users(RunFolder::config, config_heading))
@@ -135,6 +137,12 @@ void conclude(const Job& job, const tasks::Task& task, const tasks::Fitted& run)
                                  summary.finished ? "trained" : "stopped after", with_commas(summary.steps),
                                  training::clock_text(summary.seconds), summary.loss, summary.samples_per_second,
                                  100 * summary.data_wait_share, add_machine(fit.device, result));
+  const bool only_head = run.head && summary.steps == 0, has_weights = summary.samples_per_second != 0;
+  if (only_head)
+    text = fmt::format("fitted the last layer in {}: loss {:.4f}, {}", training::clock_text(summary.seconds),
+                       summary.loss, add_machine(fit.device, result));
+  if (!has_weights) text = "stopped before the last layer was fitted";
+  if (run.head) result["penalty"] = run.head->rounds[run.head->chosen].penalty;
   if (summary.epoch_loss) {
     result["epoch_loss"] = *summary.epoch_loss;
     text += fmt::format("\nthe last epoch's mean loss: {:.4f}", *summary.epoch_loss);
@@ -158,14 +166,20 @@ void conclude(const Job& job, const tasks::Task& task, const tasks::Fitted& run)
   if (run.skipped_files > 0) text += fmt::format("\nskipped files: {}", run.skipped_files);
   if (fit.folder && fit.folder->holds_earlier_run()) {
     text += "\nthe earlier run in " + fit.out + " is as it was";
+  } else if (fit.folder && !has_weights) {
+    text += "; --resume --out " + shell_word(fit.out) + " continues the run";
   } else if (fit.folder) {
     result["weights"] = *fit.folder / RunFolder::model;
     text += "\nweights: " + *fit.folder / RunFolder::model +
             (summary.finished ? "" : "; --resume --out " + shell_word(fit.out) + " continues the run");
-    if (summary.best_epoch > 0) {
-      result["best_weights"] = *fit.folder / RunFolder::best;
-      text += fmt::format("\nbest weights: {}, from epoch {}", *fit.folder / RunFolder::best, summary.best_epoch);
-    }
+    if (fit.folder->has(RunFolder::best)) result["best_weights"] = *fit.folder / RunFolder::best;
+    if (fit.folder->has(RunFolder::best) && !only_head)
+      text +=
+          fmt::format("\nbest weights: {}, from {}", *fit.folder / RunFolder::best,
+                      summary.best_epoch > 0 ? fmt::format("epoch {}", summary.best_epoch) : "before the first epoch");
+    if (task.report && summary.finished && fit.folder->has(RunFolder::report) &&
+        !fit.folder->is_users(RunFolder::report, RunFolder::report_mark))
+      text += "\nreport: " + (result["report"] = *fit.folder / RunFolder::report).get<std::string>();
   }
   if (job.workers.count() > 1) result["workers_agree"] = summary.workers_agree;
   job.reporter.conclude(result, text);
@@ -180,7 +194,8 @@ int train(Job& job) {
   if (fit.resume && fit.out.empty()) throw Error("--resume needs --out, with the run's folder.");
   if (settings.task.data.empty() && settings.text.source.empty()) {
     if (settings.task.weights || !fit.out.empty() || job.medium() == Medium::other)
-      throw Error("say what to train on, with --data. For noise, pass --data synthetic.");
+      throw Error(
+          "say what to train on, as in `spool train photos/`, or with --data. For noise, pass --data synthetic.");
     settings.task.data = "synthetic";
   }
   training::on_first_worker(job.workers, [&] {

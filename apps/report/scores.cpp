@@ -69,6 +69,9 @@ std::string recall_text(const tasks::Evaluation& evaluation) {
 
 void add_confusion(const tasks::Evaluation& evaluation, Json& result, std::string& text) {
   const size_t count = evaluation.classes.size();
+  if (std::none_of(evaluation.scores.others.begin(), evaluation.scores.others.end(),
+                   [](const auto& score) { return score.first == "accuracy"; }))
+    throw Error("--confusion is for a model that gives each image one class. Use --mistakes.");
   if (count > most_matrix_classes)
     throw Error(fmt::format("--confusion takes up to {} classes, not {}. Use --mistakes.", most_matrix_classes, count));
   Words classes;
@@ -87,14 +90,15 @@ void add_mistakes(const tasks::Evaluation& evaluation, int64_t most, Json& resul
   text += evaluation.mistakes.empty() ? "\n\nno mistakes" : "\n\nthe worst mistakes:";
   for (int64_t i = 0; i < std::min(most, std::ssize(evaluation.mistakes)); ++i) {
     const tasks::Mistake& mistake = evaluation.mistakes[i];
-    const std::string &label = evaluation.classes[mistake.label].name, &guess = evaluation.classes[mistake.guess].name;
+    const std::string &label = mistake.truth, &guess = mistake.answer;
     result["mistakes"].push_back({{"file", mistake.file},
                                   {"label", label},
                                   {"predicted", guess},
                                   {"probability", mistake.probability},
                                   {"loss", mistake.loss}});
-    text += fmt::format("\n  {}: {} taken for {} ({:.1f}%)", printable(mistake.file), printable(label),
-                        printable(guess), 100 * mistake.probability);
+    text += fmt::format("\n  {}: {} taken for {}", printable(mistake.file), printable(label), printable(guess));
+    if (mistake.label < 0) result["mistakes"].back().erase("probability");
+    if (mistake.label >= 0) text += fmt::format(" ({:.1f}%)", 100 * mistake.probability);
   }
 }
 

@@ -20,7 +20,7 @@ std::string png_chunk(const std::string& content) {
 
 }  // namespace
 
-void write_png(const std::string& path, const Tensor& pixels) {
+std::string encode_png(const Tensor& pixels) {
   const Shape& shape = pixels.shape();
   detail::require(pixels.dtype() == DType::uint8 && shape.rank() == 3 && (shape[2] == 1 || shape[2] == 3) &&
                       0 < pixels.size() && pixels.size() <= 1 << 29,
@@ -37,9 +37,10 @@ void write_png(const std::string& path, const Tensor& pixels) {
     throw std::bad_alloc();
   packed.resize(size);
   const std::string form{8, shape[2] == 3 ? '\2' : '\0', 0, 0, 0};  // bits, colour, and three methods
-  file_system(path).write(path,
-                          {"\x89PNG\r\n\x1a\n", png_chunk("IHDR" + four_bytes(shape[1]) + four_bytes(shape[0]) + form),
-                           png_chunk("IDAT" + packed), png_chunk("IEND")});
+  return "\x89PNG\r\n\x1a\n" + png_chunk("IHDR" + four_bytes(shape[1]) + four_bytes(shape[0]) + form) +
+         png_chunk("IDAT" + packed) + png_chunk("IEND");
 }
+
+void write_png(const std::string& path, const Tensor& pixels) { file_system(path).write(path, {encode_png(pixels)}); }
 
 }  // namespace spool::data

@@ -22,8 +22,10 @@ Tensor centre_crop(const Tensor& pixels, const Preprocessing& preprocessing) {
     scaled = {std::max(scaled.height, scaled.width * height / width),
               std::max(scaled.width, scaled.height * width / height)};
   if (height == size.height && width == size.width && scaled.height == height && scaled.width == width) return pixels;
-  const auto middle = [](int64_t length, int64_t whole, int64_t part) {
-    return Stretch{0, length, whole, std::llrint(static_cast<double>(whole - part) / 2), part};
+  const auto middle = [&](int64_t length, int64_t whole, int64_t part) {
+    return Stretch{
+        0, length, whole,
+        preprocessing.floors_margin ? (whole - part) / 2 : std::llrint(static_cast<double>(whole - part) / 2), part};
   };
   return resample(pixels, middle(height, scaled.height, size.height), middle(width, scaled.width, size.width),
                   preprocessing.bicubic);

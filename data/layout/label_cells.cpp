@@ -12,17 +12,17 @@ namespace {
 
 /// A whole number loses the decimals that a spreadsheet gave it, and a synset the boxes that ImageNet lists after it.
 /// Python's list of one name is that name.
-std::string plain_label(std::string cell) {
+std::string plain_label(std::string cell, bool lists) {
   if (cell.size() > 10 && cell[0] == 'n' && is_count(cell.substr(1, 8)) && cell[9] == ' ') cell.resize(9);
   if (cell.starts_with('[') && cell.ends_with(']')) {
     std::erase_if(cell, [](char letter) { return std::string_view("[]'\"").find(letter) != std::string_view::npos; });
     std::replace(cell.begin(), cell.end(), ',', '|');
   }
-  const size_t point = cell.find_last_of(".,");
+  const size_t point = cell.find_last_of(lists ? "." : ".,");
   if (is_number(cell) && point != std::string::npos && cell.size() - point != 4 &&  // three digits may be thousands
       cell.find_first_not_of('0', point + 1) == std::string::npos)
     cell.resize(point);
-  return detail::compose(cell);
+  return lists && cell.empty() ? "|" : detail::compose(cell);  // an empty list is an answer
 }
 
 bool means_missing(const std::string& cell) {
@@ -87,18 +87,20 @@ bool is_number(std::string_view cell) {
 
 void read_label_cells(const Table& table, size_t column, bool named, const std::string& advice,
                       const LayoutOptions& options, std::vector<std::string>& cells) {
-  std::transform(cells.begin(), cells.end(), cells.begin(), plain_label);
+  for (std::string& cell : cells)
+    cell = options.answer == Answer::number ? cell : plain_label(cell, options.answer == Answer::labels);
   drop_missing(table, options, cells);
-  if (!options.table.columns.empty()) return;
+  if (!options.table.columns.empty() || options.answer != Answer::one_class) return;
 
   std::set<std::string> labels(cells.begin(), cells.end());
   labels.erase("");
   const std::string measurement = find_measurement(labels, cells.size(), named);
   require(measurement.empty(), table.path, "column ", table.title(column), " holds measurements such as ", measurement,
-          ", which are no classes. If they are, pass ", advice, ".");
+          ". To predict them, pass ", option("task", "regression"), ". If they are classes, pass ", advice, ".");
   const std::string list = find_list(labels);
   require(list.empty(), table.path, "column ", table.title(column), " gives a picture several labels, as in '",
-          printable(list), "', but a classifier learns one. If that is one class, pass ", advice, ".");
+          printable(list), "'. To learn them all, pass ", option("task", "multi-label"),
+          ". If that is one class, pass ", advice, ".");
 }
 
 }  // namespace spool::data

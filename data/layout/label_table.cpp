@@ -217,11 +217,12 @@ class TableReader {
     Cells labels = cells_of(columns[0]);
     for (size_t i = 0; columns.size() > 1 && i < labels.size(); ++i) {
       const Columns marked = those(columns, [&](size_t column) { return is_one((*matched_[i])[column]); });
-      require(marked.size() <= 1, table_.path, "line ", matched_[i]->line,
-              " marks several classes, but a classifier learns one. "
-              "To learn one of the columns, pass ",
-              columns_option(columns[0]), ".");
-      labels[i] = marked.empty() ? "" : heading(marked[0]);
+      const bool lists = context_.options.answer == Answer::labels;
+      require(marked.size() <= 1 || lists, table_.path, "line ", matched_[i]->line,
+              " marks several classes. To learn them all, pass ", option("task", "multi-label"),
+              ". To learn one of the columns, pass ", columns_option(columns[0]), ".");
+      labels[i] = lists ? "|" : "";
+      for (const size_t column : marked) labels[i] += heading(column) + (lists ? "|" : "");
     }
     const std::set<std::string> classes(folders_.begin(), folders_.end());
     result_.repeats_folders =

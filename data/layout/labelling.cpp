@@ -28,7 +28,8 @@ bool holds_guesses(const Table& table) {
   const Cells& header = table.header.empty() && !table.rows.empty() ? table.rows[0].cells : table.header;
   return has_word(name_of(table.path), " submission ") ||
          std::count(header.begin(), header.end(), "top.probability") > 0 ||
-         (header.size() > 2 && header[0] == "file" && header[2] == "probability");
+         (header.size() > 2 && header[0] == "file" && header[2] == "probability") ||
+         header == Cells{"file", "predicted_value"};
 }
 
 bool mentions_pictures(const std::string& path) {
@@ -243,10 +244,13 @@ void Labelling::take(const std::string& path, const LabelTable& table, bool labe
     descriptions_[slot(*place_of_.at(picture.folder)->split)].insert(table.description);
     Origin& origin = origins_[row.match.picture];
     if (row.label.empty() || origin.agreement > row.match.agreement) continue;
-    const int32_t label = number_of(row.label);
-    if (origin.agreement == row.match.agreement && picture.label != label) {
+    const bool adds = options_.answer == Answer::labels && origin.agreement == row.match.agreement &&
+                      picture.label >= 0 && tables_[origin.table] == path;
+    const int32_t label = number_of(adds ? names_[picture.label] + "|" + row.label : row.label);
+    if (origin.agreement == row.match.agreement && picture.label != label && !adds) {
       require(tables_[origin.table] != path, path, "lines ", origin.line, " and ", row.line, " give ", picture.path(),
-              " different labels, but an image may have one. Remove one of them.");
+              " different labels, but an image may have one. Remove one of them, or pass ",
+              option("task", "multi-label"), ".");
       fail(picture.path(), tables_[origin.table], " and ", path, " give it different labels. Choose one, as in ",
            option("label_file", path), ".");
     }

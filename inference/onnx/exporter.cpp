@@ -6,6 +6,7 @@
 #include <spool/autograd/attention.hpp>
 #include <spool/autograd/engine/node.hpp>
 #include <spool/core/random.hpp>
+#include <spool/inference/classifier.hpp>
 #include <spool/inference/onnx.hpp>
 #include <utility>
 
@@ -232,10 +233,19 @@ void spool::detail::export_onnx(const std::string& path, nn::Module& network,
   } const mode{network};
   network.eval();
   const PrecisionScope exact(Precision::fp32);
-  const onnx::Recording first(forward, example, onnx::recorded_batch), second(forward, example, onnx::other_batch);
+  using Head = ClassifierInfo::Head;
+  ClassifierInfo info = options.info.value_or(ClassifierInfo());
+  const auto answer = [&](const Variable& x) {
+    if (info.head == Head::none) return last_layer_call(dynamic_cast<nn::Layer&>(network), x).input;
+    return info.head == Head::value
+               ? forward(x) * static_cast<float>(info.value_deviation) + static_cast<float>(info.value_mean)
+               : forward(x);
+  };
+  const onnx::Recording first(answer, example, onnx::recorded_batch), second(answer, example, onnx::other_batch);
   onnx::Graph graph = onnx::Walker(network, options).walk(first.nodes(), second.nodes());
   graph.opset = 18;
-  if (options.info) graph.metadata = model_metadata(*options.info);
+  std::tie(info.value_mean, info.value_deviation, info.vit) = std::tuple(0, 1, std::nullopt);  // the graph has these
+  if (options.info && info.head != Head::none) graph.metadata = model_metadata(info);
   graph.metadata.erase("format");
   const std::string bytes = onnx::write_graph(graph);
   require(bytes.size() < INT32_MAX, path, "the model would have over 2 GiB, which is the limit of an ONNX file.");

@@ -40,7 +40,8 @@ std::string add_preprocessing(Exporter& e, const std::string& pictures, const da
     x = e.add("Clip", {e.add("Round", {x}), e.scalar(0), e.scalar(255)});
   }
   const std::string margins = cast(e.add("Sub", {scaled, e.list(size)}), float32);
-  const std::string starts = cast(e.add("Round", {e.add("Mul", {margins, e.scalar(0.5F)})}), int64);
+  const std::string starts =
+      cast(e.add(preprocessing.floors_margin ? "Floor" : "Round", {e.add("Mul", {margins, e.scalar(0.5F)})}), int64);
   x = e.add("Slice", {x, starts, e.add("Add", {starts, e.list(size)}), e.list({2, 3})});
   return e.add("Div",
                {e.add("Sub", {x, per_channel(preprocessing.mean, 255)}), per_channel(preprocessing.deviation, 255)});

@@ -35,17 +35,6 @@ std::unique_ptr<Layer> mobilenet_v2(const ImageModelOptions& options) {
       MobileNetOptions{*options.classes, options.channels, options.dropout.value_or(0.2F), options.norm_momentum});
 }
 
-ImageModel vit_base(int64_t patch) {
-  const auto make = [=](const ImageModelOptions& options) {
-    return std::make_unique<VisionTransformer>(VisionTransformerOptions{.classes = *options.classes,
-                                                                        .channels = options.channels,
-                                                                        .size = options.size.value_or(224),
-                                                                        .patch = patch,
-                                                                        .dropout = options.dropout.value_or(0)});
-  };
-  return {detail::text("vit_b_", patch), make, {.head = "heads.head", .smallest_size = patch}};
-}
-
 ImageModels built_in_models() {
   const std::vector<int> fifty{3, 4, 6, 3}, hundred{3, 4, 23, 3}, deepest{3, 8, 36, 3};
   ImageModels table{resnet("resnet50", Block::bottleneck, fifty),
@@ -73,13 +62,25 @@ ImageModels built_in_models() {
     if (batch_norm) table.push_back(vgg("vgg16", {2, 2, 3, 3, 3}, batch_norm));
     table.push_back(vgg("vgg19", {2, 2, 4, 4, 4}, batch_norm));
   }
-  table.insert(
-      table.end(),
-      {{"mobilenet_v2", mobilenet_v2, {.head = "classifier.1", .smallest_size = 32}}, vit_base(16), vit_base(32)});
+  table.insert(table.end(), {{"mobilenet_v2", mobilenet_v2, {.head = "classifier.1", .smallest_size = 32}},
+                             vit_model("vit_b_16", {}),
+                             vit_model("vit_b_32", {.patch = 32})});
   return table;
 }
 
 }  // namespace
+
+ImageModel vit_model(std::string name, const VisionTransformerOptions& sizes) {
+  const auto make = [=](const ImageModelOptions& options) {
+    VisionTransformerOptions own = sizes;
+    own.classes = *options.classes;
+    own.channels = options.channels;
+    own.size = options.size.value_or(sizes.size);
+    own.dropout = options.dropout.value_or(0);
+    return std::make_unique<VisionTransformer>(own);
+  };
+  return {std::move(name), make, {.head = "heads.head", .smallest_size = sizes.patch}};
+}
 
 std::optional<ImageModel> cifar_resnet(const std::string& name) {
   constexpr int deepest = 1202;

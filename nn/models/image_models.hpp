@@ -52,6 +52,11 @@ ImageModel image_model_of(std::string name, ImageModelTraits traits = {}) {
 /// The built-in rows, and then these. One with a built-in name takes that row's place.
 ImageModels image_models(const ImageModels& more = {});
 
+struct VisionTransformerOptions;
+
+/// A row for a vision transformer of these sizes.
+ImageModel vit_model(std::string name, const VisionTransformerOptions& sizes);
+
 /// The row of the CIFAR network of depth N = 6n + 2, if the name is "resnetN" or "resnetN-cifar".
 std::optional<ImageModel> cifar_resnet(const std::string& name);
 /// The table's row of this name, or else `cifar_resnet`'s. If there is neither, the Error lists the names.

@@ -19,6 +19,12 @@ bool is_record(const Json& line) {
 
 }  // namespace
 
+Json with_scores(Json figures, const std::string& prefix, const training::Scores& scores) {
+  figures[prefix + "loss"] = scores.loss;
+  for (const auto& [name, value] : scores.others) figures[prefix + name] = value;
+  return figures;
+}
+
 std::vector<Json> parse_records(const std::string& text, int64_t most_lines) {
   std::vector<Json> records;
   std::istringstream lines(text);

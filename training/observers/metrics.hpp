@@ -5,6 +5,7 @@
 #include <optional>
 #include <spool/data/events.hpp>
 #include <spool/training/history.hpp>
+#include <spool/training/observer.hpp>
 #include <spool/training/run_folder.hpp>
 #include <spool/training/stopwatch.hpp>
 
@@ -35,6 +36,8 @@ class Metrics {
   training::Stopwatch since_flush_, since_drawing_;
   double drawing_seconds_ = 0;
 };
+
+Json with_scores(Json figures, const std::string& prefix, const training::Scores& scores);
 
 /// The sound ones among the first lines of a metrics.jsonl.
 std::vector<Json> parse_records(const std::string& text, int64_t most_lines);

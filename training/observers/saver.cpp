@@ -113,6 +113,11 @@ bool Saver::open() {
   if (folder_->is_users(RunFolder::curves, training::curves_mark))
     loop_.note(*folder_ / RunFolder::curves + " is yours, so it stays as it is");
   follow_validation();
+  if (!resumed && options.validation.start) {
+    state.last.scores = options.validation.start;
+    state.consider_best(0);
+    metrics_->add(0, with_scores({{"epoch", 0}}, "val_", *state.last.scores));
+  }
   return resumed;
 }
 
@@ -194,9 +199,7 @@ void Saver::on_epoch(const training::Epoch& epoch) {
       state.forget_best();
       state.consider_best(epoch.number);
     }
-    const auto& [samples, loss, others] = *epoch.scores;
-    Json figures{{"epoch", epoch.number}, {"val_loss", loss}};
-    for (const auto& [name, value] : others) figures["val_" + name] = value;
+    Json figures = with_scores({{"epoch", epoch.number}}, "val_", *epoch.scores);
     if (state.last.best_step > 0) figures["best_step"] = state.last.best_step;
     metrics_->add(state.step, figures);
     metrics_->write();

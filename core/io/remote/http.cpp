@@ -123,7 +123,7 @@ struct Transfer {
     set(CURLOPT_URL, request.url.c_str());
     set(CURLOPT_PROTOCOLS_STR, "http,https");
     set(CURLOPT_REDIR_PROTOCOLS_STR, request.url.starts_with("https") ? "https" : "http,https");
-    set(CURLOPT_FOLLOWLOCATION, request.s3 ? 0L : 1L);
+    set(CURLOPT_FOLLOWLOCATION, request.follows && !request.s3 ? 1L : 0L);
     set(CURLOPT_MAXREDIRS, 10L);
     set(CURLOPT_PATH_AS_IS, request.s3 ? 1L : 0L);
     set(CURLOPT_NOSIGNAL, 1L);
@@ -137,6 +137,7 @@ struct Transfer {
     set(CURLOPT_WRITEDATA, this);
     if (const char* bundle = std::getenv(request.s3 ? "AWS_CA_BUNDLE" : "CURL_CA_BUNDLE")) set(CURLOPT_CAINFO, bundle);
     if (request.most > 0) set(CURLOPT_RANGE, text(request.offset, "-", request.offset + request.most - 1).c_str());
+    if (request.head) set(CURLOPT_NOBODY, 1L);
     if (request.remove) set(CURLOPT_CUSTOMREQUEST, "DELETE");
     if (request.upload != nullptr) {
       curl_off_t bytes = 0;

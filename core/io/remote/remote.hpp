@@ -14,8 +14,10 @@ struct Request {
   std::string path;  // as the user wrote it, for errors
   std::string url = {};
   int64_t offset = 0, most = 0;                           // with `most`, a range of the bytes
+  bool follows = true;                                    // redirects
   bool download = false;                                  // if the whole file comes, it is kept in a Store
   const std::vector<std::string_view>* upload = nullptr;  // a PUT
+  bool head = false;                                      // a HEAD
   bool remove = false;                                    // a DELETE
   std::vector<std::string> headers = {};
   bool s3 = false;  // redirects are not followed
@@ -51,5 +53,15 @@ class WebFiles : public OwnFileSystem {
 };
 
 std::shared_ptr<OwnFileSystem> s3_file_system();
+
+/// What Hugging Face's hub calls a file's version.
+struct HubFile {
+  std::string commit, hash;
+};
+
+/// Hands over the file in pieces, with the bytes so far and in all, and throws unless they have the hash that the hub
+/// gives. Nothing if there is no such file. The token goes only to the host of `url`. `name` is for errors.
+std::optional<HubFile> fetch_hub_file(const std::string& name, const std::string& url, const std::string& token,
+                                      const std::function<void(std::string_view, int64_t, int64_t)>& take);
 
 }  // namespace spool::detail
