@@ -150,8 +150,9 @@ ImageWeights image_weights(const ModelFile& file, const std::string& model, cons
   const detail::ImageConfig config = described && !foreign_graph
                                          ? detail::ImageConfig()
                                          : detail::read_image_config(file.in_memory() ? "" : file.path);
-  ImageWeights weights{
-      .row = {}, .info = described ? file.classifier_info() : ClassifierInfo(), .tensors = file.tensors};
+  ImageWeights weights;
+  weights.tensors = file.tensors;
+  if (described) weights.info = file.classifier_info();
   std::optional<nn::VisionTransformerOptions>& vit = weights.info.vit;
   try {
     if (!described && (model.empty() || model == "vit" || model == "dinov2"))

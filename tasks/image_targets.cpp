@@ -14,8 +14,10 @@ namespace {
 
 /// Labels stand between bars, semicolons or commas. If no cell has those, they stand between spaces.
 std::vector<Cells> lists_in(const Cells& cells, const Cells& known = {}) {
-  const auto has_mark = [](const std::string& cell) { return cell.find_first_of("|;,") != std::string::npos; };
-  const char* marks = std::any_of(cells.begin(), cells.end(), has_mark) ? "|;," : " ";
+  const auto has_mark = [](const std::string& cell) {
+    return cell != "|" && cell.find_first_of("|;,") != std::string::npos;  // a lone bar stands for an empty cell
+  };
+  const char* marks = std::any_of(cells.begin(), cells.end(), has_mark) ? "|;," : "| ";
   std::vector<Cells> lists;
   for (const std::string& cell : cells) {
     Cells& list = lists.emplace_back();

@@ -178,7 +178,7 @@ TEST_CASE("slim_train and input_throughput read TFRecords") {
       "50 "
       "--train_steps 2 --report_every 1 --image-size 32 --dataset_dir";
   const Outcome outcome = run("compat slim_train" + flags, {write_records(folder), "--train_dir", folder / "run"});
-  parse(outcome, "Model: resnet_v1_50\ntrained 2 steps in .*\n.*\nweights: .*\n");
+  parse(outcome, "Model: resnet_v1_50\ntrained 2 steps in .*\n.*\nweights: .*\nreport: .*\n");
   CHECK_CONTAINS(native_command(outcome), "--checkpoint-every 1");
   check_native_repeats(outcome, folder / "run");
   const Outcome input = run("compat input_throughput" + flags, {write_records(folder)});
