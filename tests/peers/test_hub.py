@@ -8,9 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import torchvision
-from conftest import photograph, spool
 from huggingface_hub import hf_hub_download
 from safetensors.torch import save
+
+from conftest import photograph, spool
 
 COMMIT = "c0" * 20
 
@@ -68,7 +69,8 @@ class Hub:
         photograph(50, 50).save("cat.png")
 
     def predict(self, name="some/model", **more):
-        variables = {"HF_HOME": self.folder, "HF_ENDPOINT": f"http://127.0.0.1:{self.front.server_port}", "HF_HUB_OFFLINE": 0}
+        endpoint = f"http://127.0.0.1:{self.front.server_port}"
+        variables = {"HF_HOME": self.folder, "HF_ENDPOINT": endpoint, "HF_HUB_OFFLINE": 0}
         return spool("predict", "--weights", name, "cat.png", **variables | more)
 
 
@@ -89,7 +91,8 @@ def test_a_model_comes_once_into_the_standard_cache_and_the_token_stays_with_the
     hub.requests.clear()
     assert hub.predict() == hub.predict(HF_HUB_OFFLINE=1) == answer
     assert not hub.requests
-    with open(hf_hub_download("some/model", "model.safetensors", cache_dir=hub.folder / "hub", local_files_only=True), "rb") as file:
+    cached = hf_hub_download("some/model", "model.safetensors", cache_dir=hub.folder / "hub", local_files_only=True)
+    with open(cached, "rb") as file:
         assert file.read() == hub.files["model.safetensors"]
 
 

@@ -13,11 +13,13 @@ import pytest
 import timm
 import torch
 import transformers
-from conftest import command, photograph, spool
 from PIL import Image
 from sklearn import linear_model, metrics
 
-PUBLISHED = ["google/vit-base-patch16-224", "microsoft/resnet-50", "timm/resnet18.a1_in1k"] * ("SPOOL_SLOW" in os.environ)
+from conftest import command, photograph, spool
+
+PUBLISHED = ["google/vit-base-patch16-224", "microsoft/resnet-50", "timm/resnet18.a1_in1k"]
+PUBLISHED *= "SPOOL_SLOW" in os.environ
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "patch_size": 8}
 
 
@@ -39,14 +41,15 @@ def pictures(tmp_path):
 @pytest.fixture
 def dinov2(tmp_path):
     """Its positions are for 7 x 7 patches, and its pictures have 4 x 4."""
-    varied(transformers.Dinov2Model(transformers.Dinov2Config(image_size=56, **SIZES))).save_pretrained(tmp_path / "dino")
+    config = transformers.Dinov2Config(image_size=56, **SIZES)
+    varied(transformers.Dinov2Model(config)).save_pretrained(tmp_path / "dino")
     transformers.BitImageProcessor(size={"shortest_edge": 36}, crop_size=32).save_pretrained(tmp_path / "dino")
     return tmp_path / "dino"
 
 
 def answers(weights, files, *flags):
-    lines = subprocess.run(**command("predict", "--weights", weights, *files, *flags), capture_output=True, check=True).stdout
-    return [json.loads(line) for line in lines.splitlines()]
+    done = subprocess.run(**command("predict", "--weights", weights, *files, *flags), capture_output=True, check=True)
+    return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 def probabilities(weights, files):
@@ -95,7 +98,8 @@ def test_a_classifier_gives_its_own_librarys_probabilities_and_names(kind, dinov
 def test_timms_vit_gives_its_probabilities(tmp_path, pictures):
     model = varied(timm.create_model("vit_tiny_patch16_224", depth=2, num_classes=5))
     timm.models._hub.save_for_hf(model, tmp_path / "timm", safe_serialization=True)
-    assert np.abs(probabilities(tmp_path / "timm", pictures[:3])[0] - timm_probabilities(model, pictures[:3])).max() < 2e-3
+    ours = probabilities(tmp_path / "timm", pictures[:3])[0]
+    assert np.abs(ours - timm_probabilities(model, pictures[:3])).max() < 2e-3
 
 
 @pytest.mark.parametrize("name", ["", *["facebook/dinov2-small"][:len(PUBLISHED)]])
@@ -127,7 +131,8 @@ def test_the_last_layer_is_scikit_learns_logistic_regression(dinov2, pictures):
     labels = np.argsort(np.argsort(features[:, 0] + features[:, 40])) % 100 // 34
     result = fitted(dinov2, pictures, labels)
     scaled = (features - features[:70].mean(0)) / (features[:70] - features[:70].mean(0)).std()
-    peer = linear_model.LogisticRegression(C=1 / (70 * result["penalty"]), tol=1e-8, max_iter=5000).fit(scaled[:70], labels[:70])
+    peer = linear_model.LogisticRegression(C=1 / (70 * result["penalty"]), tol=1e-8, max_iter=5000)
+    peer.fit(scaled[:70], labels[:70])
     ours = probabilities("run", pictures)[0]
     assert np.abs(ours - peer.predict_proba(scaled)).max() < 0.02
     assert np.allclose(torch.from_numpy(exported("run", pictures[:9])).softmax(1), ours[:9], atol=0.02)

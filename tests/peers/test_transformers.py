@@ -12,8 +12,9 @@ import pytest
 import sentencepiece
 import torch
 import transformers
-from conftest import BUILD, relative_error, spool
 from huggingface_hub import snapshot_download
+
+from conftest import BUILD, relative_error, spool
 
 SOURCES = ["The house is wonderful.", "Where is the station? It is 3 km from here, so we had better take a bus.", "No!"]
 TARGETS = ["Das Haus ist wunderbar.", "Wo ist der Bahnhof? Er ist 3 km entfernt, also nehmen wir den Bus.", "Nein!"]
@@ -22,8 +23,8 @@ PUBLISHED = ["google-t5/t5-small", "google/flan-t5-small"] if os.environ.get("SP
 
 def train_pieces(path, sentences, **options):
     with path.open("wb") as file:
-        sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(sentences * 5), model_writer=file, vocab_size=60,
-                                                 hard_vocab_limit=False, minloglevel=2, **options)
+        sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter(sentences * 5), model_writer=file,
+                                                 vocab_size=60, hard_vocab_limit=False, minloglevel=2, **options)
     pieces = sentencepiece.SentencePieceProcessor(model_file=str(path))
     return [pieces.id_to_piece(number) for number in range(len(pieces))]
 
@@ -56,7 +57,8 @@ def t5(folder, **options):
     pieces = train_pieces(folder / "spiece.model", SOURCES + TARGETS, pad_id=0, eos_id=1, unk_id=2, bos_id=-1)
     return with_random_weights(transformers.T5ForConditionalGeneration(transformers.T5Config(
         vocab_size=len(pieces), d_model=24, d_kv=10, num_heads=3, d_ff=40, num_layers=2, num_decoder_layers=3,
-        relative_attention_num_buckets=8, relative_attention_max_distance=20, decoder_start_token_id=0, **options)), folder)
+        relative_attention_num_buckets=8, relative_attention_max_distance=20,
+        decoder_start_token_id=0, **options)), folder)
 
 
 @pytest.fixture(params=["marian", "t5", "gated t5", *PUBLISHED])
@@ -66,7 +68,8 @@ def peer(request, tmp_path):
     folder.mkdir()
     if name == "marian":
         marian(folder)
-        tokeniser = transformers.MarianTokenizer(*(str(folder / file) for file in ("source.spm", "target.spm", "vocab.json")))
+        files = (str(folder / file) for file in ("source.spm", "target.spm", "vocab.json"))
+        tokeniser = transformers.MarianTokenizer(*files)
     else:
         gated = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False} if name == "gated t5" else {}
         folder = snapshot_download(name) if name in PUBLISHED else t5(folder, **gated)
@@ -104,13 +107,14 @@ def test_tokens_logits_and_gradients_are_transformers(peer, probe):
 @pytest.mark.parametrize("beam", [1, 4])
 def test_translations_are_transformers(peer, beam):
     folder, model, tokeniser, prefix = peer
-    line = [BUILD / "spool", "translate", "--weights", folder, "--prefix", prefix, "--beam", str(beam), "--device", "cpu"]
-    found = subprocess.run(line, input="\n".join(SOURCES), text=True, capture_output=True, check=True).stdout.split("\n")
-    for source, ours in zip(SOURCES, found):
+    line = [BUILD / "spool", "translate", "--weights", folder, "--prefix", prefix, "--beam", str(beam)]
+    done = subprocess.run([*line, "--device", "cpu"], input="\n".join(SOURCES), text=True, capture_output=True,
+                          check=True)
+    for source, ours in zip(SOURCES, done.stdout.split("\n")):
         tokens = tokeniser(prefix + source, return_tensors="pt")
         longest = 3 * (tokens["input_ids"].shape[1] + 1) + 6
-        best = model.generate(**tokens, num_beams=beam, early_stopping=beam > 1, max_new_tokens=longest, use_cache=False,
-                              bad_words_ids=[[tokeniser.pad_token_id]])[0]
+        best = model.generate(**tokens, num_beams=beam, early_stopping=beam > 1, max_new_tokens=longest,
+                              use_cache=False, bad_words_ids=[[tokeniser.pad_token_id]])[0]
         if beam == 1 or best[-1] == tokeniser.eos_token_id:  # the two differ in how they rank what they cut off
             kept = [token for token in best.tolist() if token not in (tokeniser.pad_token_id, tokeniser.eos_token_id)]
             assert ours.replace("⁇", "<unk>").replace(" ", "") == tokeniser.decode(kept).replace(" ", "")
