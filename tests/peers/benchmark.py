@@ -1,145 +1,116 @@
 #!/usr/bin/env python3
-"""Times spool and its peers on the CPU in one precision, in turns, and prints a table of the medians.
+"""Times spool and its peers on the CPU, in turns, and writes the medians into docs/benchmarks.md.
 
-Tuned PyTorch is channels-last, with fused Adam, and has tcmalloc preloaded (Debian's libtcmalloc-minimal4).
-For inference, the peer is the fastest of PyTorch, OpenVINO and, in float32, ONNX Runtime (runtimes.txt).
-Run it on a quiet machine. The exit status is 3 if spool misses a goal. The goals for bf16 are those of a processor
-with AVX-512 BF16.
+Run it on a quiet machine, with the packages of requirements.txt and runtimes.txt. It times build/spool, or the program
+that SPOOL_PROGRAM names, and builds nothing. Each row is saved when its third round ends. If rows are named, it
+prints their figures and leaves the page alone. The exit status is 1 if a row fails, and 3 if one misses its goal.
 """
 
 import argparse
-import ctypes.util
+import fnmatch
 import json
-import math
-import os
-import statistics
-import subprocess
+import re
 import sys
-import tempfile
-from collections.abc import Callable
-from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
-BATCHES = {"resnet50": 32, "vgg16": 16, "resnet56": 128, "seq2seq": 64}
-# The batch, and the goal for speed in either precision. That for memory is 0.8.
-FAMILIES = {"mobilenet_v2": (32, 2), "resnext50_32x4d": (16, 1.3), "resnet101": (16, 1.3), "vit_b_32": (32, 1.1)}
-# At least this speed and at most this memory, as ratios to the peer's.
-GOALS = {"fp32": {"resnet50": (1.45, 0.8), "vgg16": (3, 0.9), "resnet56": (2, 0.6), "seq2seq": (1.35, 0.5),
-                  "inference": (1.2, math.inf), "multi30k": (1.1, 1)},
-         "bf16": {"resnet50": (1.3, 0.7), "vgg16": (2, 0.8), "resnet56": (1.8, 0.5), "seq2seq": (1.2, 0.4),
-                  "inference": (1.1, math.inf)}}
-# Trained from ONNX files, with their batch norms kept: the batch, and the goal. The first is held against the built-in.
-IMPORTED = {"resnet50": (16, 0.95), "efficientnet_b0": (32, 1.2), "densenet121": (16, 1.2)}
-STEPS = {"resnet50": 3, "vgg16": 3, "resnet56": 7, "seq2seq": 11}
-SPOOL = os.environ.get("SPOOL_PROGRAM", str(ROOT / "run"))
-EXPORT = """import sys, torch, torchvision
-model = torchvision.models.get_model(sys.argv[1]).eval()
-torch.onnx.export(model, (torch.randn(2, 3, 224, 224),), sys.argv[2], optimize=False, verbose=False)"""
-MISSED = 3  # the exit status for a missed goal; Python itself gives 1 for a failure, and 2 for a wrong flag
-Figures = dict[str, float]
+import benchmark_page
+from benchmark_page import Rounds, markdown, ratios, table
+from benchmark_rows import ROOT, Row, bench, extras, parts
+
+ROUNDS = 3
+PEERS = {"PyTorch": "torch", "ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "CTranslate2": "ctranslate2"}
 
 
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+def machine() -> str:
+    """A table of what the figures depend on."""
+    run = bench("--model", "resnet20", "--batch-size", 1, "--steps", 1)
+    processor = Path("/proc/cpuinfo").read_text()
+    family, model = (re.findall(rf"^{field}\s*: (\d+)", processor, re.M)[0] for field in ("cpu family", "model"))
+    return markdown(["processor", "threads", "kernels", *PEERS],
+                    [f"{run['processor']} (family {family}, model {model})", str(run["threads"]),
+                     f"`{run['instruction_set']}`", *map(version, PEERS.values())])
 
 
-def table(*columns: str) -> None:
-    """Begins a Markdown table. A benchmark prints nothing but tables on its standard output."""
-    print()
-    row(*columns)
-    print("|---" * len(columns) + "|")
+def in_turns(name: str, row: Row, count: int) -> Rounds:
+    rounds: Rounds = {}
+    for _ in range(count):
+        for program, run in {"spool": row.spool, **row.peers}.items():
+            figures = {key: value for key, value in run().items()
+                       if key in ("samples_per_second", "peak_rss_mib", "test_accuracy")}
+            rounds.setdefault(program, []).append(figures)
+            print(f"{name}: {program}: {figures['samples_per_second']:,.2f} samples/s, "
+                  f"{figures['peak_rss_mib']:,.0f} MiB", file=sys.stderr)
+    return rounds
 
 
-def measure(command: list[str], environment: dict[str, str]) -> Figures:
-    output = subprocess.check_output(command, env=os.environ | environment, text=True)
-    print(output, end="", file=sys.stderr)
-    return json.loads(output)
+def arguments() -> tuple[argparse.Namespace, dict[str, Row]]:
+    """The flags, and the rows that they choose."""
+    names = [name for rows in parts(None, None).values() for name in rows]
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"The page's rows: {', '.join(names)}. "
+                                                                 f"Other rows: {', '.join(extras(None))}.")
+    parser.add_argument("rows", nargs="*", help="names, or patterns such as 't5-*-int8' [the page's rows]")
+    parser.add_argument("--sentences", type=Path, help="English text, a sentence a line; the t5 rows need it")
+    parser.add_argument("--pictures", type=Path, help="train/ and test/ of class folders; the folder rows need it")
+    parser.add_argument("--rounds", type=int, default=ROUNDS, help=f"the results of fewer than {ROUNDS} are not saved")
+    parser.add_argument("--results", type=Path, default=ROOT / "build/benchmark.json", help="where they are saved")
+    parser.add_argument("--resume", action="store_true", help="keep the rows that are saved, and measure the others")
+    args = parser.parse_args()
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if args.sentences and not args.sentences.is_file():
+        parser.error(f"{args.sentences} is not a file")
+    if args.pictures and not all((args.pictures / split).is_dir() for split in ("train", "test")):
+        parser.error(f"{args.pictures} must have the folders train and test")
 
-
-def ours(words: list[str]) -> Figures:
-    return measure([SPOOL, *words, "--device", "cpu", "--json"], {})
-
-
-def theirs(script: str, words: list[str]) -> Figures:
-    if script == "spool":
-        return ours(words)
-    if script == "runtime_inference.py":  # the runtimes have their own allocators, and OpenVINO crashes with this one
-        return measure([sys.executable, str(HERE / script), *words], {})
-    tcmalloc = ctypes.util.find_library("tcmalloc_minimal")
-    if tcmalloc is None:
-        sys.exit("the peer needs tcmalloc: apt-get install libtcmalloc-minimal4")
-    return measure([sys.executable, str(HERE / script), *words], {"LD_PRELOAD": tcmalloc})
-
-
-def in_turns(rounds: int, *runs: Callable[[], Figures]) -> list[Figures]:
-    """Each run's medians."""
-    results = [[run() for run in runs] for _ in range(rounds)]
-    return [{key: statistics.median(result[side][key] for result in results)
-             for key in ("samples_per_second", "peak_rss_mib")} for side in range(len(runs))]
-
-
-def flags_for(model: str, batch: int, steps: int, warmup: int = 1) -> list[str]:
-    return ["--model", model, "--batch-size", str(batch), "--warmup", str(warmup), "--steps", str(steps)]
+    known = {name: row for rows in parts(args.sentences, args.pictures).values() for name, row in rows.items()}
+    known |= extras(args.pictures)
+    chosen = [] if args.rows else [name for name in names if args.pictures or name != "folder"]
+    for pattern in args.rows:
+        chosen += fnmatch.filter(known, pattern) or parser.error(f"no row is named {pattern}; --help lists them")
+    for pattern, flag in (("t5-*", "sentences"), ("*folder", "pictures")):
+        if fnmatch.filter(chosen, pattern) and not getattr(args, flag):
+            parser.error(f"{fnmatch.filter(chosen, pattern)[0]} needs --{flag}")
+    return args, {name: known[name] for name in chosen}
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--models", nargs="*", choices=[*BATCHES, *FAMILIES], default=list(BATCHES))
-    parser.add_argument("--precision", choices=list(GOALS), default="fp32")
-    parser.add_argument("--multi30k", type=Path, help="also time one epoch on this folder's train.de and train.en")
-    parser.add_argument("--inference", action="store_true", help="also time ResNet-50's inference")
-    parser.add_argument("--onnx", nargs="+", choices=list(IMPORTED), default=[], help="also time these, imported")
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    goals, precision = GOALS[args.precision], ["--precision", args.precision]
-    if args.multi30k and "multi30k" not in goals:
-        parser.error("--multi30k is timed in fp32 alone")
+    args, rows = arguments()
+    here = machine()
+    saved = json.loads(args.results.read_text()) if args.results.exists() else {}
+    results: dict[str, Rounds] = saved.setdefault(here, {})
+    failed = []
+    for name, row in rows.items():
+        if args.resume and name in results:
+            continue
+        results.pop(name, None)
+        try:
+            results[name] = in_turns(name, row, args.rounds)
+        except RuntimeError as error:
+            print(f"{name}: {error}", file=sys.stderr)
+            failed.append(name)
+        if args.rounds >= ROUNDS:
+            args.results.parent.mkdir(parents=True, exist_ok=True)
+            args.results.write_text(json.dumps(saved, indent=1))
 
-    def compare(name: str, goal: tuple[float, float], our_words: list[str], peers: dict[str, list[str]],
-                rounds: int = args.rounds) -> bool:
-        mine, *others = in_turns(rounds, partial(ours, our_words + precision),
-                                 *(partial(theirs, script, words) for script, *words in peers.values()))
-        peer, best = max(zip(peers, others), key=lambda pair: pair[1]["samples_per_second"])
-        speed, memory = (mine[key] / best[key] for key in ("samples_per_second", "peak_rss_mib"))
-        row(name, peer, f"{mine['samples_per_second']:,.1f}", f"{best['samples_per_second']:,.1f}", f"{speed:.2f}",
-            f"{mine['peak_rss_mib']:,.0f}", f"{best['peak_rss_mib']:,.0f}", f"{memory:.2f}")
-        return speed >= goal[0] and memory <= goal[1]
-
-    table("workload", "peer", "spool, samples/s", "peer, samples/s", "ratio", "spool, peak MiB", "peer, peak MiB",
-          "ratio")
-    met = []
-    for model in args.models:
-        batch, speed = FAMILIES.get(model) or (BATCHES[model], 0)
-        goal = goals.get(model, (speed, 0.8))
-        flags = flags_for(model, batch, STEPS.get(model, 3), warmup=2)
-        met.append(compare(f"{model}, batch {batch}", goal, ["bench", *flags],
-                           {"PyTorch": ["torch_step.py", *flags, *precision]}))
-    for model in args.onnx:
-        batch, speed = IMPORTED[model]
-        flags = flags_for(model, batch, 3, warmup=2)
-        peer = ({"built-in": ["spool", "bench", *flags, *precision]} if model == "resnet50"
-                else {"PyTorch": ["torch_step.py", *flags, *precision]})
-        with tempfile.TemporaryDirectory() as folder:
-            subprocess.run([sys.executable, "-c", EXPORT, model, f"{folder}/net.onnx"], check=True, stdout=sys.stderr)
-            met.append(compare(f"{model} from ONNX, batch {batch}", (speed, math.inf),
-                               ["bench", *flags_for(f"{folder}/net.onnx", batch, 3, warmup=2)], peer))
-    for batch, steps in ((1, 100), (32, 5)) if args.inference else ():
-        flags = flags_for("resnet50", batch, steps, warmup=2)
-        runtime = ["runtime_inference.py", *flags, *precision, "--runtime"]
-        peers = {"PyTorch": ["torch_step.py", *flags, *precision, "--inference"], "OpenVINO": [*runtime, "openvino"]}
-        if args.precision == "fp32":
-            peers["ONNX Runtime"] = [*runtime, "onnxruntime"]
-        met.append(compare(f"resnet50 inference, batch {batch}", goals["inference"], ["bench", *flags, "--inference"],
-                           peers))
-    if args.multi30k:
-        files = ["--source", str(args.multi30k / "train.de"), "--target", str(args.multi30k / "train.en")]
-        train = ["train", "--model", "seq2seq", *files, "--words", "--lowercase", "--val-data", "none", "--no-save"]
-        met.append(compare("seq2seq, an epoch of Multi30k", goals["multi30k"], train,
-                           {"PyTorch": ["torch_accuracy.py", "multi30k", str(args.multi30k), "--epochs", "1"]},
-                           rounds=1))  # an epoch is longer than three rounds of the others
-    return 0 if all(met) else MISSED
+    done = {name: row for name, row in rows.items() if name in results}
+    print(table([(name, results[name]) for name in done]))
+    missed = False
+    for name, row in done.items():
+        speed, memory = ratios(results[name])
+        if speed < row.least_speed:
+            print(f"{name} has {speed:.2f} times the peer's speed, and its goal is {row.least_speed:.2f}")
+        if memory > row.most_memory:
+            print(f"{name} takes {memory:.2f} times the peer's memory, and its goal is {row.most_memory:.2f}")
+        missed |= speed < row.least_speed or memory > row.most_memory
+    if failed:
+        print("These failed, and --resume tries them again:", *failed)
+    if not args.rows and args.rounds >= ROUNDS:
+        try:
+            print(f"Tables written to {benchmark_page.PAGE}:", *benchmark_page.write(here, results))
+        except ValueError as error:
+            sys.exit(f"The page was not written: {error}.")
+    return 1 if failed else 3 if missed else 0
 
 
 if __name__ == "__main__":

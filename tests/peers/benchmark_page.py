@@ -1,42 +1,69 @@
-#!/usr/bin/env python3
-"""Measures docs/benchmarks.md anew: runs each benchmark, and writes its tables and charts into the manual.
+"""Writes the benchmark's results into the tables of docs/benchmarks.md, and into its chart."""
 
-It takes two hours on two cores, and needs a quiet machine, 14 GiB of memory, and root for the slow links. The page is
-saved after each part. A missed goal is named at the end, and makes the exit status 3.
-"""
-
-import argparse
-import os
 import re
-import subprocess
-import sys
-from importlib.metadata import version
-from pathlib import Path
+import statistics
 
-from benchmark import BATCHES, FAMILIES, HERE, IMPORTED, MISSED, ROOT, measure
+from benchmark_rows import ROOT, Figures, parts
 
 PAGE = ROOT / "docs/benchmarks.md"
-PEERS = {"PyTorch": "torch", "Keras": "keras", "TensorFlow": "tensorflow-cpu", "ONNX Runtime": "onnxruntime",
-         "OpenVINO": "openvino"}
 TABLE = r"(?:\|.*\n)+"
+CHARTED = {"training": "Training", "inference": "Inference", "translation": "Translating with t5-small"}
+Rounds = dict[str, list[Figures]]  # by program, with spool first
 
 
-def parts(photos: Path | None, multi30k: Path | None) -> dict[str, list[object]]:
-    """The script and the arguments that fill the tables under each of the page's `<!-- name -->` comments."""
-    return {"training": ["benchmark_chart.py"],
-            "families": ["benchmark.py", "--models", *FAMILIES],
-            "inference": ["benchmark.py", "--models", "--inference"],
-            "bf16": ["benchmark.py", "--precision", "bf16", "--models", *BATCHES, *FAMILIES, "--inference"],
-            "onnx": ["benchmark.py", "--models", "--onnx", *IMPORTED],
-            "multi30k": ["benchmark.py", "--models", "--multi30k", multi30k],
-            "shapes": ["benchmark_shapes.py", "--photos", photos],
-            "budget": ["benchmark_budget.py", "--large", "--plot", ROOT / "docs/budget.svg"],
-            "input": ["benchmark_input.py", photos],
-            "augmented": ["benchmark_input.py", photos, "--trivial"],
-            "workers": ["benchmark_workers.py"],
-            "links": ["benchmark_workers.py", "--models", "resnet56", "--links", "100mbit", "50mbit", "20mbit"],
-            "growth": ["benchmark_growth.py"],
-            "building": ["benchmark_build.py"]}
+def compared(rounds: Rounds) -> tuple[Figures, str, Figures]:
+    """spool's medians, the name of the fastest peer, and that peer's medians."""
+    medians = {name: {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+               for name, runs in rounds.items()}
+    ours = medians.pop("spool")
+    fastest = max(medians, key=lambda name: medians[name]["samples_per_second"])
+    return ours, fastest, medians[fastest]
+
+
+def ratios(rounds: Rounds) -> list[float]:
+    """spool's speed and peak memory, to the fastest peer's."""
+    ours, _, theirs = compared(rounds)
+    return [ours[key] / theirs[key] for key in ("samples_per_second", "peak_rss_mib")]
+
+
+def markdown(columns: list[str], *rows: list[str]) -> str:
+    head, *body = ("| " + " | ".join(cells) + " |\n" for cells in (columns, *rows))
+    return head + "|---" * len(columns) + "|\n" + "".join(body)
+
+
+def table(rows: list[tuple[str, Rounds]]) -> str:
+    lines = []
+    for title, rounds in rows:
+        (ours, name, theirs), (speed, memory) = compared(rounds), ratios(rounds)
+        if "test_accuracy" in ours:
+            title += f" ({ours['test_accuracy']:.1%} right)"
+            name += f" ({theirs['test_accuracy']:.1%} right)"
+        lines.append([title, name, *(f"{side['samples_per_second']:,.1f}" for side in (ours, theirs)),
+                      f"**{speed:.2f}**", *(f"{side['peak_rss_mib']:,.0f}" for side in (ours, theirs)),
+                      f"{memory:.2f}"])
+    return markdown(["workload", "peer", "spool, samples/s", "peer, samples/s", "ratio", "spool, peak MiB",
+                     "peer, peak MiB", "ratio"], *lines)
+
+
+def chart(tables: dict[str, list[tuple[str, Rounds]]]) -> str:
+    """A bar for each row's speed, and one for its memory. A line marks the peer."""
+    lefts, y, shapes = (230, 540), 22, []
+    figures = [ratios(rounds) for part in CHARTED for _, rounds in tables[part]]
+    units = [220 / max(1, *column) for column in zip(*figures)]
+    for left, title in zip(lefts, ("Speed, to the fastest peer's", "Peak memory, to that peer's")):
+        shapes.append(f"<text x='{left}' y='{y}' font-weight='bold'>{title}</text>")
+    for part, heading in CHARTED.items():
+        y += 24
+        shapes.append(f"<text x='220' y='{y}' text-anchor='end' font-weight='bold'>{heading}</text>")
+        for title, rounds in tables[part]:
+            y += 17
+            shapes.append(f"<text x='220' y='{y}' text-anchor='end'>{title}</text>")
+            for left, unit, ratio in zip(lefts, units, ratios(rounds)):
+                shapes.append(f"<rect x='{left}' y='{y - 11}' width='{ratio * unit:.1f}' height='13' fill='#1f66b0'/>"
+                              f"<path d='M{left + unit:.1f} {y - 13}v17' stroke='#d4600a' stroke-width='2'/>"
+                              f"<text x='{left + max(ratio, 1) * unit + 5:.1f}' y='{y}'>{ratio:.2f}</text>")
+    return "\n".join([f"<svg xmlns='http://www.w3.org/2000/svg' width='800' height='{y + 14}' font-family='sans-serif' "
+                      "font-size='12'>", "<rect width='100%' height='100%' fill='white'/>", *shapes, "</svg>\n"])
 
 
 def filled(page: str, name: str, output: str) -> str:
@@ -45,21 +72,6 @@ def filled(page: str, name: str, output: str) -> str:
     if len(tables) != len(re.findall(places, page)):
         raise ValueError(f"{name} gave {len(tables)} tables, and {PAGE} has places for {len(re.findall(places, page))}")
     return re.sub(places, lambda _: tables.pop(0), page)
-
-
-def machine() -> str:
-    """A table of what the figures depend on."""
-    line = [str(ROOT / "run"), "bench", "--model", "resnet20", "--steps", "1", "--device", "cpu", "--json"]
-    run = measure(line, {})
-    processor = Path("/proc/cpuinfo").read_text()
-    family, model = (re.findall(rf"^{field}\s*: (\d+)", processor, re.M)[0] for field in ("cpu family", "model"))
-    facts = {"processor": f"{run['processor']} (family {family}, model {model})",
-             "threads": run["threads"],
-             "float32 kernels": f"`{run['instruction_set']}`",
-             "instructions for bfloat16": ", ".join(sorted(set(re.findall(r"\w+_bf16", processor)))) or "none",
-             "g++": subprocess.check_output(["g++", "-dumpfullversion"], text=True).strip(),
-             **{name: version(package) for name, package in PEERS.items()}}
-    return "| measured with | |\n|---|---|\n" + "".join(f"| {name} | {value} |\n" for name, value in facts.items())
 
 
 def with_machine(page: str, here: str, names: set[str]) -> str:
@@ -71,44 +83,19 @@ def with_machine(page: str, here: str, names: set[str]) -> str:
             continue
         if own - names:
             raise ValueError(f"the figures of {', '.join(sorted(own - names))} are from another machine or other "
-                             f"versions, so add them to --parts. This machine has:\n{here}")
+                             "versions, so they must be measured too")
         sections[index] = filled(section, "machine", here)
     return "".join(sections)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--photos", type=Path, required=True, help="class folders of JPEG files")
-    parser.add_argument("--multi30k", type=Path, required=True, help="a folder with Multi30k's train.de and train.en")
-    parser.add_argument("--parts", nargs="+", choices=list(parts(None, None)), help="measure only these")
-    args = parser.parse_args()
-    for path in (args.photos, args.multi30k / "train.de", args.multi30k / "train.en"):
-        if not path.exists():
-            parser.error(f"{path} does not exist")
-    try:
-        page = with_machine(PAGE.read_text(), machine(), set(args.parts or parts(None, None)))
-    except ValueError as error:
-        parser.error(str(error))
-    subprocess.run(["ninja", "-C", ROOT / "build", "odd_shapes"], check=True)
+def write(machine: str, results: dict[str, Rounds]) -> list[str]:
+    """Writes each table that has results for all of its rows, and returns the names of those."""
+    tables = {part: [(row.title, results[name]) for name, row in rows.items()]
+              for part, rows in parts(None, None).items() if rows.keys() <= results.keys()}
+    page = with_machine(PAGE.read_text(), machine, set(tables))
+    for part, rows in tables.items():
+        page = filled(page, part, table(rows))
     PAGE.write_text(page)
-    os.environ["SPOOL_PROGRAM"] = str(ROOT / "build/spool")  # so that no time is that of ./run checking the build
-    missed, failed = [], []
-    for name, (script, *words) in parts(args.photos, args.multi30k).items():
-        if args.parts and name not in args.parts:
-            continue
-        done = subprocess.run([sys.executable, HERE / str(script), *map(str, words)], stdout=subprocess.PIPE, text=True)
-        print(f"{name}:{done.stdout}", flush=True)
-        if done.returncode not in (0, MISSED):
-            failed.append(name)
-            continue
-        PAGE.write_text(filled(PAGE.read_text(), name, done.stdout))
-        missed += [name] * (done.returncode == MISSED)
-    if missed:
-        print("A goal was missed in:", *missed)
-    if failed:
-        print("These failed, so the page has their old figures. Run again with --parts", *failed)
-    return 1 if failed else MISSED if missed else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    if CHARTED.keys() <= tables.keys():
+        PAGE.with_name("speed.svg").write_text(chart(tables))
+    return list(tables)

@@ -20,8 +20,14 @@ import numpy
 
 EXPORT = """
 import sys, torch, torchvision
+torch.backends.mha.set_fastpath_enabled(False)  # its fused op has no ONNX form
 model = torchvision.models.get_model(sys.argv[1]).eval()
 torch.onnx.export(model, torch.randn(int(sys.argv[2]), 3, 224, 224), sys.argv[3], input_names=["x"], dynamo=False)
+"""
+QUANTISE = """
+import sys
+from onnxruntime.quantization import quantize_dynamic
+quantize_dynamic(sys.argv[1], sys.argv[2], op_types_to_quantize=["MatMul", "Gemm"], per_channel=True)
 """
 
 
@@ -48,6 +54,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--warmup", type=int, default=3)
     parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
+    parser.add_argument("--int8", action="store_true", help="dense layers, by ONNX Runtime's dynamic quantisation")
     args = parser.parse_args()
     bf16 = args.precision == "bf16"
     if bf16 and args.runtime != "openvino":
@@ -56,6 +63,10 @@ def main() -> None:
     path = Path(tempfile.gettempdir()) / f"peer-{args.model}-{args.batch_size}.onnx"
     if not path.exists():
         subprocess.check_call([sys.executable, "-W", "ignore", "-c", EXPORT, args.model, str(args.batch_size), path])
+    if args.int8:
+        plain, path = path, path.with_suffix(".int8.onnx")
+        if not path.exists():
+            subprocess.check_call([sys.executable, "-W", "ignore", "-c", QUANTISE, plain, path])
     threads = len(os.sched_getaffinity(0))
     run = onnx_runtime(path, threads) if args.runtime == "onnxruntime" else open_vino(path, threads, bf16)
     x = numpy.random.default_rng(0).standard_normal((args.batch_size, 3, 224, 224), dtype=numpy.float32)
@@ -66,7 +77,8 @@ def main() -> None:
         seconds.append(time.perf_counter() - start)
     step = statistics.median(seconds[args.warmup:])
     print(json.dumps({
-        "peer": f"{args.runtime} {args.precision}", "model": args.model, "batch_size": args.batch_size,
+        "peer": f"{args.runtime} {args.precision}" + " int8" * args.int8,
+        "model": args.model, "batch_size": args.batch_size,
         "step_seconds": round(step, 5), "samples_per_second": round(args.batch_size / step, 2),
         "peak_rss_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}))
 
