@@ -23,8 +23,9 @@ def anchors(page):
 
 
 def dead_links(root):
-    links = [(page, link) for page in [root / "README.md", *root.glob("docs/**/*.md")]
-             for link in re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose(page))) if "://" not in link]
+    links = [(page, link) for page in [*root.glob("*.md"), *root.glob("docs/**/*.md")]
+             for link in re.findall(r'(?:\]\(|<img src=")([^)"\s]+)', re.sub(r"`[^`\n]*`", "", prose(page)))
+             if "://" not in link]
     assert len(links) > 100
     dead = []
     for page, link in links:
