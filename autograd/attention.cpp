@@ -8,7 +8,7 @@ namespace spool {
 
 using detail::require;
 
-thread_local bool detail::spells_out_heads = false;
+thread_local std::function<Variable(const Tensor&)> detail::as_exported_input;
 
 namespace {
 
@@ -25,7 +25,9 @@ Variable offsets_of(const AttentionOptions& options, const Shape& scores, Device
   Variable bias = options.bias;
   if (bias.defined() && !Tape::tracks(bias)) bias = bias.value().to(device);
   if (!mask.defined()) return bias;
-  const Tensor closed = log(mask.to(device).to(DType::float32));
+  const Variable closed = detail::as_exported_input
+                              ? log(convert(detail::as_exported_input(mask.to(device)), DType::float32))
+                              : Variable(log(mask.to(device).to(DType::float32)));
   return bias.defined() ? bias + closed : closed;
 }
 
@@ -266,7 +268,7 @@ Variable attention_by_heads(const Variable& queries, const Variable& keys, const
           " key heads of the same sequences.");
   layout.scale = options.scale.value_or(1 / std::sqrt(static_cast<float>(layout.channels)));
 
-  if (!has_kernel(queries, options) || detail::spells_out_heads)
+  if (!has_kernel(queries, options) || detail::as_exported_input)
     return through_padding({queries, keys, values}, layout, options);
   const Variable offsets = offsets_of(
       options, {layout.queries.count(), own, layout.queries.longest(), layout.keys.longest()}, Device::cpu());

@@ -36,8 +36,9 @@ Variable attention_by_heads(const Variable& queries, const Variable& keys, const
                             const HeadOptions& heads, const AttentionOptions& options = {});
 
 namespace detail {
-/// While it is set, `attention_by_heads` records the plainer ops that it consists of, for an exporter to read.
-extern thread_local bool spells_out_heads;
+/// An exporter sets this, to find the masks among its inputs. `attention_by_heads` then records the plainer ops that it
+/// consists of.
+extern thread_local std::function<Variable(const Tensor&)> as_exported_input;
 }  // namespace detail
 
 }  // namespace spool

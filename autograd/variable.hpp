@@ -64,6 +64,7 @@ class Parameter : public Variable {
   /// The same parameter under another name.
   Parameter named(std::string name) const;
   bool same_as(const Parameter& other) const { return slot_ == other.slot_; }
+  const void* identity() const { return slot_.get(); }
 
   /// Undefined if there is none.
   const Tensor& gradient() const;

@@ -6,7 +6,9 @@ namespace spool::nn {
 
 Module::~Module() {
   for (const Child& child : children_) child.module->parent_ = nullptr;
-  if (parent_ != nullptr) std::erase_if(parent_->children_, [&](const Child& child) { return child.module == this; });
+  if (parent_ == nullptr) return;
+  std::erase_if(parent_->children_,
+                [&](const Child& child) { return child.module == this && parent_->names_.erase(child.name) > 0; });
 }
 
 Parameters Module::parameters() const {
@@ -130,7 +132,7 @@ void Module::attach(Module& parent, const std::string& name) {
   parent.claim(name);
   parent_ = &parent;
   parent.children_.push_back({name, this});
-  parent.name_children();
+  set_path(parent.path_, name);
 }
 
 void Module::Entry::set(Tensor value) const {
@@ -148,31 +150,27 @@ Shape Module::Entry::stored_shape() const {
   return shape;
 }
 
-void Module::claim(const std::string& name) const {
-  const auto same = [&](const auto& other) { return other.name == name; };
-  detail::require(!name.empty() && std::none_of(entries_.begin(), entries_.end(), same) &&
-                      std::none_of(children_.begin(), children_.end(), same),
-                  "Module", "the name '", name, "' is empty or taken; each part of a module needs its own.");
+void Module::claim(const std::string& name) {
+  detail::require(!name.empty() && names_.insert(name).second, "Module", "the name '", name,
+                  "' is empty or taken; each part of a module needs its own.");
 }
 
-void Module::name_children() {
-  for (const Child& child : children_) {
-    const std::string path = path_.empty() ? child.name : path_ + "." + child.name;
-    if (std::exchange(child.module->path_, path) != path) child.module->name_children();
-  }
+void Module::set_path(const std::string& parent, const std::string& name) {
+  path_ = parent.empty() ? name : parent + "." + name;
+  for (const Child& child : children_) child.module->set_path(path_, child.name);
 }
 
 std::vector<Module::Entry> Module::entries() const {
   std::vector<Entry> all;
   collect("", all);
+  std::set<const void*> met;
+  std::erase_if(all,
+                [&](const Entry& entry) { return !entry.buffer && !met.insert(entry.parameter.identity()).second; });
   return all;
 }
 
 void Module::collect(const std::string& prefix, std::vector<Entry>& all) const {
-  for (const Entry& entry : entries_) {
-    const auto same = [&](const Entry& other) { return !other.buffer && other.parameter.same_as(entry.parameter); };
-    if (entry.buffer || std::none_of(all.begin(), all.end(), same)) all.emplace_back(entry).name = prefix + entry.name;
-  }
+  for (const Entry& entry : entries_) all.emplace_back(entry).name = prefix + entry.name;
   for (const Child& child : children_) child.module->collect(prefix + child.name + ".", all);
 }
 

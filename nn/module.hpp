@@ -1,6 +1,7 @@
 // Module: a part of a model, with named parameters, buffers and children, and a training or evaluation mode.
 #pragma once
 
+#include <set>
 #include <spool/autograd/variable.hpp>
 
 namespace spool::nn {
@@ -114,9 +115,8 @@ class Module {
     Shape stored_shape() const;
   };
 
-  void claim(const std::string& name) const;
-
-  void name_children();
+  void claim(const std::string& name);
+  void set_path(const std::string& parent, const std::string& name);
 
   std::vector<Entry> entries() const;
 
@@ -129,6 +129,7 @@ class Module {
   bool training_ = true, frozen_ = false;
   std::vector<Entry> entries_;
   std::vector<Child> children_;
+  std::set<std::string> names_;  // of both
   std::vector<std::unique_ptr<Module>> owned_;
 };
 

@@ -196,8 +196,12 @@ void ImageStart::plan_loading(Task& task, const ClassifierInfo& info) const {
     NamedTensors tensors = image_weights(file, model, table).tensors_for(size);
     if (!same) {
       NamedTensors stored = tensors;
-      std::erase_if(tensors, [&](const auto& entry) { return entry.first.starts_with(head + "."); });
-      for (const auto& [name, fresh] : network.state()) {
+      const NamedTensors state = network.state();
+      // A graph loses all that followed its features.
+      std::erase_if(tensors, [&](const auto& entry) {
+        return entry.first.starts_with(head + ".") || (model == onnx_model_name && !state.contains(entry.first));
+      });
+      for (const auto& [name, fresh] : state) {
         if (name.starts_with(head + ".")) tensors[name] = with_rows(fresh, stored[name], sources);
       }
     }

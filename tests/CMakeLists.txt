@@ -102,10 +102,6 @@ add_test(NAME quiet_library COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS
 add_executable(peer_probe EXCLUDE_FROM_ALL peers/probe.cpp)
 target_link_libraries(peer_probe PRIVATE spool)
 
-add_executable(odd_shapes EXCLUDE_FROM_ALL peers/odd_shapes.cpp)
-target_link_libraries(odd_shapes PRIVATE spool)
-target_compile_options(odd_shapes PRIVATE -O2)
-
 # What fuzz/run starts. It needs clang.
 add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp fuzz/parsers.cpp support.cpp)
 target_compile_definitions(fuzzer PRIVATE SPOOL_WITHOUT_MAIN)

@@ -16,7 +16,7 @@ inline const Order channels_first{0, 3, 1, 2};
 
 /// One of spool's values, as the graph has it. Here the graph's order is the one in memory.
 struct Term {
-  Shape shape = {}, other_shape = {};  // as spool speaks of it, at two batch sizes
+  Shape shape = {}, other_shape = {};  // as spool speaks of it, in the two recordings
   Order order = {};
   std::string name = {};  // in the graph; for a constant, the parameter's if it is one
   Tensor constant = {};
@@ -31,8 +31,15 @@ class Exporter {
 
   Graph graph;
 
+  /// An axis of the inputs that may have any size, with its sizes in the two recordings. The batch is the first.
+  struct FreeAxis {
+    std::string input;
+    int64_t axis, size, other_size;
+  };
+  std::vector<FreeAxis> free_axes;
+
   // The op that is being translated.
-  Op op = "";
+  Op op = "", other_op = "";
   std::string layer;
   std::vector<Term> inputs, outputs;  // the outputs come with their shapes, and get their names and orders
 
@@ -47,16 +54,19 @@ class Exporter {
   std::string constant(const Tensor& value);
   std::string scalar(float value) { return constant(Tensor::from({}, std::vector{value})); }
   std::string list(const Integers& values) { return constant(Tensor::from({std::ssize(values)}, values)); }
+  /// A list of the one number that has these values in the two recordings: a constant, a free size plus a constant, or
+  /// a constant times free sizes. It is "" for any other.
+  std::string size(int64_t value, int64_t other_value);
   std::string initializer(const std::string& name, const Tensor& value);
   /// The term's name with its axes in this order, which may have more of them, as broadcasting adds.
   std::string arranged(const Term& term, const Order& order);
   std::string plain(const Term& term) { return arranged(term, plain_order(term.rank())); }
   void give(std::string name, Order order, size_t output = 0);
 
- private:
   std::string unused(const std::string& wish);
 
-  std::set<std::string> names_{"input", "output"};
+ private:
+  std::set<std::string> names_;
   std::map<std::pair<std::string, std::vector<int>>, std::string> arranged_;  // by the name and its permutation
 };
 

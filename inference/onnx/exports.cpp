@@ -95,42 +95,58 @@ void export_transposed(Exporter& e) {
   permuted(e, axes);
 }
 
+/// The sizes of the op's output, in this order. One that follows from the free axes in no plain way may be left open.
+std::string output_sizes(Exporter& e, const Order& order, int open) {
+  const Term& y = e.outputs[0];
+  Integers fixed;
+  for (const int axis : order) fixed.push_back(y.shape[axis] == y.other_shape[axis] ? y.shape[axis] : -1);
+  if (std::count(fixed.begin(), fixed.end(), -1) <= open) return e.list(fixed);
+  Names sizes;
+  for (const int axis : order) {
+    const std::string size = e.size(y.shape[axis], y.other_shape[axis]);
+    require(!size.empty() || open-- > 0, e.op.name, "the sizes of ", y.shape,
+            " follow from the free axes in no way that spool knows.");
+    sizes.push_back(size.empty() ? e.list({-1}) : size);
+  }
+  return e.add("Concat", sizes, {{"axis", Attribute::of(0)}});
+}
+
 void reshaped(Exporter& e) {
   const Term &x = e.inputs[0], &y = e.outputs[0];
   Regrouping orders = regroup(x.shape, x.order, y.shape);
   if (orders != regroup(x.other_shape, x.order, y.other_shape)) orders = {plain_order(x.rank()), plain_order(y.rank())};
-  Integers sizes;
-  for (const int axis : orders.after) sizes.push_back(y.shape[axis] == y.other_shape[axis] ? y.shape[axis] : -1);
-  require(std::count(sizes.begin(), sizes.end(), -1) <= 1, "reshape", "more than one axis of ", y.shape,
-          " depends on the batch size.");
-  e.give(e.add("Reshape",
-               {moves_numbers(x.shape, x.order, orders.before) ? e.arranged(x, orders.before) : own(e), e.list(sizes)}),
+  e.give(e.add("Reshape", {moves_numbers(x.shape, x.order, orders.before) ? e.arranged(x, orders.before) : own(e),
+                           output_sizes(e, orders.after, 1)}),
          orders.after);
 }
 
 void broadcast(Exporter& e) {
-  const Term& y = e.outputs[0];
   const Order order = common_order(e);
-  Names sizes;
-  for (const int axis : order) {
-    const bool fixed = y.shape[axis] == y.other_shape[axis];
-    require(fixed || (y.shape[axis] == recorded_batch && y.other_shape[axis] == other_batch), "broadcast_to",
-            "an axis of ", y.shape, " depends on the batch size, but is not that.");
-    sizes.push_back(fixed ? e.list({y.shape[axis]}) : e.add("Shape", {"input"}, {{"end", Attribute::of(1)}}));
-  }
-  e.give(e.add("Expand", {e.arranged(e.inputs[0], order), e.add("Concat", sizes, {{"axis", Attribute::of(0)}})}),
-         order);
+  e.give(e.add("Expand", {e.arranged(e.inputs[0], order), output_sizes(e, order, 0)}), order);
 }
 
-void slice_of(Exporter& e, int64_t start, int64_t stop, int64_t step, size_t output = 0) {
+void slice_of(Exporter& e, const std::string& start, const std::string& stop, int64_t step, size_t output = 0) {
   const Order& order = e.inputs[0].order;
-  e.give(e.add("Slice", {own(e), e.list({start}), e.list({stop}), e.list({position_of(e, order)}), e.list({step})}),
-         order, output);
+  e.give(e.add("Slice", {own(e), start, stop, e.list({position_of(e, order)}), e.list({step})}), order, output);
+}
+
+void export_sliced(Exporter& e) {
+  const auto limit = [&](const char* name) {
+    const int64_t value = e.integer(name);
+    std::swap(e.op, e.other_op);
+    const std::string size = e.size(value, e.integer(name));
+    std::swap(e.op, e.other_op);
+    require(!size.empty(), "slice", "its limits follow from the free axes in no way that spool knows.");
+    return size;
+  };
+  const std::string start = limit("start");
+  slice_of(e, start, limit("stop"), e.integer("step"));
 }
 
 void split_up(Exporter& e) {
   const Integers sizes = e.integers("sizes");
-  for (int64_t i = 0, start = 0; i < std::ssize(sizes); start += sizes[i++]) slice_of(e, start, start + sizes[i], 1, i);
+  for (int64_t i = 0, start = 0; i < std::ssize(sizes); start += sizes[i++])
+    slice_of(e, e.list({start}), e.list({start + sizes[i]}), 1, i);
 }
 
 void export_padded(Exporter& e) {
@@ -259,22 +275,32 @@ void export_resized(Exporter& e) {
 
 void attended(Exporter& e) {
   require(e.real("dropout") == 0, "attention", "it has dropout even in evaluation, so it cannot be exported.");
-  const DeviceScope here(Device::cpu());
-  const int64_t queries = e.inputs[0].shape[-2], keys = e.inputs[1].shape[-2];
-  Tensor offsets = Tensor::zeros({1});
-  require(!e.inputs[3].defined() || e.inputs[3].constant.defined(), "attention",
-          "its bias depends on the input, so it cannot be exported.");
-  if (e.inputs[3].defined()) offsets = offsets + e.inputs[3].constant.to(Device::cpu());
-  if (e.integer("causal") == 1)
-    offsets =
-        offsets + log(arange(queries).reshape({queries, 1}) + std::max<int64_t>(keys - queries, 0) >= arange(keys));
-  const Tensor open = max(offsets, -1, {.keep_axis = true}) > -1e30F;
-  std::string scores = e.add(
-      "Mul", {e.add("MatMul", {e.plain(e.inputs[0]), matrices(e, e.inputs[1], true)}), e.scalar(e.real("scale"))});
-  if (max(abs(offsets)).item() > 0) scores = e.add("Add", {scores, e.constant(maximum(offsets, -1e30F))});
-  std::string weights = e.add("Softmax", {scores});
-  if (mean(open).item() < 1) weights = e.add("Mul", {weights, e.constant(open)});
-  e.give(e.add("MatMul", {weights, e.plain(e.inputs[2])}), plain_order(e.outputs[0].rank()));
+  const Term &queries = e.inputs[0], &keys = e.inputs[1], &bias = e.inputs[3];
+  std::string scores =
+      e.add("Mul", {e.add("MatMul", {e.plain(queries), matrices(e, keys, true)}), e.scalar(e.real("scale"))});
+  std::string offsets = bias.defined() ? e.add("Max", {e.plain(bias), e.scalar(-3e38F)}) : "";
+  if (e.integer("causal") == 1) {  // the queries are the last of the keys
+    const std::string rows = e.size(queries.shape[-2], queries.other_shape[-2]),
+                      columns = e.size(keys.shape[-2], keys.other_shape[-2]);
+    require(!rows.empty() && !columns.empty(), "attention",
+            "its lengths follow from the free axes in no way that spool knows.");
+    const std::string all =
+        e.add("Expand", {e.scalar(-3e38F), e.add("Concat", {rows, columns}, {{"axis", Attribute::of(0)}})});
+    const std::string future = e.add(
+        "Trilu",
+        {all,
+         e.add("Squeeze", {e.add("Add", {e.add("Max", {e.add("Sub", {columns, rows}), e.list({0})}), e.list({1})})})});
+    offsets = bias.defined() ? e.add("Add", {offsets, future}) : future;
+  }
+  std::string y = e.add(
+      "MatMul", {e.add("Softmax", {offsets.empty() ? scores : e.add("Add", {scores, offsets})}), e.plain(e.inputs[2])});
+  if (bias.defined()) {  // a query that may look nowhere gives zeros
+    const std::string seen = e.integer("causal") == 1 ? e.add("Add", {e.plain(bias), offsets}) : e.plain(bias);
+    const std::string any = e.add(
+        "Greater", {e.add("ReduceMax", {seen, e.list({-1})}), e.scalar(e.integer("causal") == 1 ? -1e38F : -INFINITY)});
+    y = e.add("Where", {any, y, e.scalar(0)});
+  }
+  e.give(y, plain_order(e.outputs[0].rank()));
 }
 
 /// The index -1 means zeros to spool, and the last row to ONNX, so the table gets such a row.
@@ -301,7 +327,12 @@ const std::map<std::string, Export>& exports() {
       {"softplus", export_unary("Softplus")},
       {"sqrt", export_unary("Sqrt")},
       {"tanh", export_unary("Tanh")},
-      {"convert", export_unary(Activation::none)},
+      {"convert", export_unary([](Exporter& e, In x) {
+         return e.add("Cast", {x}, {{"to", Attribute::of(int64_t{float32})}});
+       })},
+      {"wrap_indices", export_unary([](Exporter& e, In x) {
+         return e.add("Mod", {x, e.constant(Tensor::from<int64_t>({}, {e.integer("size")}))});
+       })},
       {"relu", export_unary(Activation::relu)},
       {"relu6", export_unary(Activation::relu6)},
       {"silu", export_unary(Activation::silu)},
@@ -345,8 +376,8 @@ const std::map<std::string, Export>& exports() {
       {"transpose", export_transposed},
       {"reshape", reshaped},
       {"broadcast_to", broadcast},
-      {"slice", [](Exporter& e) { slice_of(e, e.integer("start"), e.integer("stop"), e.integer("step")); }},
-      {"flip", [](Exporter& e) { slice_of(e, -1, -INT64_MAX, -1); }},
+      {"slice", export_sliced},
+      {"flip", [](Exporter& e) { slice_of(e, e.list({-1}), e.list({-INT64_MAX}), -1); }},
       {"split", split_up},
       {"pad", export_padded},
       {"concatenate", joined},

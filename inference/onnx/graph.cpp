@@ -1,7 +1,7 @@
 #include <spool/inference/onnx/graph.hpp>
 
 #include <cmath>
-#include <set>
+#include <spool/data/text/characters.hpp>
 
 namespace spool::onnx {
 namespace {
@@ -12,7 +12,8 @@ const Attribute* find(const Node& node, const std::string& name) {
 }
 
 void prune(Graph& graph) {
-  std::set<std::string> needed{graph.outputs[0].name};
+  std::set<std::string> needed;
+  for (const Port& port : graph.outputs) needed.insert(port.name);
   std::vector<Node> kept;
   // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot compile libstdc++'s reverse view
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
@@ -70,6 +71,57 @@ Shape checked_shape(const std::string& place, const Integers& sizes) {
                     ", but sizes are from 0 up, with up to 2^36 elements in all.");
   }
   return shape;
+}
+
+bool only_moves(const Node& node) {
+  return data::is_among(
+      node.type,
+      " Identity Cast CastLike Dropout Reshape Flatten Squeeze Unsqueeze Transpose Expand Slice Gather Tile ");
+}
+
+std::set<std::string> computed_tensors(const Graph& graph) {
+  std::set<std::string> computed;
+  for (const Port& port : graph.inputs) computed.insert(port.name);
+  for (const Node& node : graph.nodes) {
+    const auto end = node.inputs.end() - (node.type == "CastLike" && !node.inputs.empty() ? 1 : 0);
+    if (node.type != "Shape" && node.type != "Size" &&
+        std::any_of(node.inputs.begin(), end, [&](const std::string& name) { return computed.contains(name); }))
+      computed.insert(node.outputs.begin(), node.outputs.end());
+  }
+  computed.erase("");
+  return computed;
+}
+
+// A weight is added to an activation, multiplies it or joins it. What is subtracted, divided by, rooted or compared is
+// a statistic or a threshold. A mask has only 0 and 1, or numbers that no softmax passes.
+void mark_constants(Graph& graph) {
+  const std::set<std::string> computed = computed_tensors(graph);
+  std::set<std::string> fixed;
+  for (size_t i = graph.nodes.size(); i-- > 0;) {
+    const Node& node = graph.nodes[i];
+    const bool passes_on =
+        !node.outputs.empty() && fixed.contains(node.outputs[0]) && (only_moves(node) || node.type == "Add");
+    for (size_t input = 0; input < node.inputs.size(); ++input) {
+      const bool own =
+          data::is_among(node.type, " Sqrt Pow Log Reciprocal Equal Greater GreaterOrEqual Less LessOrEqual ") ||
+          data::is_among(node.type, input == 0 ? " Where " : " Div Sub ");
+      if ((own || passes_on) && !computed.contains(node.inputs[input])) fixed.insert(node.inputs[input]);
+    }
+  }
+  for (auto& [name, initializer] : graph.initializers) {
+    const Tensor& value = initializer.value;
+    initializer.fixed =
+        fixed.contains(name) || !value.defined() || value.dtype() != DType::float32 || value.size() <= 1;
+    if (initializer.fixed || value.device() == Device::meta()) continue;
+    const float *first = value.data(), *last = first + value.size();
+    const auto is_closed = [](float number) { return !(number > -100 && number < INFINITY); };
+    const auto all_of = [&](const auto& holds) {
+      return std::all_of(first, last, [&](float number) { return number == 0 || holds(number); });
+    };
+    initializer.fixed =
+        !std::all_of(first, last, [](float number) { return std::abs(number) < 1e30F; }) ||
+        (!initializer.uniform && (all_of([](float number) { return number == 1; }) || all_of(is_closed)));
+  }
 }
 
 void simplify(Graph& graph) {

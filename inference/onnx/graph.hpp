@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <set>
 #include <spool/core/io/file.hpp>
 #include <spool/core/tensor.hpp>
 
@@ -11,7 +12,16 @@ using Integers = std::vector<int64_t>;
 using Names = std::vector<std::string>;
 
 /// ONNX's numbers for types of elements.
-enum ElementType : int64_t { float32 = 1, uint8 = 2, int32 = 6, int64 = 7, boolean = 9, float64 = 11 };
+enum ElementType : int64_t {
+  float32 = 1,
+  uint8 = 2,
+  int32 = 6,
+  int64 = 7,
+  boolean = 9,
+  float16 = 10,
+  float64 = 11,
+  bfloat16 = 16
+};
 
 struct Attribute {
   enum Type : int64_t { other = 0, real = 1, integer = 2, text = 3, tensor = 4, reals = 6, integers = 7 };
@@ -46,6 +56,7 @@ struct Initializer {
   /// float32 or int64; undefined for another type. On `meta` if it has become a parameter, and is stored as that.
   Tensor value;
   bool uniform = false;  // all its numbers are equal
+  bool fixed = false;    // its use or its numbers show that it is no weight
 };
 
 struct Port {
@@ -53,6 +64,10 @@ struct Port {
   int64_t type = float32;
   Integers sizes = {};  // -1 where any will do
 };
+
+inline bool holds_floats(const Port& port) {
+  return port.type == float32 || port.type == float16 || port.type == float64;
+}
 
 struct Graph {
   static constexpr size_t most_nodes = 100'000;
@@ -63,6 +78,11 @@ struct Graph {
   std::vector<Node> nodes = {};
   std::map<std::string, Initializer> initializers = {};
   std::map<std::string, std::string> metadata = {};
+
+  /// For a graph from a weights file: its bytes there, and the version of the rules by which it gets its parameters.
+  std::string stored = {};
+  int version = 2;
+  bool keeps_layout = false;  // as in OnnxOptions
 };
 
 /// Up to 8 sizes, none negative, of up to 2^36 elements.
@@ -73,7 +93,15 @@ Graph read_graph(const detail::InputFile& file);
 Graph read_stored_graph(const std::string& path, std::string_view bytes);
 std::string write_graph(const Graph& graph);
 
-/// Drops what the output does not need, and turns x * Sigmoid(x) and x * HardSigmoid(x) into one node.
+/// Gives the operators of older opsets today's form, and booleans the type int64.
+void upgrade(Graph& graph);
+/// Drops what the outputs do not need, and turns x * Sigmoid(x) and x * HardSigmoid(x) into one node.
 void simplify(Graph& graph);
+/// The names of the tensors that depend on the inputs' values.
+std::set<std::string> computed_tensors(const Graph& graph);
+/// Sets each initializer's `fixed`.
+void mark_constants(Graph& graph);
+/// Whether the node's first input comes out with the same numbers, perhaps in other places.
+bool only_moves(const Node& node);
 
 }  // namespace spool::onnx

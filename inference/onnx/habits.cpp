@@ -11,14 +11,15 @@ namespace {
 
 using data::is_among;
 
-/// An initializer, or the value of a Constant node.
-Tensor constant_named(const Graph& graph, const std::string& name) {
-  if (graph.initializers.contains(name)) return graph.initializers.at(name).value;
+/// The initializers, and the values of Constant nodes.
+NamedTensors constants_of(const Graph& graph) {
+  NamedTensors constants;
+  for (const auto& [name, initializer] : graph.initializers) constants[name] = initializer.value;
   for (const Node& node : graph.nodes) {
-    if (node.type == "Constant" && node.outputs == Names{name} && node.attributes.contains("value"))
-      return node.attributes.at("value").value;
+    if (node.type == "Constant" && !node.outputs.empty() && node.attributes.contains("value"))
+      constants[node.outputs[0]] = node.attributes.at("value").value;
   }
-  return {};
+  return constants;
 }
 
 /// The strings in JSON's or Python's notation for a list, or for a dictionary by number; or the words between commas.
@@ -51,6 +52,13 @@ void choose_output(Graph& graph, const std::string& wanted) {
                        is_among(wording::lowercase(port.name), " logits probabilities probs scores predictions ");
     if (wanted.empty() ? usual : port.name == wanted) chosen.push_back(port);
   }
+  const Port& first = graph.outputs[0];
+  const auto is_as_wide = [&](const Port& port) {
+    return !port.sizes.empty() && port.sizes.back() == first.sizes.back();
+  };
+  if (wanted.empty() && chosen.empty() && first.sizes.size() == 3 &&
+      std::all_of(graph.outputs.begin(), graph.outputs.end(), is_as_wide))
+    chosen = {first};
   detail::require(chosen.size() == 1, graph.path, "its outputs are ", wording::first_few(names, 10),
                   ". Name the one with the classes' scores, as in ",
                   wording::option("model", graph.path + "#" + printable(names.back())), ".");
@@ -64,13 +72,40 @@ std::string drop_last_activation(Graph& graph) {
     if (node.outputs.empty() || node.outputs[0] != name || node.inputs.empty()) continue;
     name = node.inputs[0];
     if (is_among(node.type, " Identity Reshape Flatten Cast Squeeze Unsqueeze Dropout ")) continue;
-    const bool softmax =
-        node.type.ends_with("Softmax") && std::abs(std::max<int64_t>(node.integer("axis", 1), -2)) == 1;
+    const bool softmax = node.type.ends_with("Softmax") && node.integer("axis", 1) != 0;
     if (!softmax && node.type != "Sigmoid") break;
     node = {"Identity", {name}, node.outputs, {}, node.name};
     return softmax ? "Softmax" : "Sigmoid";
   }
   return "";
+}
+
+// Dense layers may be joined at the end, as two heads are. Convolutions that are joined make features.
+std::optional<size_t> find_head(const Graph& graph) {
+  const std::set<std::string> computed = computed_tensors(graph);
+  std::set<std::string> tail{graph.outputs[0].name};
+  std::optional<size_t> head;
+  bool joined = false, normalized = false;
+  for (size_t i = graph.nodes.size(); i-- > 0;) {
+    const Node& node = graph.nodes[i];
+    if (std::none_of(node.outputs.begin(), node.outputs.end(),
+                     [&](const std::string& name) { return tail.contains(name); }))
+      continue;
+    Names from = node.inputs;
+    std::erase_if(from, [&](const std::string& name) { return !computed.contains(name); });
+    if (is_among(node.type, " Conv Gemm MatMul ") && from.size() == 1) {
+      if (node.type == "Conv" && (joined || normalized)) return std::nullopt;
+      head = head.value_or(i);
+      continue;
+    }
+    if (is_among(node.type,
+                 from.size() > 1 ? " Div Sub MatMul " : " LayerNormalization RMSNormalization LpNormalization "))
+      return std::nullopt;
+    joined = joined || from.size() > 1;
+    normalized = normalized || node.type.ends_with("Normalization");
+    tail.insert(from.begin(), from.end());
+  }
+  return head;
 }
 
 // Arithmetic with constants before the first layer is the graph's own normalisation. It takes levels up to 255 if it
@@ -82,12 +117,13 @@ bool follow_preprocessing(const Graph& graph, data::Preprocessing& preprocessing
     return true;
   };
   std::string name = graph.inputs[0].name;
+  NamedTensors constants = constants_of(graph);
   double scale = 1, shift = 0;
   for (const Node& node : graph.nodes) {
     const auto own = std::find(node.inputs.begin(), node.inputs.end(), name);
     if (own == node.inputs.end() || node.type == "Shape") continue;
     if (is_among(node.type, " Add Sub Mul Div ") && node.inputs.size() == 2) {
-      const Tensor other = constant_named(graph, node.inputs[own == node.inputs.begin() ? 1 : 0]);
+      const Tensor other = constants[node.inputs[own == node.inputs.begin() ? 1 : 0]];
       if (!other.defined() || other.size() == 0 || other.size() > 3) break;
       const double number = mean(abs(other.to(DType::float32))).item();
       if (node.type == "Add" || node.type == "Sub") shift += number / scale;
@@ -122,6 +158,7 @@ Names class_names(const Graph& graph, size_t count) {
 
 // A fresh batch norm folds into a bias of zero. Plain stacks such as VGG start so too, but they can be trained.
 bool is_folded_untrained(const Graph& graph) {
+  NamedTensors constants = constants_of(graph);
   int64_t convolutions = 0;
   bool needs_norms = false;
   for (const Node& node : graph.nodes) {
@@ -129,7 +166,7 @@ bool is_folded_untrained(const Graph& graph) {
     needs_norms = needs_norms || node.type == "Add" || node.integer("group", 1) > 1;
     if (node.type != "Conv") continue;
     ++convolutions;
-    const Tensor bias = node.inputs.size() > 2 ? constant_named(graph, node.inputs[2]) : Tensor();
+    const Tensor bias = node.inputs.size() > 2 ? constants[node.inputs[2]] : Tensor();
     if (bias.defined() && bias.size() > 0 && max(abs(bias)).item() > 0) return false;
   }
   return needs_norms && convolutions >= 8;

@@ -6,12 +6,17 @@
 
 namespace spool::onnx {
 
-/// Of several outputs, keeps the one that is `wanted`, or else the only one that is named like the classes' scores.
+/// Of several outputs, keeps the one that is `wanted`, or else the only one that is named like the classes' scores, or
+/// a backbone's tokens.
 void choose_output(Graph& graph, const std::string& wanted);
 
 /// Takes a final softmax or sigmoid out of the graph, since the loss and the Classifier apply their own. Returns which
 /// of the two it was, or "".
 std::string drop_last_activation(Graph& graph);
+
+/// The node of the last layer, if the output comes from it with no norm or residual connection between. Else the graph
+/// is a backbone.
+std::optional<size_t> find_head(const Graph& graph);
 
 /// If the graph scales its input itself or its metadata says how, this sets the mean and the deviation and returns
 /// true.

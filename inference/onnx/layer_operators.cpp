@@ -1,4 +1,4 @@
-// The operators that become spool's layers, with what follows them fused in; and pooling and resizing.
+// The operators that become spool's layers, with what follows them fused in; and pooling.
 #include <cmath>
 #include <spool/inference/onnx/operators.hpp>
 #include <spool/nn/batch_norm.hpp>
@@ -93,7 +93,8 @@ void absorb_residual(Planner& planner, std::vector<Value>& inputs, const Shape& 
 Activation absorb_activation(Planner& planner) {
   const auto limit_is = [&](size_t i, float wanted) {
     const Names& inputs = planner.follower()->inputs;
-    return i < inputs.size() && !inputs[i].empty() && planner.numbers(planner.named(inputs[i])).item() == wanted;
+    const Value limit = i < inputs.size() && !inputs[i].empty() ? planner.named(inputs[i]) : Value();
+    return limit.is_constant() && planner.numbers(limit).item() == wanted;
   };
   const Activation activation = follows(planner, "Relu")                                       ? Activation::relu
                                 : follows(planner, "Swish")                                    ? Activation::silu
@@ -147,8 +148,9 @@ Value with_dropout(Planner& planner, const Value& x, float probability) {
 void change_head(Planner& planner, Value& x, int64_t& outputs) {
   const Changes& changes = planner.imported.changes;
   if (planner.node_number() != changes.head) return;
-  x = with_dropout(planner, x, changes.dropout);
-  outputs = changes.classes;
+  if (changes.before_head)
+    x = planner.step({x}, x.shape, x.order, [drop = changes.before_head](const Variables& in) { return drop(in[0]); });
+  if (changes.classes != changes.own_classes) outputs = changes.classes;
 }
 
 void note_layer(Planner& planner, const Node& node, const nn::Module& layer) {
@@ -247,15 +249,6 @@ Value swapped(Value x) {
   return x;
 }
 
-/// With its last axis last in memory too, and the others as they lie.
-Value as_rows(Planner& planner, const Value& x) {
-  const int last = Planner::axis(x, -1);
-  Order order = x.order;
-  std::erase(order, last);
-  order.push_back(last);
-  return planner.arranged(x, order);
-}
-
 /// `weight` is (outputs, inputs). The bias may come from an Add that follows.
 Value dense_layer(Planner& planner, const Value& given, const Value& weight, std::optional<Value> bias) {
   const Node& node = planner.node();
@@ -282,20 +275,18 @@ Value dense_layer(Planner& planner, const Value& given, const Value& weight, std
   return planner.step({x}, shape, x.order, [layer](const Variables& in) { return (*layer)(in[0]); });
 }
 
-Value general_product(Planner& planner) {
-  const Value weight = planner.input(1);
-  return dense_layer(planner, planner.input(0), planner.node().integer("transB", 0) == 1 ? weight : swapped(weight),
-                     planner.has(2) ? std::optional(planner.input(2)) : std::nullopt);
+/// Whether the product of the two is a dense layer.
+bool is_layer(const Planner& planner, const Value& x, const Value& weight) {
+  return !x.is_constant() && weight.is_constant() && weight.shape.rank() == 2 &&
+         !planner.imported.layers.is_loose(weight.constant.name);
 }
 
-Value product(Planner& planner) {
-  std::vector<Value> both{planner.input(0), planner.input(1)};
-  if (!both[0].is_constant() && !both[1].constant.source.empty() && both[1].shape.rank() == 2)
-    return dense_layer(planner, both[0], swapped(both[1]), {});
+Value matrix_product(Planner& planner, std::vector<Value> both) {
   bool turned[2] = {};
   for (size_t i = 0; i < 2; ++i) {
     const int rank = both[i].shape.rank();
-    require(rank >= 2, "its inputs", "one is ", both[i].shape, ", but spool multiplies matrices.");
+    require(rank >= 2 && !both[i].is_integer(), "its inputs", "one is ", both[i].shape,
+            ", but spool multiplies matrices of floats.");
     Order order = plain_order(rank);
     turned[i] = both[i].position(rank - 1) < both[i].position(rank - 2);
     if (turned[i]) std::swap(order[rank - 1], order[rank - 2]);
@@ -306,6 +297,28 @@ Value product(Planner& planner) {
       [options = MatmulOptions{turned[0], turned[1]}](const Variables& in) { return matmul(in[0], in[1], options); });
 }
 
+Value general_product(Planner& planner) {
+  const Node& node = planner.node();
+  const Value x = node.integer("transA", 0) != 0 ? swapped(planner.input(0)) : planner.input(0),
+              weight = node.integer("transB", 0) != 0 ? planner.input(1) : swapped(planner.input(1));
+  const float alpha = node.real("alpha", 1), beta = node.real("beta", 1);
+  const std::optional<Value> bias = planner.has(2) && beta != 0 ? std::optional(planner.input(2)) : std::nullopt;
+  const bool one_row = !bias || (beta == 1 && bias->is_constant() && bias->shape.rank() > 0 &&
+                                 bias->shape[-1] == weight.shape[0] && bias->shape.elements() == bias->shape[-1]);
+  if (is_layer(planner, x, weight) && alpha == 1 && one_row) return dense_layer(planner, x, weight, bias);
+  std::vector<Value> terms{matrix_product(planner, {x, swapped(weight)})};
+  if (bias) terms.push_back(planner.as_weight(*bias, 2));
+  const Order order = align(planner, terms);
+  return planner.compute(
+      terms, order, [=](const Variables& in) { return in.size() > 1 ? in[0] * alpha + in[1] * beta : in[0] * alpha; });
+}
+
+Value product(Planner& planner) {
+  const Value x = planner.input(0), weight = planner.input(1);
+  return is_layer(planner, x, weight) && !weight.constant.source.empty() ? dense_layer(planner, x, swapped(weight), {})
+                                                                         : matrix_product(planner, {x, weight});
+}
+
 Value layer_normalization(Planner& planner) {
   const Node& node = planner.node();
   const Value given = planner.input(0);
@@ -314,6 +327,11 @@ Value layer_normalization(Planner& planner) {
   Shape rows = given.shape.part(0, first);
   rows.push_back(given.shape.part(first, rank).elements());
   const Value x = as_rows(planner, first + 1 == rank ? given : planner.reshaped(given, rows));
+  for (const size_t i : {1, 2}) {
+    const Shape own = planner.has(i) ? planner.input(i).shape : given.shape.part(first, rank);
+    require(own.part(std::max(own.rank() - rank + first, 0), own.rank()) == given.shape.part(first, rank),
+            "its weights", own, " is not the shape of the axes that it normalises.");
+  }
   Layers::Weights weights;
   add_vector(planner, weights, "weight", planner.input(1), rows[-1]);
   if (planner.has(2)) add_vector(planner, weights, "bias", planner.input(2), rows[-1]);
@@ -328,48 +346,42 @@ Value layer_normalization(Planner& planner) {
 }
 
 Value dropped(Planner& planner) {
-  const auto scalar = [&](size_t i, float otherwise) {
-    return planner.has(i) ? planner.numbers(planner.input(i)).item() : otherwise;
-  };
-  return with_dropout(planner, planner.input(0), scalar(2, 0) != 0 ? scalar(1, 0.5F) : 0);
+  return with_dropout(planner, planner.input(0), planner.scalar(2, 0) != 0 ? planner.scalar(1, 0.5F) : 0);
 }
 
-Translation pooling(Variable (*function)(const Variable&, PoolOptions)) {
+/// spool's pooling pads both sides alike, by up to half the kernel. Other padding is written out.
+Translation pooling(bool averages) {
   return [=](Planner& planner) {
     const Node& node = planner.node();
     const Value x = images(planner);
-    const Extent kernel = extent_of(node, "kernel_shape", 0);
-    const PoolOptions options{kernel, extent_of(node, "strides", 1), even_padding_of(node, x.shape, kernel),
-                              node.integer("ceil_mode", 0) == 1, node.integer("count_include_pad", 0) == 1};
-    return planner.compute({x}, channels_last, [=](const Variables& in) { return function(in[0], options); });
+    const Extent kernel = extent_of(node, "kernel_shape", 0), stride = extent_of(node, "strides", 1);
+    const std::pair<Extent, Extent> sides = padding_of(node, x.shape, kernel);
+    const Extent before = sides.first, after = sides.second;
+    const bool even = before.height == after.height && before.width == after.width &&
+                      2 * before.height <= kernel.height && 2 * before.width <= kernel.width;
+    const PoolOptions options{kernel, stride, even ? before : 0, node.integer("ceil_mode", 0) == 1,
+                              node.integer("count_include_pad", 0) == 1};
+    const auto pool = [=](const Variable& pixels) {
+      return averages ? average_pool(pixels, options) : max_pool(pixels, options);
+    };
+    const auto pool_padded = [=](const Variable& pixels) {
+      const float fill = averages ? 0 : -INFINITY;
+      Variable y = pool(
+          padded_with(padded_with(pixels, 1, before.height, after.height, fill), 2, before.width, after.width, fill));
+      for (const auto& [axis, reach] : {std::pair(1, (pixels.shape()[1] + before.height - 1) / stride.height + 1),
+                                        {2, (pixels.shape()[2] + before.width - 1) / stride.width + 1}}) {
+        if (options.ceil_mode && y.shape()[axis] > reach)
+          y = slice(y, axis, 0, reach);  // no window starts in the last padding
+      }
+      return y;
+    };
+    return planner.compute({x}, channels_last, [=](const Variables& in) {
+      if (even) return pool(in[0]);
+      if (!averages || options.count_include_pad) return pool_padded(in[0]);
+      return pool_padded(in[0]) /
+             pool_padded(Tensor::full({1, in[0].shape()[1], in[0].shape()[2], 1}, 1, in[0].value().device()));
+    });
   };
-}
-
-Value resized(Planner& planner) {
-  const Node& node = planner.node();
-  const Value x = images(planner);
-  const std::string positions = node.word("coordinate_transformation_mode", "half_pixel");
-  const bool linear = node.word("mode", "nearest") == "linear";
-  require(linear ? positions != "asymmetric" : positions == "asymmetric" && node.word("nearest_mode", "") == "floor",
-          "its modes",
-          "spool has PyTorch's nearest (asymmetric and floor) and bilinear (half_pixel or align_corners).");
-  std::vector<double> sizes = planner.numbers(planner.input(planner.has(3) ? 3 : 2)).to_vector<double>();
-  require(sizes.size() == 4, "its sizes", "it needs four.");
-  for (int axis = 0; axis < 4; ++axis) {
-    const auto own = static_cast<double>(planner.has(3) && axis == 0 && sizes[0] != static_cast<double>(x.shape[0])
-                                             ? planner.own_shape(x)[0]
-                                             : x.shape[axis]);
-    sizes[axis] *= planner.has(3) ? 1 : own;
-    require(
-        axis < 2 ? sizes[axis] == own : sizes[axis] >= 1 && sizes[axis] < 1e6 && sizes[axis] == std::floor(sizes[axis]),
-        "its sizes", "spool resizes only the height and the width, to whole numbers of pixels.");
-  }
-  const Extent size{static_cast<int64_t>(sizes[2]), static_cast<int64_t>(sizes[3])};
-  require(positions != "pytorch_half_pixel" || std::min(size.height, size.width) > 1, "its sizes",
-          "pytorch_half_pixel needs more than one pixel.");
-  const ResizeOptions options{linear ? ResizeOptions::Mode::bilinear : ResizeOptions::Mode::nearest,
-                              positions == "align_corners"};
-  return planner.compute({x}, channels_last, [=](const Variables& in) { return resize(in[0], size, options); });
 }
 
 }  // namespace
@@ -378,19 +390,18 @@ Operators layer_operators() {
   const std::string window = "kernel_shape pads strides ",
                     any_padding = window + "auto_pad=NOTSET|VALID|SAME_UPPER|SAME_LOWER ";
   return {
-      {"AveragePool", {pooling(average_pool), any_padding + "dilations=1 ceil_mode count_include_pad"}},
+      {"AveragePool", {pooling(true), any_padding + "dilations=1 ceil_mode count_include_pad"}},
       {"BatchNormalization", {batch_norm_alone, "epsilon momentum training_mode"}},
       {"Conv", {convolution, any_padding + "dilations group"}},
       {"ConvTranspose", {transposed_convolution, window + "auto_pad=NOTSET|VALID dilations=1 group=1 output_padding"}},
       {"Dropout", {dropped, "seed"}},
-      {"Gemm", {general_product, "alpha=1 beta=1 transA=0 transB"}},
+      {"Gemm", {general_product, "alpha beta transA transB"}},
       {"LayerNormalization", {layer_normalization, "axis epsilon stash_type"}},
       {"MatMul", {product}},
-      {"MaxPool", {pooling(max_pool), any_padding + "dilations=1 ceil_mode storage_order"}},
-      {"Resize",
-       {resized,
-        "mode=nearest|linear coordinate_transformation_mode=half_pixel|pytorch_half_pixel|align_corners|asymmetric "
-        "nearest_mode antialias=0 cubic_coeff_a exclude_outside extrapolation_value keep_aspect_ratio_policy=stretch"}},
+      {"MaxPool", {pooling(false), any_padding + "dilations=1 ceil_mode storage_order"}},
+      {"Attention",
+       {attention_node,
+        "scale is_causal q_num_heads kv_num_heads boolean_mask softcap=0 qk_matmul_output_mode softmax_precision"}},
   };
 }
 

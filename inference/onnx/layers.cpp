@@ -15,10 +15,12 @@ bool is_made_up(const std::string& name) {
 
 }  // namespace
 
-bool Layers::looks_learnt(const Constant& constant) {
+bool Layers::looks_learnt(const Constant& constant, int version) {
   const std::string& name = constant.name;
   const Tensor& numbers = constant.numbers;
+  // PyTorch's exporter calls its own results so.
   if (constant.source.empty() || name.starts_with("val_") || numbers.dtype() != DType::float32) return false;
+  if (version > 1) return !constant.fixed;
   const std::string last = name.substr(name.rfind('.') + 1);
   for (const char* word : {"mean", "std", "running_var", "mask", "index", "eps"}) {
     if (last.find(word) != std::string::npos) return false;

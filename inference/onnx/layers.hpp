@@ -10,9 +10,9 @@ namespace spool::onnx {
 /// Numbers that are known before any input comes.
 struct Constant {
   Tensor numbers = {};
-  std::string source = {};  // the initializer that they are, if they were at most moved about
-  std::string name = {};    // the same, or what an Identity calls it
-  bool uniform = false;
+  std::string source = {};              // the initializer that they are, if they were at most moved about
+  std::string name = {};                // the same, or what an Identity calls it
+  bool uniform = false, fixed = false;  // as the initializer is
 };
 
 /// A module that can be given parameters from outside.
@@ -31,8 +31,14 @@ class Layers {
   /// `adopt` gives `root` a parameter of its own.
   Layers(nn::Module& root, Adopt adopt) : adopt_(std::move(adopt)), modules_{{"", &root}} {}
 
-  /// Whether a constant that is added to an activation, multiplies it or joins it is trained. The file does not say.
-  static bool looks_learnt(const Constant& constant);
+  /// Whether a constant that is added to an activation, multiplies it or joins it is trained, by the rules of a graph
+  /// of this version. The file does not say.
+  static bool looks_learnt(const Constant& constant, int version);
+  /// Whether this weight has become a parameter outside any layer.
+  bool is_loose(const std::string& name) const {
+    return by_weight_.contains(name) && by_weight_.at(name)->parameter.defined();
+  }
+  nn::Module& parent_of(const std::string& path);
 
   /// The node's module. The first call makes it, on `device`. `options` must spell out all that `arguments` say.
   template <class M, class... Arguments>
@@ -67,7 +73,6 @@ class Layers {
   }
   Names names_for(const Node& node, const Weights& weights) const;
   std::string free_path(const Names& wishes, const std::string& otherwise);
-  nn::Module& parent_of(const std::string& path);
   void fill(const std::string& path, nn::Module& module, const Weights& weights);
 
   Adopt adopt_;

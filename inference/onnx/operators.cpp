@@ -9,6 +9,7 @@ const Operators& table() {
     Operators joined = layer_operators();
     joined.merge(math_operators());
     joined.merge(shape_operators());
+    joined.merge(sampling_operators());
     return joined;
   }();
   return all;
@@ -39,10 +40,12 @@ std::string fault_of(const std::string& name, const Attribute& attribute, const 
 const Translation& translation_of(const std::string& type) { return table().at(type).translate; }
 
 void require_supported(const Graph& graph) {
-  detail::require(graph.inputs[0].type == float32 && !graph.inputs[0].sizes.empty(), graph.path,
-                  "its input must be a batch of float32. Export it in float32, and without its preprocessing "
-                  "(",
-                  wording::option("with_preprocessing"), ").");
+  for (const Port& port : graph.inputs) {
+    detail::require(holds_floats(port) || port.type == int32 || port.type == int64 || port.type == boolean, graph.path,
+                    "its input '", printable(port.name),
+                    "' must be a tensor of floats, int64, int32 or bool. Export it without its preprocessing (",
+                    wording::option("with_preprocessing"), ").");
+  }
   std::map<std::string, Names> faults;
   for (const Node& node : graph.nodes) {
     const auto found = table().find(node.type);
@@ -66,6 +69,14 @@ void require_supported(const Graph& graph) {
   }
   detail::require(faults.empty(), graph.path, "spool does not have what these nodes need:", report,
                   "\ndocs/onnx.md lists what it has. Export the model in evaluation mode, and without quantisation.");
+}
+
+Value as_rows(Planner& planner, const Value& x, int axis) {
+  const int last = Planner::axis(x, axis);
+  Order order = x.order;
+  std::erase(order, last);
+  order.push_back(last);
+  return planner.arranged(x, order);
 }
 
 Order align(Planner& planner, std::vector<Value>& values) {

@@ -17,16 +17,17 @@ using Run = std::vector<const Node*>;
 
 /// A layer may be fused with the later ones of these that follow it.
 int stage_of(const std::string& type) {
-  const std::map<std::string, int> stages{{"Conv", 1},     {"Gemm", 1}, {"MatMul", 1}, {"BatchNormalization", 2},
-                                          {"Add", 3},      {"Relu", 4}, {"Clip", 4},   {"Swish", 4},
-                                          {"HardSwish", 4}};
+  static const std::map<std::string, int> stages{{"Conv", 1},     {"Gemm", 1}, {"MatMul", 1}, {"BatchNormalization", 2},
+                                                 {"Add", 3},      {"Relu", 4}, {"Clip", 4},   {"Swish", 4},
+                                                 {"HardSwish", 4}};
   return stages.contains(type) ? stages.at(type) : 0;
 }
 
 /// The nodes in runs, in which each is the only user of the one before it. A run stands in the place of its last node,
 /// where all that it needs has been computed.
 std::vector<Run> runs_of(const Graph& graph) {
-  std::map<std::string, Run> users{{graph.outputs[0].name, {nullptr}}};
+  std::map<std::string, Run> users;
+  for (const Port& port : graph.outputs) users[port.name].push_back(nullptr);
   for (const Node& node : graph.nodes) {
     for (const std::string& name : node.inputs) users[name].push_back(&node);
   }
@@ -49,50 +50,71 @@ std::vector<Run> runs_of(const Graph& graph) {
 
 }  // namespace
 
-Variable Plan::operator()(const Variable& x) const {
-  Variables values{x};
+Variables Plan::operator()(Variables values) const {
   for (const Step& step : steps) {
     Variables inputs;
     for (const int number : step.inputs) inputs.push_back(values[number]);
     for (const int number : step.last_uses) values[number] = {};
-    values.push_back(step.function(inputs));
+    values.push_back(step.function ? step.function(inputs) : Variable());
   }
-  return values.back();
+  Variables results;
+  for (const int number : outputs) results.push_back(values[number]);
+  return results;
 }
 
-Order input_order(const Port& input) {
-  const Integers& sizes = input.sizes;
+Order input_order(const Graph& graph, size_t input) {
+  const Integers& sizes = graph.inputs[input].sizes;
   const auto is_colour = [](int64_t size) { return size == 1 || size == 3; };
-  if (sizes.size() == 4 && (is_colour(sizes[1]) || !is_colour(sizes[3]))) return {0, 2, 3, 1};
-  return plain_order(static_cast<int>(sizes.size()));
+  const bool may_be_images = sizes.size() == 4 && !graph.keeps_layout && holds_floats(graph.inputs[input]);
+  return may_be_images && (is_colour(sizes[1]) || !is_colour(sizes[3])) ? Order{0, 2, 3, 1}
+                                                                        : plain_order(static_cast<int>(sizes.size()));
 }
 
-Plan make_plan(Imported& imported, const Shape& shape, Device device) {
-  const Integers& sizes = imported.graph.inputs[0].sizes;
-  require(shape.rank() == std::ssize(sizes) && shape.elements() > 0, imported.graph.path, "the input is ", shape,
-          ", but the graph takes ", sizes.size(), " axes, none of size 0.");
+Plan make_plan(Imported& imported, const std::vector<Shape>& shapes, Device device) {
+  const std::vector<Port>& ports = imported.graph.inputs;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    require(shapes[i].rank() == std::ssize(ports[i].sizes) && shapes[i].elements() > 0, imported.graph.path,
+            "the input '", printable(ports[i].name), "' is ", shapes[i], ", but the graph takes ",
+            ports[i].sizes.size(), " axes, none of size 0.");
+  }
   const NoRecord no_record;
   const PrecisionScope exact(Precision::fp32);
   const DeviceScope here(Device::cpu());
-  if (sizes[0] < 0 || sizes[0] == shape[0]) return Planner(imported, shape, device, nullptr).translate();
-  Shape own = shape;
-  own[0] = sizes[0];
+  const Integers& sizes = ports[0].sizes;
+  if (sizes.empty() || sizes[0] < 0 || sizes[0] == shapes[0][0])
+    return Planner(imported, shapes, device, nullptr).translate();
+  std::vector<Shape> own = shapes;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (own[i].rank() > 0 && ports[i].sizes[0] == sizes[0]) own[i][0] = sizes[0];
+  }
   Planner reference(imported, own, Device::meta(), nullptr);
   reference.translate();
-  return Planner(imported, shape, device, &reference.shapes).translate();
+  return Planner(imported, shapes, device, &reference.shapes).translate();
 }
 
-Planner::Planner(Imported& owner, const Shape& shape, Device device, const Shapes* reference)
-    : imported(owner), reference_(reference), device_(device), batch_(shape[0]), allowance_(1 << 26) {
-  for (const auto& [name, initializer] : imported.graph.initializers) {
+Planner::Planner(Imported& owner, const std::vector<Shape>& inputs, Device device, const Shapes* reference)
+    : imported(owner),
+      reference_(reference),
+      device_(device),
+      batch_(reference != nullptr ? inputs[0][0] : 0),
+      allowance_(1 << 26) {
+  const Graph& graph = imported.graph;
+  for (const auto& [name, initializer] : graph.initializers) {
     if (!initializer.value.defined()) continue;
     Value& value = values_[name] = constant(initializer.value);
-    value.constant = {initializer.value, name, name, initializer.uniform};
+    value.constant = {initializer.value, name, name, initializer.uniform, initializer.fixed};
     allowance_ += 8 * initializer.value.size();
   }
-  const Order order = input_order(imported.graph.inputs[0]);
-  values_[imported.graph.inputs[0].name] = {
-      .shape = spoken_shape(shape, order), .order = order, .number = 0, .batch_axis = reference != nullptr ? 0 : -1};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Port& port = graph.inputs[i];
+    const Order order = input_order(graph, i);
+    const bool has_samples = reference != nullptr && !port.sizes.empty() && port.sizes[0] == fixed_batch();
+    values_[port.name] = {.shape = spoken_shape(inputs[i], order),
+                          .order = order,
+                          .number = static_cast<int>(i),
+                          .integer = !holds_floats(port),
+                          .batch_axis = has_samples ? 0 : -1};
+  }
 }
 
 Plan Planner::translate() {
@@ -108,17 +130,27 @@ Plan Planner::translate() {
       }
     }
   }
-  require(values_.contains(graph.outputs[0].name) && values_[graph.outputs[0].name].number >= 0, graph.path,
-          "its output is not computed from its input.");
-  const Value last = named(graph.outputs[0].name);
-  require(reference_ == nullptr || last.batch_axis == 0, graph.path, free_batch);
-  const bool images = last.shape.rank() == 4 && input_order(graph.inputs[0]) != plain_order(4);
-  const Value result = images ? arranged(last, {0, 2, 3, 1}) : plain(last);
-  plan_.steps.push_back({{result.number}, [](const Variables& in) { return in[0]; }});
-  std::set<int> used_later;
-  // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot compile libstdc++'s reverse view
-  for (auto step = plan_.steps.rbegin(); step != plan_.steps.rend(); ++step) {
-    std::copy_if(step->inputs.begin(), step->inputs.end(), std::back_inserter(step->last_uses),
+  imported.output_shapes.clear();
+  for (const Port& port : graph.outputs) {
+    require(values_.contains(port.name) && values_[port.name].items.empty(), graph.path,
+            "spool does not compute its output '", printable(port.name), "'.");
+    const Value last = named(port.name);
+    require(reference_ == nullptr || last.batch_axis == 0, graph.path, free_batch);
+    const bool images = last.shape.rank() == 4 && input_order(graph) == Order{0, 2, 3, 1};
+    const Value result = imported.changes.cut && last.position(0) == 0 ? last
+                         : images                                      ? arranged(last, {0, 2, 3, 1})
+                                                                       : plain(last);
+    imported.output_shapes.push_back(result.stored());
+    const bool whole = port.type == int32 || port.type == int64;
+    plan_.outputs.push_back(step({result}, result.shape, result.order, [whole](const Variables& in) {
+                              return whole ? in[0].value().to(DType::int64) : in[0];
+                            }).number);
+  }
+  std::set<int> used_later(plan_.outputs.begin(), plan_.outputs.end());
+  for (size_t i = plan_.steps.size(); i-- > 0;) {
+    Plan::Step& own = plan_.steps[i];
+    if (!used_later.contains(static_cast<int>(i + graph.inputs.size()))) own = {};
+    std::copy_if(own.inputs.begin(), own.inputs.end(), std::back_inserter(own.last_uses),
                  [&](int number) { return used_later.insert(number).second; });
   }
   return std::move(plan_);
@@ -126,7 +158,13 @@ Plan Planner::translate() {
 
 void Planner::translate_node() {
   const size_t first = current_;
-  const Value result = translation_of(node().type)(*this);
+  Value result = translation_of(node().type)(*this);
+  const Value given = operand(node(), 0);
+  if (result.number != given.number || result.order != given.order ||
+      result.shape != given.shape) {  // or it has only passed on
+    result.maker = first == current_ ? &node() : nullptr;
+    if (result.number >= 0) result = fused(*this, result);
+  }
   Value from;  // an input that has the samples
   for (size_t member = first; member <= current_; ++member) {
     for (const std::string& name : run_[member]->inputs) {
@@ -164,9 +202,15 @@ Value Planner::named(const std::string& name) const {
   const auto found = values_.find(name);
   require(found != values_.end(), printable(name.substr(0, 200)),
           imported.graph.initializers.contains(name)
-              ? "spool reads tensors of float32, float64, int64, int32, uint8 and bool. Export the model in float32."
+              ? "spool reads tensors of floats, int64, int32, uint8 and bool. Export the model without quantisation."
               : "no earlier node gives this tensor, or it is an output that spool does not compute.");
   return found->second;
+}
+
+Value Planner::operand(const Node& earlier, size_t number) const {
+  if (const auto weight = weights_.find({&earlier, number}); weight != weights_.end()) return weight->second;
+  const auto found = number < earlier.inputs.size() ? values_.find(earlier.inputs[number]) : values_.end();
+  return found != values_.end() ? found->second : Value();
 }
 
 Value Planner::input(size_t number) const {
@@ -183,7 +227,9 @@ Tensor Planner::numbers(const Value& value) {
   return plain(value).constant.numbers;
 }
 
-Integers Planner::integers(size_t number) { return numbers(input(number)).to_vector<int64_t>(); }
+Integers Planner::integers(size_t number) {
+  return has(number) ? numbers(input(number)).to_vector<int64_t>() : Integers();
+}
 
 int Planner::axis(const Value& value, int64_t given) {
   const int rank = value.shape.rank();
@@ -203,10 +249,19 @@ void Planner::spend(int64_t elements) {
 }
 
 Value Planner::as_weight(const Value& value, size_t input) {
-  if (!value.is_constant() || !Layers::looks_learnt(value.constant)) return value;
-  Parameter weight = imported.layers.parameter(node(), input, plain(value).constant, imported.device);
-  return step({}, value.shape, plain_order(value.shape.rank()),
-              [weight](const Variables&) -> Variable { return weight; });
+  const bool first_rules = imported.graph.version == 1;  // each part of an initializer was a parameter of its own
+  const Constant& whole = value.moves.empty() || first_rules ? value.constant : value.whole;
+  if (!value.is_constant() || !Layers::looks_learnt(whole, imported.graph.version)) return value;
+  const Value own = first_rules ? plain(value) : value;
+  const Parameter weight =
+      imported.layers.parameter(node(), input, first_rules ? own.constant : whole, imported.device);
+  return weights_[{&node(), input}] =
+             step({}, own.shape, own.order,
+                  [weight, moves = first_rules ? std::vector<Function>() : value.moves](const Variables&) {
+                    Variable moved = weight;
+                    for (const Function& one : moves) moved = one({moved});
+                    return moved;
+                  });
 }
 
 Value Planner::compute(const std::vector<Value>& inputs, const Order& order, const Function& function) {
@@ -214,7 +269,7 @@ Value Planner::compute(const std::vector<Value>& inputs, const Order& order, con
   for (const Value& value : inputs) {
     const Tensor& numbers = value.constant.numbers;
     trial.emplace_back(
-        Tensor::empty(value.stored(), value.is_constant() ? numbers.dtype() : DType::float32, Device::meta()));
+        Tensor::empty(value.stored(), value.is_integer() ? DType::int64 : DType::float32, Device::meta()));
     if (value.is_constant()) known.emplace_back(numbers);
   }
   const Tensor outline = function(trial).value();
@@ -222,6 +277,7 @@ Value Planner::compute(const std::vector<Value>& inputs, const Order& order, con
       spoken_shape(checked_shape("its output", {outline.shape().begin(), outline.shape().end()}), order);
   if (known.size() < inputs.size()) {
     Value result = step(inputs, shape, order, function);
+    result.integer = is_integer(outline.dtype());
     result.learnt = std::any_of(inputs.begin(), inputs.end(), [](const Value& value) { return value.learnt; });
     return result;
   }
@@ -240,13 +296,18 @@ Value Planner::move(const Value& x, const Order& order, const Function& function
   if (!x.constant.name.empty())
     result.constant.name = whole ? x.constant.name : detail::text(x.constant.name.substr(0, 200), "_", ++parts_);
   result.constant.uniform = x.constant.uniform;
+  if (x.constant.source.empty()) return result;
+  require(x.moves.size() < 100, "its input", "an initializer may be rearranged up to 100 times.");
+  result.whole = x.moves.empty() ? x.constant : x.whole;
+  result.moves = x.moves;
+  result.moves.push_back(function);
   return result;
 }
 
 Value Planner::step(const std::vector<Value>& inputs, const Shape& shape, const Order& order, Function function) {
   const auto add = [&](std::vector<int> from, Function call) {
     plan_.steps.push_back({std::move(from), std::move(call)});
-    return static_cast<int>(plan_.steps.size());
+    return static_cast<int>(plan_.steps.size() + imported.graph.inputs.size()) - 1;
   };
   std::vector<int> from;
   for (const Value& value : inputs) {

@@ -1,4 +1,4 @@
-// Private: turns a graph, for one shape of input, into a list of calls of spool's ops.
+// Private: turns a graph, for one set of input shapes, into a list of calls of spool's ops.
 //
 // It goes through the nodes with shapes alone. What depends only on constants and shapes is computed here, once.
 #pragma once
@@ -12,15 +12,17 @@ using Variables = std::vector<Variable>;
 using Function = std::function<Variable(const Variables&)>;
 
 struct Plan {
-  /// Step i computes value i + 1, from earlier ones. Value 0 is the input.
+  /// The first values are the inputs, and each step computes the next from earlier ones. One that no output needs has
+  /// no function.
   struct Step {
     std::vector<int> inputs;
     Function function;
     std::vector<int> last_uses = {};
   };
   std::vector<Step> steps;
+  std::vector<int> outputs;
 
-  Variable operator()(const Variable& x) const;
+  Variables operator()(Variables values) const;
 };
 
 /// What the planner knows of one of the graph's tensors. A function gets it as it lies in memory.
@@ -31,6 +33,12 @@ struct Value {
   Constant constant = {};
   bool learnt = false;            // it depends on a weight
   std::vector<Value> items = {};  // of a sequence, or the outputs of a Split
+  bool integer = false;           // in the plan; booleans may be of either kind
+  const Node* maker = nullptr;
+
+  /// For a constant that was cut from an initializer or rearranged: that initializer, and the way from there.
+  Constant whole = {};
+  std::vector<Function> moves = {};
 
   /// Only where the graph has a fixed batch size, and runs at another: the axis that holds the samples, and how many
   /// positions along it lie between one sample and the next.
@@ -38,15 +46,17 @@ struct Value {
   int64_t batch_step = 1;
 
   bool is_constant() const { return constant.numbers.defined(); }
+  bool is_integer() const { return is_constant() ? spool::is_integer(constant.numbers.dtype()) : integer; }
   Shape stored() const { return stored_shape(shape, order); }
   int position(int axis) const { return position_in(order, axis); }
 };
 
 /// What the user changes about a classifier.
 struct Changes {
-  size_t head = SIZE_MAX;  // its last layer's node
-  int64_t own_classes = 0, classes = 0;
-  float dropout = 0;  // before the head
+  size_t head = SIZE_MAX;                // its last layer's node
+  int64_t own_classes = 0, classes = 0;  // where they differ, that layer is resized, as graphs of version 1 need
+  std::function<Variable(const Variable&)> before_head = {};
+  bool cut = false;  // the graph ends at its features, which stay as they lie in memory
   std::optional<float> norm_momentum = {};
 };
 
@@ -59,12 +69,13 @@ struct Imported {
   std::set<std::string> needed = {};  // the initializers whose numbers a plan reads
   size_t last_node = SIZE_MAX;        // of the latest convolution or dense layer
   const nn::Module* last_layer = nullptr;
+  std::vector<Shape> output_shapes = {};  // of the latest plan, in memory
 };
 
-/// `shape` is a module's. Constants go to `device`.
-Plan make_plan(Imported& imported, const Shape& shape, Device device);
-/// Of the graph's input: NHWC for images, unless the graph itself takes them so.
-Order input_order(const Port& input);
+/// `shapes` are a module's. Constants go to `device`.
+Plan make_plan(Imported& imported, const std::vector<Shape>& shapes, Device device);
+/// Of a graph's input: NHWC for images, unless the graph itself takes them so.
+Order input_order(const Graph& graph, size_t input = 0);
 
 /// What an operator's translation works with.
 class Planner {
@@ -72,7 +83,7 @@ class Planner {
   using Shapes = std::map<std::string, Shape>;
 
   /// `reference` has the shapes at the graph's fixed batch size, if this is another.
-  Planner(Imported& owner, const Shape& shape, Device device, const Shapes* reference);
+  Planner(Imported& owner, const std::vector<Shape>& inputs, Device device, const Shapes* reference);
   Plan translate();
 
   Imported& imported;
@@ -89,11 +100,11 @@ class Planner {
   Value named(const std::string& name) const;
   /// These need a constant.
   Tensor numbers(const Value& value);
+  /// An input that is left out gives none.
   Integers integers(size_t number);
-  /// An attribute that later opsets made an input.
-  Integers integers(const char* attribute, size_t number) {
-    return has(number) ? integers(number) : node().integers(attribute);
-  }
+  float scalar(size_t number, float otherwise) { return has(number) ? numbers(input(number)).item() : otherwise; }
+  /// An earlier node's input, as that node has used it. It is empty if a layer has absorbed it.
+  Value operand(const Node& earlier, size_t number) const;
   /// Counted from the front. An op may not work along the samples of a fixed batch.
   static int axis(const Value& value, int64_t given);
 
@@ -128,6 +139,7 @@ class Planner {
   Device device_;
   int64_t batch_, allowance_;
   Plan plan_;
+  std::map<std::pair<const Node*, size_t>, Value> weights_;  // that `as_weight` has given
   std::map<std::string, Value> values_;
   std::vector<const Node*> run_;
   size_t current_ = 0;

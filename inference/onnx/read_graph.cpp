@@ -76,12 +76,19 @@ class Reader {
       if (model.field == 8) read_opset(model.inside());
     }
     require(!graph_.outputs.empty() && !graph_.outputs[0].name.empty() && graph_.opset != 0, graph_.path, damaged);
-    require(13 <= graph_.opset && graph_.opset <= 21, graph_.path, "its opset is ", graph_.opset,
-            ", and spool reads 13 to 21. Export it again with opset_version=18, or use onnx.version_converter.");
+    require(graph_.opset >= 7, graph_.path, "its opset is ", graph_.opset,
+            ", and spool reads those from 7 on. Convert it with onnx.version_converter.");
     std::erase_if(inputs_, [&](const Port& port) { return graph_.initializers.contains(port.name); });
-    require(inputs_.size() == 1, graph_.path, "the graph has ", inputs_.size(),
-            " inputs, and spool runs those with one.");
+    require(!inputs_.empty() && std::max(inputs_.size(), graph_.outputs.size()) <= 1000, graph_.path,
+            "a graph needs from 1 to 1,000 inputs and outputs.");
     graph_.inputs = inputs_;
+    if (stored_) {
+      const std::string version = graph_.metadata.emplace("spool.graph", "1").first->second;
+      require(version == "1" || version == "2", graph_.path,
+              "its graph has a later version than 2. Use a newer spool.");
+      std::tie(graph_.stored, graph_.version) = std::pair(bytes, std::stoi(version));
+    }
+    upgrade(graph_);
     return std::move(graph_);
   }
 
@@ -187,9 +194,9 @@ class Reader {
   }
 
   Tensor tensor_of(const Stored& stored) {
-    const std::map<int64_t, DType> dtypes{{float32, DType::float32}, {float64, DType::float64},
-                                          {int64, DType::int64},     {int32, DType::int32},
-                                          {uint8, DType::uint8},     {boolean, DType::uint8}};
+    const std::map<int64_t, DType> dtypes{
+        {float32, DType::float32}, {float64, DType::float64}, {int64, DType::int64},     {int32, DType::int32},
+        {uint8, DType::uint8},     {boolean, DType::uint8},   {float16, DType::float16}, {bfloat16, DType::bfloat16}};
     if (!dtypes.contains(stored.type)) return {};
     const DType dtype = dtypes.at(stored.type);
     const Shape shape = checked_shape(graph_.path, stored.sizes);
@@ -209,11 +216,17 @@ class Reader {
         require_size(std::ssize(numbers) == shape.elements());
         return Tensor::from(shape, numbers);
       };
-      value = is_integer(dtype)         ? listed(stored.integers)
+      const auto from_bits = [&] {
+        Tensor halves = listed(stored.integers).to(dtype);
+        std::copy(stored.integers.begin(), stored.integers.end(), static_cast<uint16_t*>(halves.mutable_data<void>()));
+        return halves;
+      };
+      value = size_of(dtype) == 2       ? from_bits()
+              : is_integer(dtype)       ? listed(stored.integers)
               : dtype == DType::float32 ? listed(stored.floats)
                                         : listed(stored.doubles);
     }
-    return value.to(is_integer(dtype) ? DType::int64 : DType::float32);
+    return value.to(stored.type == boolean ? DType::uint8 : is_integer(dtype) ? DType::int64 : DType::float32);
   }
 
   Tensor read_external(const Stored& stored, const Shape& shape, DType dtype) {

@@ -65,7 +65,7 @@ Value reshape_to(Planner& planner) {
   return planner.reshaped_for_batch(x, [&] {
     Integers sizes = planner.integers(1);
     const Changes& changes = planner.imported.changes;
-    if (planner.node_number() > changes.head && !x.is_constant())
+    if (planner.node_number() > changes.head && !x.is_constant() && !sizes.empty())
       std::replace(sizes.begin() + (sizes.empty() ? 0 : 1), sizes.end(), changes.own_classes, changes.classes);
     const auto open = static_cast<size_t>(std::find(sizes.begin(), sizes.end(), -1) - sizes.begin());
     for (size_t i = 0; i < std::min<size_t>(sizes.size(), Shape::max_rank); ++i) {
@@ -94,7 +94,7 @@ bool is_named(const Integers& axes, int64_t axis, int64_t rank) {
 
 Value squeeze(Planner& planner) {
   const Value x = planner.input(0);
-  const Integers axes = planner.integers("axes", 1);
+  const Integers axes = planner.integers(1);
   const Shape own = planner.own_shape(x);
   Shape shape;
   bool drops_batch = false;
@@ -108,7 +108,7 @@ Value squeeze(Planner& planner) {
 
 Value unsqueeze(Planner& planner) {
   const Value x = planner.input(0);
-  const Integers axes = planner.integers("axes", 1);
+  const Integers axes = planner.integers(1);
   const int64_t rank = x.shape.rank() + std::ssize(axes);
   Shape shape;
   for (int axis = 0, old = 0; axis < rank; ++axis) shape.push_back(is_named(axes, axis, rank) ? 1 : x.shape[old++]);
@@ -178,8 +178,8 @@ Value part_of(Planner& planner, const Value& x, int axis, int64_t start, int64_t
 
 Value sliced(Planner& planner) {
   Value x = planner.input(0);
-  const Integers starts = planner.integers(1), ends = planner.integers(2), axes = planner.integers("axes", 3),
-                 steps = planner.integers("steps", 4);
+  const Integers starts = planner.integers(1), ends = planner.integers(2), axes = planner.integers(3),
+                 steps = planner.integers(4);
   const auto fits = [&](const Integers& list) { return list.empty() || list.size() == starts.size(); };
   require(ends.size() == starts.size() && fits(axes) && fits(steps) && starts.size() <= Shape::max_rank, "its inputs",
           "their lengths differ.");
@@ -244,6 +244,7 @@ Value item_of(Planner& planner) {
 Value gathered(Planner& planner) {
   const Value x = planner.input(0);
   const int64_t given = planner.node().integer("axis", 0);
+  if (!planner.input(1).is_constant()) return taken(planner, x, Planner::axis(x, given), planner.input(1));
   const Tensor indices = planner.numbers(planner.input(1));
   Integers picks = indices.to_vector<int64_t>();
   Value anywhere = x;
@@ -264,37 +265,17 @@ Value gathered(Planner& planner) {
   Planner::axis(x, given);
   if (in_order && !picks.empty())
     return planner.reshaped(part_of(planner, x, axis, picks[0], picks[0] + std::ssize(picks)), shape);
-  const Value from = planner.as_weight(x, 0);
-  const int position = from.position(axis);
-  Shape line = from.stored(), all = line;
-  for (int other = 0; other < line.rank(); ++other) line[other] = 1;
-  line[position] = all[position] = std::ssize(picks);
-  const Value picked =
-      planner.compute({from, Planner::constant(Tensor::from(line, picks))}, from.order,
-                      [=](const Variables& in) { return gather(in[0], position, broadcast_to(in[1].value(), all)); });
-  return planner.reshaped(picked, shape);
+  return taken(planner, x, axis, planner.input(1));
 }
 
-Value padded(Planner& planner) {
-  Value x = planner.as_weight(planner.input(0), 0);
-  const Order all = plain_order(x.shape.rank());
-  const Integers pads = planner.integers(1),
-                 axes = planner.has(3) ? planner.integers(3) : Integers(all.begin(), all.end());
-  require(pads.size() == 2 * axes.size() && axes.size() <= all.size(), "its pads", "it needs two for each axis.");
-  const float fill = planner.has(2) ? planner.numbers(planner.input(2)).item() : 0;
-  const Value given = x;
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t before = pads[i], after = pads[axes.size() + i];
-    if (before == 0 && after == 0) continue;
-    require(std::min(before, after) >= 0 && std::max(before, after) < INT32_MAX, "its pads",
-            "spool takes them from 0 to 2^31.");
-    x = planner.compute({x}, x.order, [=, position = x.position(Planner::axis(given, axes[i]))](const Variables& in) {
-      Variable wider = pad(in[0], position, before, after);
-      if (fill == 0) return wider;
-      return where(pad(Tensor::full(in[0].shape(), 1, in[0].value().device()), position, before, after), wider, fill);
-    });
-  }
-  return x;
+Value triangle(Planner& planner) {
+  const Value x = planner.plain(planner.input(0));
+  require(x.shape.rank() >= 2, "its input", "it must be a matrix.");
+  planner.spend(x.shape[-2] * x.shape[-1]);
+  const Tensor above = arange(x.shape[-1]) - arange(x.shape[-2]).reshape({x.shape[-2], 1});
+  const int64_t first = planner.has(1) ? planner.integers(1).at(0) : 0;
+  const Value kept = Planner::constant(planner.node().integer("upper", 1) == 1 ? above >= first : above <= first);
+  return planner.compute({kept, x}, x.order, [](const Variables& in) { return where(in[0], in[1], 0); });
 }
 
 }  // namespace
@@ -308,8 +289,7 @@ Operators shape_operators() {
       {"Flatten", {flatten_at, "axis"}},
       {"Gather", {gathered, "axis"}},
       {"Identity", {identity}},
-      {"Pad", {padded, "mode=constant"}},
-      {"Range", {range}},
+      {"Range", {range, "stash_type"}},
       {"Reshape", {reshape_to, "allowzero"}},
       {"SequenceAt", {item_of}},
       {"Shape", {shape_of, "start end"}},
@@ -321,6 +301,7 @@ Operators shape_operators() {
       {"SplitToSequence", {split_sequence, "axis keepdims=1"}},
       {"Squeeze", {squeeze}},
       {"Transpose", {transposed, "perm"}},
+      {"Trilu", {triangle, "upper"}},
       {"Unsqueeze", {unsqueeze}},
   };
 }

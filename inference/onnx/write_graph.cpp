@@ -42,11 +42,11 @@ std::string message_of(const Node& node) {
 }
 
 std::string message_of(const Port& port) {
-  constexpr std::array free{"batch", "height", "width"};
   std::string axes;
-  size_t named = 0;
-  for (const int64_t size : port.sizes)
-    axes += bytes_field(1, size >= 0 ? integer_field(1, size) : bytes_field(2, free.at(named++ % free.size())));
+  for (size_t axis = 0; axis < port.sizes.size(); ++axis) {
+    const std::string name = axis == 0 ? "batch" : detail::text(port.name, "_axis_", axis);
+    axes += bytes_field(1, port.sizes[axis] >= 0 ? integer_field(1, port.sizes[axis]) : bytes_field(2, name));
+  }
   return bytes_field(1, port.name) + bytes_field(2, bytes_field(1, integer_field(1, port.type) + bytes_field(2, axes)));
 }
 

@@ -1,4 +1,4 @@
-// Inputs that are too large, in an address space of 1 GiB. tests/peers/benchmark_growth.py times such inputs.
+// Inputs that are too large, in an address space of 1 GiB.
 #include <filesystem>
 #include <spool/core/io/safetensors.hpp>
 #include <spool/tests/apps/program.hpp>

@@ -108,7 +108,7 @@ TEST_CASE("all that a graph needs and spool lacks is listed with its nodes") {
                                                {"Relu", {"c"}, {"y"}, {{"leak", onnx::Attribute::of(1)}}, "fourth"}});
   CHECK_ERROR(load_onnx(file),
               "Hardmax: first, second\n  Pad with mode = wrap: third\n  Relu with the attribute 'leak': fourth");
-  CHECK_ERROR(load_onnx(graph_file(folder, {{"Relu", {"x"}, {"y"}}}, -1, 11)), "its opset is 11");
+  CHECK_ERROR(load_onnx(graph_file(folder, {{"Relu", {"x"}, {"y"}}}, -1, 6)), "its opset is 6");
   CHECK_ERROR(load_onnx(graph_file(folder, {{"Relu", {"nothing"}, {"y"}}})), "no earlier node gives this tensor");
   CHECK_ERROR(load_onnx(folder.write("text.onnx", "version https://git-lfs.github.com/spec/v1\n")), "text.onnx");
 }
@@ -121,4 +121,43 @@ TEST_CASE("a graph of a fixed batch size runs at another, unless it mixes the sa
   const Tensor x = normal({3, 4});
   CHECK(same_bits((*along(1))(x).value(), softmax(x)));
   CHECK_ERROR((*along(0))(x), "fixed batch size");
+}
+
+TEST_CASE("an exported embedding comes back, takes any length, and trains") {
+  const Folder folder;
+  nn::Sequential own;
+  own.append<nn::Embedding>(9, 8);
+  own.append<nn::MultiheadAttention>(8, 2);
+  own.append<nn::Dense>(8, 9);
+  const Tensor tokens = (arange(4 * 12) * 7 % 9).reshape({4, 12});
+  export_onnx(folder / "net.onnx", own, slice(tokens, 1, 0, 8), {.free_axes = {1}});
+  const auto again = load_onnx(folder / "net.onnx");
+  CHECK(largest_difference((*again)(tokens).value(), own(tokens).value()) < 1e-5);
+  CHECK_ERROR((*again)(normal({4, 12})), "takes integers");
+  CHECK_ERROR((*again)(tokens + 9), "9");
+  CHECK_ERROR(again->run({{"tokens", tokens}}), "its inputs are");
+
+  const auto loss = [&](const data::Batch& batch) {
+    return cross_entropy(reshape((*again)(batch.inputs), {-1, 9}), batch.targets.reshape({-1}));
+  };
+  const float before = loss({tokens, tokens}).value().item();
+  optim::Adam adam(again->parameters(), {.learning_rate = 0.02});
+  data::Loader loader(data::from_tensors(tokens, tokens), {.batch_size = 4});
+  training::Trainer(*again, adam, loader, loss, {.epochs = 40}).fit();
+  CHECK(loss({tokens, tokens}).value().item() < before / 2);
+}
+
+TEST_CASE("a graph of thousands of sibling layers loads") {
+  const Folder folder;
+  constexpr int count = 8000;
+  onnx::Graph graph{.opset = 17, .inputs = {{"x0", onnx::float32, {-1, 2}}}, .outputs = {{detail::text("x", count)}}};
+  for (int i = 0; i < count; ++i) {
+    const std::string weight = detail::text("blocks.", i, ".weight");
+    graph.initializers[weight] = {Tensor::from<float>({2, 2}, {0, 1, -1, 0})};  // a quarter turn
+    graph.nodes.push_back({"Gemm", {detail::text("x", i), weight}, {detail::text("x", i + 1)}});
+  }
+  const auto network = load_onnx(folder.write("net.onnx", onnx::write_graph(graph)));
+  const Tensor x = normal({3, 2});
+  CHECK(network->parameters().size() == count);
+  CHECK(same_bits((*network)(x).value(), x));
 }

@@ -108,6 +108,37 @@ NamedTensors onnx_step(TensorFile& in) {
   return result;
 }
 
+/// Any graph's outputs, by name.
+NamedTensors onnx_run(TensorFile& in) {
+  const auto net = load_onnx(in.metadata.at("file"), {.keeps_layout = true});
+  net->eval();
+  const NamedVariables inputs(in.tensors.begin(), in.tensors.end());
+  NamedTensors result;
+  for (const auto& [name, y] : net->run(inputs)) result[name] = y.value();
+  if (!in.metadata.contains("repeats")) return result;
+  const training::Stopwatch watch;
+  for (int i = std::stoi(in.metadata["repeats"]); i > 0; --i) net->run(inputs);
+  return {{"seconds", Tensor::full({}, static_cast<float>(watch.seconds()))}};
+}
+
+/// The outputs of a text encoder, which it exports from shorter examples.
+NamedTensors export_encoder(TensorFile& in) {
+  nn::Module net;
+  auto &words = net.add<nn::Embedding>("words", 9, 8), &places = net.add<nn::Embedding>("places", 40, 8);
+  auto& both_ways = net.add<nn::MultiheadAttention>("both_ways", 8, 2);
+  auto& causal = net.add<nn::MultiheadAttention>("causal", 8, 4, nn::MultiheadAttentionOptions{.causal = true});
+  const auto forward = [&](const NamedVariables& given) {
+    const Variable x = words(given.at("tokens")) + places(arange(given.at("tokens").shape()[1]));
+    const Variable states = causal(both_ways(x, given.at("mask").value()));
+    return NamedVariables{{"states", states}, {"mean", mean(states, 1)}};
+  };
+  NamedTensors examples, result;
+  for (const auto& [name, x] : in.tensors) examples[name] = slice(x, 1, 0, 10);
+  export_onnx(in.metadata.at("file"), net, forward, examples, {.free_axes = {1}});
+  for (const auto& [name, y] : forward({in.tensors.begin(), in.tensors.end()})) result[name] = y.value();
+  return result;
+}
+
 /// Layers and losses whose options have a twin in PyTorch.
 NamedTensors twins(TensorFile& in) {
   const NamedTensors batch = take(in.tensors, "batch.");
@@ -318,6 +349,8 @@ int main(int argc, char** argv) {
                                                                   {"changes", changes},
                                                                   {"recipe", recipe},
                                                                   {"onnx_step", onnx_step},
+                                                                  {"export_encoder", export_encoder},
+                                                                  {"onnx_run", onnx_run},
                                                                   {"classify", classify},
                                                                   {"other_layers", other_layers}};
   try {
