@@ -56,6 +56,7 @@ struct ImageSplits {
   std::array<std::shared_ptr<data::Images>, 3> splits;  // by data::Split; null for one that the data lacks
   int64_t first_label = 0;
   std::vector<std::string> notes = {};
+  std::vector<std::string> summaries = {};  // a line for each split, if its answers are labels or numbers
 };
 ImageSplits open_image_splits(const TaskOptions& options, const ImageOptions& images = {});
 

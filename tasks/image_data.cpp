@@ -5,6 +5,7 @@
 #include <spool/core/digest.hpp>
 #include <spool/core/io/file_system.hpp>
 #include <spool/data/text/characters.hpp>
+#include <spool/tasks/image_targets.hpp>
 
 namespace spool::tasks {
 
@@ -83,8 +84,17 @@ ImageSplits open_image_splits(const TaskOptions& options, const ImageOptions& im
     detail::require(found.splits[0] != nullptr, options.data,
                     "it has no training split. Name the folder to train on with ", option("data"), ".");
     if (!split) continue;
-    i == 0 ? static_cast<void>(found.first_label = settle_classes(*split, images.first_label))
-           : split->use_classes(found.splits[0]->classes(), found.first_label);
+    if (images.layout.answer != data::Answer::one_class) {
+      ClassifierInfo info;
+      info.head =
+          images.layout.answer == data::Answer::number ? ClassifierInfo::Head::value : ClassifierInfo::Head::sigmoid;
+      settle_answers(*split, info);
+      found.summaries.push_back(summary_of(*split, info));
+    } else if (i == 0) {
+      found.first_label = settle_classes(*split, images.first_label);
+    } else {
+      split->use_classes(found.splits[0]->classes(), found.first_label);
+    }
     for (const std::string& line : split->notes()) found.notes.push_back(line);
   }
   return found;

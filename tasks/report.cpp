@@ -15,6 +15,7 @@ constexpr const char* style =
     "1em;color:#1b1f24;background:#fff}"
     "h2{margin:1.6em 0 .3em}p{color:#555;margin:.2em 0 .8em}svg{max-width:100%;height:auto}"
     "table{border-collapse:collapse}td,th{padding:.25em .6em;text-align:right}th{font-weight:600}"
+    ".scores{text-align:left;white-space:pre-wrap}"
     ".matrix{overflow-x:auto}.matrix td{text-align:center;border:1px solid #eee}"
     ".matrix thead th{writing-mode:vertical-rl;transform:rotate(180deg);text-align:left}"
     ".pictures{display:grid;grid-template-columns:repeat(auto-fill,128px);gap:10px}figure{margin:0;font-size:13px;"
@@ -45,6 +46,7 @@ std::string figure(const ImageSet& set, int64_t index, const std::string& captio
   small.preprocessing.size = 96;
   small.augmentation = {};
   const std::string place = without_secrets(small.place(index));
+  const size_t shared = small.path().rfind('/') + 1;  // the split's own folder stays in the caption
   std::string picture;
   try {
     Random unused;
@@ -54,8 +56,7 @@ std::string figure(const ImageSet& set, int64_t index, const std::string& captio
   return fmt::format(
       "<figure><img alt='' title='{}' "
       "src='data:image/png;base64,{}'><figcaption>{}<br><small>{}</small></figcaption></figure>\n",
-      escaped(place), picture, caption,
-      escaped(place.substr(place.starts_with(small.path() + "/") ? small.path().size() + 1 : 0)));
+      escaped(place), picture, caption, escaped(place.substr(place.starts_with(small.path()) ? shared : 0)));
 }
 
 std::string gallery(const char* title, const std::string& text, const std::string& figures) {
@@ -124,8 +125,8 @@ std::string image_report(const HeadProblem& data, const Fitted& run, const std::
       wording::with_commas(std::ssize(data.training.selection.indices)));
   for (const auto& [name, scored] : {std::pair("validation", &run.best_validation), {"test", &run.test}}) {
     if (*scored)
-      html += fmt::format("<tr><th>{}<td>{} pictures<td>{}", name, wording::with_commas((*scored)->scores.samples),
-                          escaped(to_string((*scored)->scores)));
+      html += fmt::format("<tr><th>{}<td>{} pictures<td class='scores'>{}", name,
+                          wording::with_commas((*scored)->scores.samples), escaped(to_string((*scored)->scores)));
   }
   html += "</table>\n";
 
@@ -137,8 +138,7 @@ std::string image_report(const HeadProblem& data, const Fitted& run, const std::
                     mistakes_of(*set, shown, 0, most_pictures));
   if (classifies) {
     html += gallery(
-        "Likely wrong labels",
-        "The model is sure of another class, for training pictures even though it has been shown their labels.",
+        "Likely wrong labels", "The model is sure that these training and validation pictures belong to another class.",
         mistakes_of(data.training, run.head ? run.head->training : none, 3, most_pictures) +
             (run.best_validation ? mistakes_of(*data.validation, *run.best_validation, 20, most_pictures / 2) : ""));
   }

@@ -88,21 +88,21 @@ std::vector<Flag> flags(Settings& s) {
     {"ema", "train", real(fit.ema, 0, 1), "Validate and save a moving average of the weights, with a decay such as 0.999"},
 
     // The optimizer
-    {"optimizer", steps, choice<tasks::OptimizerKind>(fit.optimizer, {"adam", "adamw", "sgd", "rmsprop"}), "By PyTorch's formulas [adam; adamw to fine-tune]"},
-    {"learning-rate", steps, real(fit.learning_rate, 0, 1e30), "[0.001; lower to fine-tune]"},
+    {"optimizer", steps, choice<tasks::OptimizerKind>(fit.optimizer, {"adam", "adamw", "sgd", "rmsprop"}), "By PyTorch's formulas [adam; adamw to fine-tune, and for the transformer]"},
+    {"learning-rate", steps, real(fit.learning_rate, 0, 1e30), "[0.001; 0.004 for the transformer; lower to fine-tune]"},
     {"scale-learning-rate", steps, sets(fit.scale_learning_rate), "Multiply it by the number of workers"},
-    {"schedule", "train", choice<tasks::ScheduleKind>(fit.schedule, {"constant", "step", "cosine"}), "Of the learning rate [constant]"},
+    {"schedule", "train", choice<tasks::ScheduleKind>(fit.schedule, {"constant", "step", "cosine"}), "Of the learning rate [constant; cosine to fine-tune, and for the transformer]"},
     {"milestones", "train", real(fit.milestones, 0, 1e9), "Epochs after which the step schedule lowers the rate", any, "", "schedule=constant|cosine"},
     {"gamma", "train", real(fit.gamma, 0, 1e3), "The step schedule's factor [0.1]"},
     {"warmup-epochs", "train", real(fit.warmup_epochs, 0, 1e9), "Raise the rate linearly over these [0]"},
     {"momentum", steps, real(fit.momentum, 0, 1), "For sgd and rmsprop [0]", any, "", "optimizer=adam|adamw"},
     {"nesterov", steps, sets(fit.nesterov), "For sgd", any, "", "optimizer=adam|adamw|rmsprop"},
-    {"weight-decay", steps, real(fit.weight_decay, 0, 1e30), "[0; 0.01 for adamw]"},
+    {"weight-decay", steps, real(fit.weight_decay, 0, 1e30), "[0; 0.01 for adamw; 0.05 for a new transformer]"},
     {"no-decay", steps, choice(fit.no_decay, {"norm", "bias"}), "Parameters without weight decay"},
     {"epsilon", steps, real(fit.epsilon, 0, 1e30), "For adam, adamw and rmsprop [1e-8]", any, "", "optimizer=sgd"},
     {"clip-norm", steps, real(fit.clip_norm, 1e-30, 1e30), "Limit on the gradients' joint L2 norm"},
-    {"label-smoothing", steps, real(task.label_smoothing, 0, 1), "[0]"},
-    {"dropout", steps, real(task.dropout, 0, 1), "[0.5 for VGG, 0.2 for mobilenet_v2, else 0]"},
+    {"label-smoothing", steps, real(task.label_smoothing, 0, 1), "[0; 0.1 for a new transformer]"},
+    {"dropout", steps, real(task.dropout, 0, 1), "[0.5 for VGG, 0.2 for mobilenet_v2, 0.3 or 0.1 for the transformer, else 0]"},
     {"accumulate", steps, whole(fit.accumulate, 1, 4096), "Batches whose gradients make one step [1]"},
 
     // The machine

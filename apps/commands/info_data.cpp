@@ -1,5 +1,6 @@
 // spool info --data: how the data is read, without any training.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <spool/apps/commands/commands.hpp>
@@ -26,7 +27,10 @@ Json lengths_of(const Words& sentences) {
 void describe_images(const Settings& settings) {
   constexpr size_t most_listed = 100;
   constexpr std::array names{"training", "validation", "test"};
-  const auto [splits, first_label, notes] = tasks::open_image_splits(settings.task, settings.images);
+  const auto [splits, first_label, notes, summaries] = tasks::open_image_splits(settings.task, settings.images);
+  if (!summaries.empty())
+    return print_with_notes(settings, {{"kind", "images"}, {"parts", summaries}},
+                            fmt::format("{}", fmt::join(summaries, "\n")), notes);
   const Words& classes = splits[0]->classes();
   Json result{{"kind", "images"}, {"classes", classes}, {"parts", Json::array()}};
   if (splits[0]->stored_labels()) result["first_label"] = first_label;

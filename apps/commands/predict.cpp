@@ -85,9 +85,12 @@ int predict(Job& job) {
   session.prepare(false, std::ssize(all));
   const Classifier classifier = tasks::classifier_of(session.task, session.network());
   const ClassifierInfo& info = classifier.info();
-  detail::require(info.head != ClassifierInfo::Head::none, without_secrets(settings.task.weights.path()),
-                  "it has no last layer (", session.task.head,
-                  "), so it cannot tell classes. Train one first, or get its features with `spool embed`.");
+  if (info.head == ClassifierInfo::Head::none)
+    throw Error(fmt::format(
+        "{}: it has no last layer ({}), so it cannot tell classes. Train one first, or get its features with `spool "
+        "embed`.",
+        printable(without_secrets(settings.task.weights ? settings.task.weights.path() : settings.task.model)),
+        session.task.head));
   const bool numbers = info.head == ClassifierInfo::Head::value;
   std::string header = numbers ? "file,predicted_value" : csv_header(std::min(settings.top, std::ssize(info.classes)));
   for_batches(all, session, classifier, [&](const Words& files, const Tensor& images) {

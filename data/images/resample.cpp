@@ -1,6 +1,6 @@
 // The sums are integers, so every instruction set gives the same bytes. Both passes are one loop, which mixes whole
 // lines and is easy to vectorise: for the pass along the rows, a strip of them is turned on its side.
-#include <spool/data/images/resample.hpp>
+#include <spool/data/images/transform.hpp>
 
 #include <algorithm>
 #include <array>

@@ -3,7 +3,6 @@
 
 #include <cmath>
 #include <spool/core/layer_math.hpp>
-#include <spool/data/images/resample.hpp>
 
 namespace spool::data {
 

@@ -13,6 +13,17 @@ struct Box {
 std::pair<Box, bool> random_part(Extent picture, const Augmentation& augmentation, Random& random);
 Tensor resize_part(const Tensor& pixels, const Box& part, const Preprocessing& preprocessing, bool flip);
 
+/// Along one axis: the pixels `start` .. `start` + `length` are scaled to `scaled` pixels, of which `count` are kept,
+/// from `first` on.
+struct Stretch {
+  int64_t start, length, scaled, first, count;
+  bool reversed = false;
+};
+
+/// Antialiased resizing, along the rows and then down the columns. Order and rounding are Pillow's, with which
+/// published weights were trained and scored, so the bytes are the same.
+Tensor resample(const Tensor& pixels, const Stretch& rows, const Stretch& columns, bool bicubic);
+
 /// TrivialAugment's changes, in torchvision's order.
 enum class Change {
   identity,

@@ -11,84 +11,60 @@
 namespace spool::data {
 namespace {
 
-using Json = nlohmann::json;
-
-/// Takes the parser's events, so that the columns keep the order of the file's keys.
-class RowReader : public Json::json_sax_t {
- public:
-  explicit RowReader(Table& table) : table_(table) {}
-
-  void read(const std::string& line, int64_t number) {
-    line_ = number;
-    detail::require_parsable(table_.path, detail::text("line ", number).c_str(), line);
-    Json::sax_parse(line, this);
-    table_.add_row(number, std::exchange(cells_, {}));
-  }
-
-  bool null() override { return take(""); }
-  bool boolean(bool value) override { return take(value ? "true" : "false"); }
-  bool number_integer(int64_t value) override { return take(std::to_string(value)); }
-  bool number_unsigned(uint64_t value) override { return take(std::to_string(value)); }
-  bool number_float(double /*value*/, const std::string& digits) override { return take(digits); }
-  bool string(std::string& value) override {
-    std::replace(value.begin(), value.end(), '\0', ' ');
-    return take(value);
-  }
-  bool binary(Json::binary_t& /*value*/) override { return true; }
-  bool start_object(size_t /*size*/) override { return open(""); }
-  bool start_array(size_t /*size*/) override { return open(std::nullopt); }
-  bool end_object() override { return close(); }
-  bool end_array() override { return close(); }
-  bool key(std::string& name) override {
-    keys_.back() = name.substr(0, longest_key);
-    return true;
-  }
-  bool parse_error(size_t byte, const std::string& /*token*/, const Json::exception& /*error*/) override {
-    detail::fail(table_.path, "line ", line_, " is not JSON at byte ", byte, ". Each line needs one whole object.");
-  }
-
- private:
-  static constexpr size_t longest_key = 100;
-
-  bool open(std::optional<std::string> key) {
-    keys_.push_back(std::move(key));
-    return true;
-  }
-  bool close() {
-    keys_.pop_back();
-    return true;
-  }
-
-  bool take(std::string_view value) {
-    if (keys_.empty() || (keys_.size() == 1 && !keys_[0])) {
-      cells_.emplace_back(trimmed(value));
-      return true;
-    }
-    std::string name;
-    for (const std::optional<std::string>& key : keys_) {
-      if (key) name += (name.empty() ? "" : ".") + *key;
-    }
-    if (!keys_[0]) return true;
-    const auto [place, fresh] = columns_.emplace(name, columns_.size());
-    if (fresh) table_.header.push_back(name);
-    cells_.resize(std::max(cells_.size(), place->second + 1));
-    std::string& cell = cells_[place->second];
-    cell.append(cell.empty() ? "" : "|").append(trimmed(value));
-    return true;
-  }
-
-  Table& table_;
-  int64_t line_ = 0;
-  std::vector<std::optional<std::string>> keys_;  // from the outermost; none for an array
-  std::map<std::string, size_t> columns_;
-  Cells cells_;
-};
+using Json = nlohmann::ordered_json;
 
 int64_t count_keys(const std::string& line) {
   int64_t count = 0;
   for (size_t at = 0; (at = line.find("\":", at)) != std::string::npos; ++at) ++count;
   return count;
 }
+
+class RowReader {
+ public:
+  explicit RowReader(Table& table) : table_(table) {}
+
+  void read(const std::string& line, int64_t number) {
+    detail::require_parsable(table_.path, detail::text("line ", number).c_str(), line);
+    detail::require(count_keys(line) <= int64_t{Table::most_columns}, table_.path, "line ", number,
+                    " has over 10,000 columns, which is the limit.");
+    try {
+      const Json row = Json::parse(line);
+      if (row.is_object()) take("", row);
+      if (!row.is_object()) std::transform(row.begin(), row.end(), std::back_inserter(cells_), text_of);
+    } catch (const Json::exception& error) {
+      const auto* syntax = dynamic_cast<const Json::parse_error*>(&error);
+      detail::fail(table_.path, "line ", number, " is not JSON at byte ", syntax != nullptr ? syntax->byte : 1,
+                   ". Each line needs one whole object.");
+    }
+    table_.add_row(number, std::exchange(cells_, {}));
+  }
+
+ private:
+  static std::string text_of(const Json& value) {
+    std::string text = value.is_string()                          ? value.get<std::string>()
+                       : value.is_primitive() && !value.is_null() ? value.dump()
+                                                                  : "";
+    std::replace(text.begin(), text.end(), '\0', ' ');
+    return std::string(trimmed(text));
+  }
+
+  void take(const std::string& name, const Json& value) {
+    if (value.is_structured()) {
+      for (const auto& item : value.items())
+        take(value.is_array() ? name : name + (name.empty() ? "" : ".") + item.key().substr(0, 100), item.value());
+      return;
+    }
+    const auto [place, fresh] = columns_.emplace(name, columns_.size());
+    if (fresh) table_.header.push_back(name);
+    cells_.resize(std::max(cells_.size(), place->second + 1));
+    std::string& cell = cells_[place->second];
+    cell.append(cell.empty() ? "" : "|").append(text_of(value));
+  }
+
+  Table& table_;
+  std::map<std::string, size_t> columns_;
+  Cells cells_;
+};
 
 }  // namespace
 

@@ -3,7 +3,7 @@
 #include <spool/core/error.hpp>
 #include <spool/data/text.hpp>
 #include <spool/data/text/characters.hpp>
-#include <spool/data/text/sentence_columns.hpp>
+#include <spool/data/text/table.hpp>
 
 namespace spool::data {
 

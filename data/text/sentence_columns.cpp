@@ -1,10 +1,10 @@
-#include <spool/data/text/sentence_columns.hpp>
-
+// Which columns of a table are the sentences.
 #include <algorithm>
 #include <set>
 #include <spool/core/error.hpp>
 #include <spool/data/text.hpp>
 #include <spool/data/text/characters.hpp>
+#include <spool/data/text/table.hpp>
 
 namespace spool::data {
 

@@ -1,4 +1,6 @@
 // BLEU and chrF by sacreBLEU's conventions (Post, 2018). Its quirks are kept, since a score is for comparing.
+#include <utf8proc.h>
+
 #include <array>
 #include <cmath>
 #include <map>
@@ -20,16 +22,9 @@ bool within(char32_t letter, std::initializer_list<std::pair<char32_t, char32_t>
 
 /// As Python sees it.
 bool is_white(char32_t letter) {
-  return within(letter, {{9, 13},
-                         {28, 32},
-                         {0x85, 0x85},
-                         {0xa0, 0xa0},
-                         {0x1680, 0x1680},
-                         {0x2000, 0x200a},
-                         {0x2028, 0x2029},
-                         {0x202f, 0x202f},
-                         {0x205f, 0x205f},
-                         {0x3000, 0x3000}});
+  const utf8proc_category_t kind = utf8proc_category(static_cast<int32_t>(letter));
+  return (UTF8PROC_CATEGORY_ZS <= kind && kind <= UTF8PROC_CATEGORY_ZP) ||
+         within(letter, {{9, 13}, {28, 31}, {0x85, 0x85}});
 }
 bool is_digit(char32_t letter) { return within(letter, {{'0', '9'}}); }
 bool is_stop(char32_t letter) { return letter == '.' || letter == ','; }

@@ -134,35 +134,22 @@ Vocabulary::Subwords::Subwords(std::string bytes, bool lossless)
 // A run of unknown characters takes SentencePiece the square of its length, so a long text goes in parts. No piece
 // spans a space, so a cut there changes nothing.
 Tokens Vocabulary::Subwords::encode(const std::string& sentence) const {
-  if (lossless_) return sentence.empty() ? Tokens() : encode_exactly(" " + sentence);
+  constexpr std::string_view space_mark = "\u2581";  // SentencePiece's for a space, so it must itself go as its bytes
+  const std::string text = lossless_ && !sentence.empty() ? " " + sentence : sentence;
   Tokens tokens;
-  for (std::string_view rest = sentence; !rest.empty();) {
-    size_t length = rest.size() <= longest_sentence ? rest.size() : rest.substr(0, longest_sentence).rfind(' ') + 1;
-    if (length == 0) length = longest_sentence;
+  for (std::string_view rest = text; !rest.empty();) {
+    if (lossless_ && rest.starts_with(space_mark)) {
+      for (const char* byte : {"<0xE2>", "<0x96>", "<0x81>"}) tokens.push_back(token(byte));
+      rest.remove_prefix(space_mark.size());
+      continue;
+    }
+    size_t length = rest.size() <= longest_sentence ? rest.size() : rest.substr(0, longest_sentence).rfind(' ');
+    if (length == 0 || length == std::string_view::npos) length = longest_sentence;
     while (length < rest.size() && (rest[length] & 0xc0) == 0x80) ++length;  // to the end of a character
+    if (lossless_) length = std::min(length, rest.substr(0, length).find(space_mark));
     const std::vector<int> pieces = processor_->EncodeAsIds(std::string(rest.substr(0, length)));
     tokens.insert(tokens.end(), pieces.begin(), pieces.end());
     rest.remove_prefix(length);
-  }
-  return tokens;
-}
-
-// SentencePiece writes a space as U+2581, so that character itself must go as its bytes.
-Tokens Vocabulary::Subwords::encode_exactly(std::string_view text) const {
-  constexpr std::string_view space_mark = "\u2581";
-  Tokens tokens;
-  while (!text.empty()) {
-    if (text.starts_with(space_mark)) {
-      for (const char* byte : {"<0xE2>", "<0x96>", "<0x81>"}) tokens.push_back(processor_->PieceToId(byte));
-      text.remove_prefix(space_mark.size());
-      continue;
-    }
-    size_t length = std::min(text.size(), longest_sentence);
-    while (length < text.size() && (text[length] & 0xc0) == 0x80) ++length;
-    length = std::min(length, text.substr(0, length).find(space_mark));
-    const std::vector<int> pieces = processor_->EncodeAsIds(std::string(text.substr(0, length)));
-    tokens.insert(tokens.end(), pieces.begin(), pieces.end());
-    text.remove_prefix(length);
   }
   return tokens;
 }

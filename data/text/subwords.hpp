@@ -26,8 +26,6 @@ class Vocabulary::Subwords {
   std::string join(const std::vector<std::string>& pieces) const;
 
  private:
-  Tokens encode_exactly(std::string_view text) const;
-
   bool lossless_;
   std::shared_ptr<sentencepiece::SentencePieceProcessor> processor_;
 };

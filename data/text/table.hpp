@@ -59,4 +59,11 @@ Table read_table(const std::string& path, const std::string& encoding);
 /// Fills the table from lines that each hold a JSON object or array.
 void read_json_lines(std::span<std::string> lines, Table& table);
 
+/// Whether a cell could head a column of sentences, as "English", "text_de" and "source" do.
+bool names_a_language(const std::string& cell);
+
+/// Takes the table's header, and returns the columns of the sources and of the targets: those that the two words of
+/// `columns` name, or else the two that can be sentences. Throws if that is in doubt, or if they cannot be sentences.
+std::pair<size_t, size_t> find_sentence_columns(Table& table, const Cells& words);
+
 }  // namespace spool::data

@@ -14,7 +14,7 @@ using detail::require;
 
 namespace {
 
-using Letters = std::vector<utf8proc_int32_t>;
+using Letters = std::u32string;
 
 const utf8proc_uint8_t* bytes_of(std::string_view text) {
   return reinterpret_cast<const utf8proc_uint8_t*>(text.data());
@@ -31,33 +31,28 @@ Letters decode(std::string_view& rest) {
   return letters;
 }
 
-Letters letters_of(std::string_view text) {
-  Letters letters = decode(text);
-  require(text.empty(), "text", "it is not UTF-8 after ", letters.size(), " characters.");
-  return letters;
-}
-
-void append(std::string& text, utf8proc_int32_t letter) {
+void append(std::string& text, char32_t letter) {
   utf8proc_uint8_t bytes[4];
-  text.append(reinterpret_cast<const char*>(bytes), utf8proc_encode_char(letter, bytes));
+  text.append(reinterpret_cast<const char*>(bytes), utf8proc_encode_char(static_cast<int32_t>(letter), bytes));
 }
 
-bool is_in(utf8proc_int32_t letter, utf8proc_category_t first, utf8proc_category_t last) {
-  return first <= utf8proc_category(letter) && utf8proc_category(letter) <= last;
+utf8proc_category_t category(char32_t letter) { return utf8proc_category(static_cast<int32_t>(letter)); }
+bool is_in(char32_t letter, utf8proc_category_t first, utf8proc_category_t last) {
+  return first <= category(letter) && category(letter) <= last;
 }
 
-bool is_space(utf8proc_int32_t letter) { return is_in(letter, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_CC); }
-bool is_mark(utf8proc_int32_t letter) { return is_in(letter, UTF8PROC_CATEGORY_PD, UTF8PROC_CATEGORY_PO); }
-bool is_cased(utf8proc_int32_t letter) { return is_in(letter, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LT); }
+bool is_space(char32_t letter) { return is_in(letter, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_CC); }
+bool is_mark(char32_t letter) { return is_in(letter, UTF8PROC_CATEGORY_PD, UTF8PROC_CATEGORY_PO); }
+bool is_cased(char32_t letter) { return is_in(letter, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LT); }
 /// The soft hyphen, zero-width space, marks of direction, word joiner and byte-order mark. Joiners that spell stay.
-bool is_invisible(utf8proc_int32_t letter) {
+bool is_invisible(char32_t letter) {
   return letter == 0xad || letter == 0x200b || letter == 0x200e || letter == 0x200f || letter == 0x2060 ||
          letter == 0xfeff;
 }
 
 /// A word of Chinese or Japanese has about two characters, and one of Thai, Lao, Burmese, Khmer or Tibetan about four.
-double share_of_unspaced_word(utf8proc_int32_t letter) {
-  const auto within = [&](int first, int last) { return first <= letter && letter <= last; };
+double share_of_unspaced_word(char32_t letter) {
+  const auto within = [&](char32_t first, char32_t last) { return first <= letter && letter <= last; };
   if (within(0x3040, 0x30ff) || within(0x3400, 0x9fff) || within(0xf900, 0xfaff) || within(0x20000, 0x3ffff))
     return 0.5;
   return within(0xe00, 0x109f) || within(0x1780, 0x17ff) ? 0.25 : 0;
@@ -69,7 +64,7 @@ Letters lowered(const Letters& letters) {
   for (size_t i = 0; i < letters.size(); ++i) {
     const bool last_sigma = letters[i] == 0x3a3 && i > 0 && is_cased(letters[i - 1]) &&
                             (i + 1 == letters.size() || !is_cased(letters[i + 1]));
-    lower.push_back(last_sigma ? 0x3c2 : utf8proc_tolower(letters[i]));
+    lower.push_back(last_sigma ? 0x3c2 : utf8proc_tolower(static_cast<int32_t>(letters[i])));
     if (letters[i] == 0x130) lower.push_back(0x307);  // a dotted capital I keeps its dot
   }
   return lower;
@@ -78,7 +73,7 @@ Letters lowered(const Letters& letters) {
 /// Composed, and without invisible characters.
 std::string with_plain_spaces(const Letters& letters) {
   std::string text;
-  for (const utf8proc_int32_t letter : letters) {
+  for (const char32_t letter : letters) {
     if (is_space(letter)) {
       if (!text.empty() && text.back() != ' ') text += ' ';
     } else if (!is_invisible(letter)) {
@@ -90,6 +85,12 @@ std::string with_plain_spaces(const Letters& letters) {
 }
 
 }  // namespace
+
+Letters code_points(std::string_view text) {
+  Letters letters = decode(text);
+  require(text.empty(), "text", "it is not UTF-8 after ", letters.size(), " characters.");
+  return letters;
+}
 
 bool is_utf8(std::string_view text) {
   decode(text);
@@ -125,7 +126,7 @@ bool is_count(std::string_view text) {
 
 std::vector<std::string> split_characters(std::string_view normalized) {
   std::string spaced;
-  for (const utf8proc_int32_t letter : letters_of(normalized)) {
+  for (const char32_t letter : code_points(normalized)) {
     const bool alone = share_of_unspaced_word(letter) > 0 || (letter >= 0x80 && is_mark(letter));
     if (alone) spaced += ' ';
     append(spaced, letter);
@@ -136,29 +137,21 @@ std::vector<std::string> split_characters(std::string_view normalized) {
 
 double unspaced_words(std::string_view normalized) {
   double words = 0;
-  for (const utf8proc_int32_t letter : letters_of(normalized)) words += share_of_unspaced_word(letter);
+  for (const char32_t letter : code_points(normalized)) words += share_of_unspaced_word(letter);
   return words;
 }
 
-std::u32string code_points(std::string_view text) {
-  const Letters letters = letters_of(text);
-  return {letters.begin(), letters.end()};
-}
-
 bool is_blank(std::string_view text) {
-  for (utf8proc_int32_t letter = 0; !text.empty();) {
-    const auto size = utf8proc_iterate(bytes_of(text), std::ssize(text), &letter);
-    if (size <= 0 || !(is_space(letter) || is_invisible(letter))) return false;
-    text.remove_prefix(size);
-  }
-  return true;
+  const Letters letters = decode(text);
+  return text.empty() &&
+         std::all_of(letters.begin(), letters.end(), [](auto one) { return is_space(one) || is_invisible(one); });
 }
 
-std::string normalize_text(std::string_view text) { return with_plain_spaces(lowered(letters_of(text))); }
-std::string normalize_cased(std::string_view text) { return with_plain_spaces(letters_of(text)); }
+std::string normalize_text(std::string_view text) { return with_plain_spaces(lowered(code_points(text))); }
+std::string normalize_cased(std::string_view text) { return with_plain_spaces(code_points(text)); }
 
 std::vector<std::string> split_words(std::string_view normalized, bool split_punctuation) {
-  const Letters letters = letters_of(normalized);
+  const Letters letters = code_points(normalized);
   std::vector<std::string> words;
   const auto add = [&](auto first, auto last) {
     std::string& word = words.emplace_back();
@@ -180,13 +173,13 @@ std::string join_words(const std::vector<std::string>& words, bool attach_punctu
   bool opened = true;  // no space before the next word
   bool quoting = false;
   for (const std::string& word : words) {
-    const Letters letters = attach_punctuation ? letters_of(word) : Letters();
-    const bool mark = letters.size() == 1 && is_mark(letters[0]) &&
-                      utf8proc_category(letters[0]) != UTF8PROC_CATEGORY_PD && word != "&";
+    const Letters letters = attach_punctuation ? code_points(word) : Letters();
+    const bool mark =
+        letters.size() == 1 && is_mark(letters[0]) && category(letters[0]) != UTF8PROC_CATEGORY_PD && word != "&";
     if (mark && word == "\"") quoting = !quoting;
-    const bool opens = mark && (utf8proc_category(letters[0]) == UTF8PROC_CATEGORY_PS ||
-                                utf8proc_category(letters[0]) == UTF8PROC_CATEGORY_PI || word == "¿" || word == "¡" ||
-                                (word == "\"" && quoting));
+    const bool opens =
+        mark && (category(letters[0]) == UTF8PROC_CATEGORY_PS || category(letters[0]) == UTF8PROC_CATEGORY_PI ||
+                 word == "¿" || word == "¡" || (word == "\"" && quoting));
     text += (opened || (mark && !opens) ? "" : " ") + word;
     opened = opens;
   }

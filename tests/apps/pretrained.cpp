@@ -130,6 +130,7 @@ TEST_CASE("several labels are learnt alike from lists, from a column for each, a
   };
   own.add_table("file,labels", list("|"));
   CHECK_CONTAINS(complaint(own.line("run", "", "table")), "--task multi-label");
+  CHECK_CONTAINS(run("info --task multi-label " + own / "table").out, "2 labels: ");
   const auto scores = [&] { return run(own.line("run", "--task multi-label --overwrite", "table")).json(); };
   const auto answers = [&](const char* file) {
     return run("predict --json --weights " + own / "run", {own / file}).json()["top"];
