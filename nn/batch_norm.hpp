@@ -8,8 +8,8 @@ namespace spool::detail {
 /// While it lives, this thread's batch norms keep the mean of their batches' statistics, in place of a running average.
 class StatisticsPass {
  public:
-  StatisticsPass() { current_ = this; }
-  ~StatisticsPass() { current_ = nullptr; }
+  StatisticsPass() { active = this; }
+  ~StatisticsPass() { active = nullptr; }
   StatisticsPass(const StatisticsPass&) = delete;
   StatisticsPass& operator=(const StatisticsPass&) = delete;
 
@@ -19,13 +19,13 @@ class StatisticsPass {
 
   /// The present batch's share in the statistics.
   static float share(float momentum) {
-    if (current_ == nullptr) return momentum;
-    current_->has_measured_ = true;
-    return current_->share_;
+    if (active == nullptr) return momentum;
+    active->has_measured_ = true;
+    return active->share_;
   }
 
  private:
-  static inline thread_local StatisticsPass* current_ = nullptr;
+  static inline thread_local StatisticsPass* active = nullptr;
   int64_t samples_ = 0;
   float share_ = 1;
   bool has_measured_ = false;

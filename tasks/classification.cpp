@@ -101,6 +101,7 @@ bool set_class_loss(Task& task, const ImageOptions& images, const std::vector<in
   };
   const auto state = std::make_shared<State>();
   std::vector<float> weights;
+  weights.reserve(counts.size());
   const double samples = std::accumulate(counts.begin(), counts.end(), 0.0);
   for (const int64_t count : counts)
     weights.push_back(count > 0 ? static_cast<float>(samples / static_cast<double>(std::ssize(present) * count)) : 0);

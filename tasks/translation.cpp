@@ -265,7 +265,7 @@ class TextTask {
       if (!*part) continue;
       SentencePairs pairs = pick(written.at((*part)->source), (*part)->indices);
       const data::DatasetPointer samples = encode(normalized(pairs), false);
-      const std::string digest = fmt::format("{}, beam {}", digest_of(normalized(pairs)), text_.beam);
+      std::string digest = fmt::format("{}, beam {}", digest_of(normalized(pairs)), text_.beam);
       const auto score = [info = *info_, samples, pairs = std::move(pairs), beam = text_.beam](const Scoring& scoring) {
         return score_translations(scoring, info, samples, pairs, beam);
       };

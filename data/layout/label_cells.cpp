@@ -54,7 +54,7 @@ void drop_missing(const Table& table, const LayoutOptions& options, std::vector<
 std::string find_list(const std::set<std::string>& labels) {
   std::set<std::set<std::string>> seen;
   for (std::string label : labels) {
-    const std::string whole = label;
+    std::string whole = label;
     std::replace(label.begin(), label.end(), ',', ' ');
     const std::vector<std::string> parts = split_words(label, false);
     const bool known =

@@ -134,7 +134,7 @@ void export_sliced(Exporter& e) {
   const auto limit = [&](const char* name) {
     const int64_t value = e.integer(name);
     std::swap(e.op, e.other_op);
-    const std::string size = e.size(value, e.integer(name));
+    std::string size = e.size(value, e.integer(name));
     std::swap(e.op, e.other_op);
     require(!size.empty(), "slice", "its limits follow from the free axes in no way that spool knows.");
     return size;

@@ -88,7 +88,7 @@ Pattern attention_pattern() {
 
 /// The first three are (N, heads, T, C), and a fourth is the bias. A dense layer leaves the heads side by side, and the
 /// kernel reads them so.
-Value attend(Planner& planner, std::vector<Value> inputs, AttentionOptions options) {
+Value attend(Planner& planner, std::vector<Value> inputs, const AttentionOptions& options) {
   const Order side_by_side{0, 2, 1, 3};
   const HeadOptions heads{inputs[0].shape[1], inputs[1].shape[1]};
   for (size_t i = 0; i < inputs.size(); ++i)

@@ -214,7 +214,7 @@ Value gathered_by_tuples(Planner& planner) {
 }  // namespace
 
 Variable padded_with(const Variable& x, int axis, int64_t before, int64_t after, float fill) {
-  const Variable wider = pad(x, axis, before, after);
+  Variable wider = pad(x, axis, before, after);
   if (fill == 0) return wider;
   Shape line;
   for (int other = 0; other < x.shape().rank(); ++other) line.push_back(other == axis ? x.shape()[axis] : 1);
