@@ -83,8 +83,13 @@ std::string as_flag(std::string_view option, const std::string& value) {
   return value.empty() ? flag : flag + " " + shell_word(value);
 }
 
-void require_usable(const Settings& settings, Precision precision) {
+void require_usable(const Settings& settings, Precision precision, bool trains) {
   const Device device = settings.fit.device;
+  if (precision == Precision::int8 && trains)
+    throw Error(
+        "--precision int8 is for inference: predict, eval, embed, translate and bench --inference. Train in fp32 or "
+        "bf16.");
+  if (precision == Precision::int8 && device.is_cuda()) throw Error("--precision int8 needs --device cpu.");
   if (device == Device::cpu()) {
     if (!supports(device, precision))
       throw Error(fmt::format("--precision {} needs a GPU: the CPU computes in fp32 or bf16.", to_string(precision)));
@@ -135,7 +140,10 @@ int run_words(const Words& words, const Additions& own_models, std::optional<Wor
   const Words own = flags_of(command.name);
   const bool has_device = std::count(own.begin(), own.end(), "device") > 0;
   if (has_device)
-    settings.fit.device = settings.device ? *settings.device : command.run == check ? Device::cuda() : Device::best();
+    settings.fit.device = settings.device                         ? *settings.device
+                          : command.run == check                  ? Device::cuda()
+                          : settings.precision == Precision::int8 ? Device::cpu()
+                                                                  : Device::best();
   if (has_lists(line)) return bench_table(line);
 
   const bool launches = must_launch(settings);
@@ -144,7 +152,9 @@ int run_words(const Words& words, const Additions& own_models, std::optional<Wor
   if (launches) return launch_workers(settings, words);
 
   const Precision precision = settings.precision.value_or(Precision::fp32);
-  if (has_device && command.run != info) training::together(*workers, [&] { require_usable(settings, precision); });
+  const bool trains = command.run == train || command.run == check || (command.run == bench && !settings.inference);
+  if (has_device && command.run != info)
+    training::together(*workers, [&] { require_usable(settings, precision, trains); });
   const PrecisionScope scope(precision);
   set_autotune(settings.autotune);
   if (settings.threads) set_thread_count(*settings.threads);

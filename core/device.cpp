@@ -42,7 +42,7 @@ void synchronize(Device device) { seam::backend_of(device).synchronize(device); 
 int64_t available_memory(Device device) { return seam::backend_of(device).available_memory(device); }
 
 std::string to_string(Precision precision) {
-  return std::array{"fp32", "tf32", "fp16", "bf16"}.at(static_cast<size_t>(precision));
+  return std::array{"fp32", "tf32", "fp16", "bf16", "int8"}.at(static_cast<size_t>(precision));
 }
 
 bool supports(Device device, Precision precision) { return seam::backend_of(device).supports(device, precision); }
@@ -51,7 +51,10 @@ Precision current_precision() { return thread_precision; }
 PrecisionScope::PrecisionScope(Precision precision) : outer_(std::exchange(thread_precision, precision)) {}
 PrecisionScope::~PrecisionScope() { thread_precision = outer_; }
 
-DType detail::product_dtype(Device device) { return seam::backend_of(device).taken_as(stored_as(thread_precision)); }
+DType detail::product_dtype(Device device) {
+  require(thread_precision != Precision::int8 || !device.is_cuda(), "int8", "it runs only on the CPU.");
+  return seam::backend_of(device).taken_as(stored_as(thread_precision));
+}
 
 std::string version() { return SPOOL_VERSION; }
 

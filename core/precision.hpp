@@ -8,8 +8,9 @@ namespace spool {
 
 /// With fp16 and bf16, `conv2d`, `dense` and `matmul` also store their results in 16 bits, and the ops that follow keep
 /// that dtype, but for reductions, softmax and losses. Weights, their gradients, statistics and all sums stay float32.
-/// The CPU has bf16, and takes the other two for fp32.
-enum class Precision : uint8_t { fp32, tf32, fp16, bf16 };
+/// The CPU has bf16, and takes the other two for fp32. int8 is for inference on the CPU: dense layers and wide 1x1
+/// convolutions multiply bytes, and all else is fp32.
+enum class Precision : uint8_t { fp32, tf32, fp16, bf16, int8 };
 
 std::string to_string(Precision precision);
 

@@ -44,7 +44,8 @@ Translator::Translator(ModelFile file, const TranslatorOptions& options)
   const auto make = [&] { return info_.make_network(options.models); };
   network_ = std::static_pointer_cast<nn::EncoderDecoder>(
       detail::restore_network(file.path, std::move(file.tensors), options.device, info_.is_built_in(), make));
-  if (info_.model == "seq2seq") network_->pack_weights();  // other products read the weights in place
+  // Other products read the weights in place.
+  if (info_.model == "seq2seq" || precision_ == Precision::int8) network_->pack_weights();
 }
 
 Translator::Translator(std::shared_ptr<nn::EncoderDecoder> network, TranslatorInfo info, Precision precision)

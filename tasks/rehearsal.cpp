@@ -144,7 +144,8 @@ void Session::prepare(bool training, int64_t samples) {
   }
   build(options.device);
   network_->train(training);
-  if (task.packs_weights && spare >= 4 * network_->parameter_count() * int64_t{sizeof(float)}) network_->pack_weights();
+  const bool has_room = spare >= 4 * network_->parameter_count() * int64_t{sizeof(float)};
+  if ((task.packs_weights && has_room) || current_precision() == Precision::int8) network_->pack_weights();
 }
 
 }  // namespace spool::tasks

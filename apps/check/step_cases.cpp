@@ -7,6 +7,8 @@ namespace spool::app {
 namespace {
 
 constexpr std::array rounded{1e-5, 2e-3, 3e-3, 2e-2}, exact{1e-5, 1e-5, 1e-5, 1e-5};
+/// A ReLU whose input rounds to the other side of 0 moves the gradients further.
+constexpr std::array with_relus{3e-3, 2e-2, 2e-2, 6e-2};
 
 /// Numbers that every precision holds exactly, so that both devices start from the same, and break ties alike.
 Tensor draw(const Shape& shape) {
@@ -134,7 +136,7 @@ StepCase classifier(const nn::ImageModel& row) {
     return three_steps(*network, [&] { return cross_entropy((*network)(images), classes); });
   };
   // VGG has no norm to hold its ReLUs open, so rounding flips some.
-  return {name, run, name.starts_with("vgg") ? std::array{1e-2, 1e-1, 1e-1, 3e-1} : std::array{3e-3, 2e-2, 2e-2, 6e-2}};
+  return {name, run, name.starts_with("vgg") ? std::array{1e-2, 1e-1, 1e-1, 3e-1} : with_relus};
 }
 
 Tensors translator(nn::EncoderDecoder&& network) {
@@ -152,7 +154,7 @@ std::vector<StepCase> step_cases(const nn::ImageModels& models, const std::strin
                              [] {
                                return translator(nn::Transformer({500, 2, 2, {.dropout = 0.1F}, 8}));
                              },
-                             rounded};
+                             with_relus};
   if (model == transformer.name) return {transformer};
   if (!model.empty()) return {model == seq2seq.name ? seq2seq : classifier(nn::find_image_model(models, model))};
   std::vector<StepCase> all = parts_of_a_step();

@@ -107,7 +107,7 @@ std::vector<Flag> flags(Settings& s) {
 
     // The machine
     {"device", computes + " info check", parsed(s.device, "DEVICE", device), "cpu, cuda or cuda:N [the GPU if there is one]"},
-    {"precision", computes + " info check", choice<Precision>(s.precision, {"fp32", "tf32", "fp16", "bf16"}), "Of products and convolutions; the CPU has fp32 and bf16 [fp32]"},
+    {"precision", computes + " info check", choice<Precision>(s.precision, {"fp32", "tf32", "fp16", "bf16", "int8"}), "Of products and convolutions; the CPU has fp32, bf16, and int8 for inference [fp32]"},
     {"autotune", pictures + " check", sets(s.autotune), "Time cuDNN's algorithms and take the fastest; runs then differ in their bits"},
     {"cuda-graph", steps, sets(fit.cuda_graph), "Let the GPU replay each step by itself; the bits stay the same"},
     {"no-cuda-graph", steps, sets(fit.cuda_graph, false), "Cancel that", any, "cuda-graph"},

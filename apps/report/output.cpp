@@ -39,7 +39,8 @@ std::string machine_text(Device device, int workers) {
   const std::string several = workers > 1 ? fmt::format("{} workers, the first with ", workers) : "";
   if (device == Device::cpu()) {
     return fmt::format("{}{} thread{} ({}{})", several, thread_count(), thread_count() > 1 ? "s" : "",
-                       instruction_set(), current_precision() == Precision::bf16 ? ", bf16" : "");
+                       instruction_set(),
+                       current_precision() == Precision::fp32 ? "" : ", " + to_string(current_precision()));
   }
   return fmt::format("{}{} ({}, {})", several, to_string(device), find_gpus().devices.at(device.index()).name,
                      to_string(current_precision()));

@@ -9,7 +9,7 @@ const Backend& backend_of(Device device) {
   static const Backend cpu{
       .has_float16 = false,
       .supports = [](Device,
-                     Precision precision) { return precision == Precision::fp32 || precision == Precision::bf16; },
+                     Precision precision) { return precision != Precision::tf32 && precision != Precision::fp16; },
       .allocate = [](Device, int64_t bytes) { return cpu::allocate(bytes); },
       .release = [](Device, void* address, int64_t bytes) { cpu::release(address, bytes); },
       .limit_cache = [](Device, int64_t bytes) { cpu::limit_cache(bytes); },

@@ -20,18 +20,18 @@ inline void multiply_block(const Matrix& left, const Panels& right, int64_t rows
     const int64_t count = min(rows_in_l1, rows - first);
     for (int64_t r = 0; r < count; ++r)
       from[r] = left.from(first + r, 0).data.floats(), to[r] = out + (first + r) * out_step;
-    multiply<false>({.rows = count,
-                     .columns = columns,
-                     .depth = depth,
-                     .left = from,
-                     .left_step = left.transposed ? left.step : 1,
-                     .right = right.first,
-                     .right_step = right.width,
-                     .panel_step = right.step,
-                     .width = right.width,
-                     .out = to,
-                     .add = add,
-                     .streaming = false});
+    multiply<Tile::floats>({.rows = count,
+                            .columns = columns,
+                            .depth = depth,
+                            .left = from,
+                            .left_step = left.transposed ? left.step : 1,
+                            .right = right.first,
+                            .right_step = right.width,
+                            .panel_step = right.step,
+                            .width = right.width,
+                            .out = to,
+                            .add = add,
+                            .streaming = false});
   }
 }
 

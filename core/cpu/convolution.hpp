@@ -10,7 +10,30 @@
 
 namespace spool::cpu::SPOOL_ISA {
 
+inline bool suits_int8(Precision precision, In x, In weights, int64_t depth) {
+  return precision == Precision::int8 && x.dtype == DType::float32 && weights.dtype == DType::float32 && 0 < depth &&
+         depth <= int8::deepest;
+}
+
+inline void int8_product(int64_t rows, const float* x, const Weights& weights, const Epilogue& epilogue, Out out) {
+  const int64_t depth = weights.tap_depth, cells = int8::cells_of(depth);
+  const Scratch<> bytes(rows * cells), space(int8::Scales::floats(rows));
+  const int8::Scales scales(space, rows);
+  parallel_rows(rows, depth, [&](int64_t row, int64_t end) {
+    for (; row < end; ++row) scales.set(row, int8::quantize_activations(x + row * depth, depth, bytes + row * cells));
+  });
+  const Window window = Patches::matrix(rows, cells);
+  RowProduct({Tile::bytes}, window, DType::float32, weights, true)
+      .run(window, {bytes}, epilogue, {out, weights.columns}, &scales);
+}
+
 inline void matmul_one(const Matmul& m, In a, In b, const Epilogue& epilogue, Out out) {
+  const Weights weights{.first = {b, m.transpose_b ? m.depth : m.columns, m.transpose_b},
+                        .tap_depth = m.depth,
+                        .columns = m.columns,
+                        .kept = m.kept};
+  if (m.b_is_weights && suits_int8(m.precision, a, b, m.depth))
+    return int8_product(m.rows, a.floats(), weights, epilogue, out);
   const Form form = Form::of(m.precision);
   if (m.transpose_a && !m.transpose_b && out.dtype == DType::float32) {
     return ColumnProduct(form, {Patches::matrix(m.depth, m.rows), a}, {Patches::matrix(m.depth, m.columns), b})
@@ -27,9 +50,7 @@ inline void matmul_one(const Matmul& m, In a, In b, const Epilogue& epilogue, Ou
       m.rows <= min(most_turned_rows, m.columns))
     return turned_product(m, a, b.floats(), epilogue, out);
   const Window window = Patches::matrix(m.rows, m.depth);
-  const Matrix right{b, m.transpose_b ? m.depth : m.columns, m.transpose_b};
-  RowProduct(form, window, a.dtype, {.first = right, .tap_depth = m.depth, .columns = m.columns, .kept = m.kept})
-      .run(window, a, epilogue, {out, m.columns});
+  RowProduct(form, window, a.dtype, weights).run(window, a, epilogue, {out, m.columns});
 }
 
 inline void matmul(const Matmul& m, In a, In b, const Epilogue& epilogue, Out out) {
@@ -55,9 +76,13 @@ inline void convolve(const Convolution& w, In x, In weights, const Epilogue& epi
     return winograd::convolve(winograd_form(w, x, y), w, x, {matrix, w.channels, w.filters, 3, tap, 3 * tap, w.kept},
                               epilogue, y);
   const int64_t depth = w.kernel_height * w.kernel_width * w.channels;
-  RowProduct(Form::of(w.precision), w, x.dtype,
-             {.first = matrix, .tap_depth = depth, .columns = w.filters, .kept = w.kept})
-      .run(w, x, epilogue, {y, w.filters});
+  const Weights filters{.first = matrix, .tap_depth = depth, .columns = w.filters, .kept = w.kept};
+  const bool pointwise = depth == w.channels && w.stride_height * w.stride_width == 1 && w.out_height == w.height &&
+                         w.out_width == w.width;
+  // With few channels, quantising takes longer than the product.
+  if (pointwise && min(depth, w.filters) >= 64 && suits_int8(w.precision, x, weights, depth))
+    return int8_product(w.batch * w.height * w.width, x.floats(), filters, epilogue, y);
+  RowProduct(Form::of(w.precision), w, x.dtype, filters).run(w, x, epilogue, {y, w.filters});
 }
 
 inline void convolve_weight_gradient(const Convolution& w, In x, In dy, float* dweights) {

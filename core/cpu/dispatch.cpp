@@ -63,7 +63,7 @@ Build choose() {
   std::vector<Build> all{{"avx512_bf16_model", usable.back().kernels, cpu::Tile::dot},
                          {"amx_model", usable.back().kernels, cpu::Tile::amx}};
 #ifdef SPOOL_BUILT_AVX512_BF16
-  if (usable.back().name == "avx512" && __builtin_cpu_supports("avx512bf16")) {
+  if (usable.back().name == "avx512" && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vnni")) {
     usable.push_back({"avx512_bf16", cpu::avx512_bf16::kernels, cpu::Tile::dot});
     if (has_amx()) usable.push_back({"amx", cpu::avx512_bf16::kernels, cpu::Tile::amx});
   }

@@ -1,8 +1,8 @@
-// The instructions that multiply bfloat16, each with a plain model. A build that lacks the instructions runs the
-// models, so every processor can test the kernels that use them.
+// The instructions that multiply bfloat16 and bytes, each with a plain model. A build that lacks the instructions runs
+// the models, so every processor can test the kernels that use them.
 //
-// They work on cells: 32 bits that hold the numbers of two neighbouring steps of a sum, the first in the lower half. A
-// cell travels as a float, so the loop nests move cells just as they move float32.
+// They work on cells: 32 bits that hold the numbers of two neighbouring steps of a sum, the first in the lower half, or
+// four bytes. A cell travels as a float, so the loop nests move cells just as they move float32.
 #pragma once
 
 #include <spool/core/cpu/numbers.hpp>
@@ -15,6 +15,38 @@ inline Packet dot_pairs(Packet a, Packet b, Packet sum) {
   return _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(a), reinterpret_cast<__m512bh>(b));
 #else
   return madd(first_of_pairs(a), first_of_pairs(b), madd(second_of_pairs(a), second_of_pairs(b), sum));
+#endif
+}
+
+using Integers = int32_t __attribute__((vector_size(sizeof(Packet))));
+
+#ifdef __AVX512VNNI__
+constexpr int byte_cells = 1;
+#else
+constexpr int byte_cells = 2;
+#endif
+
+/// In each lane, an int32 sum + the products of the unsigned bytes in `byte_cells` cells of a with the signed ones of
+/// b. Without VNNI, four products at a time are added in 16 bits. quantization.hpp scales b so that those cannot
+/// overflow, and so every form gives the same sums.
+SPOOL_INLINE inline Packet dot_bytes(const Packet* a, const Packet* b, Packet sum) {
+#if defined(__AVX512VNNI__)
+  return __m512(_mm512_dpbusd_epi32(__m512i(sum), __m512i(*a), __m512i(*b)));
+#elif defined(__AVX512F__)
+  const auto pairs = [&](int i) SPOOL_INLINE { return _mm512_maddubs_epi16(__m512i(a[i]), __m512i(b[i])); };
+  return Packet(Integers(sum) +
+                Integers(_mm512_madd_epi16(_mm512_add_epi16(pairs(0), pairs(1)), _mm512_set1_epi16(1))));
+#elif defined(__AVX2__)
+  const auto pairs = [&](int i) SPOOL_INLINE { return _mm256_maddubs_epi16(__m256i(a[i]), __m256i(b[i])); };
+  return Packet(Integers(sum) +
+                Integers(_mm256_madd_epi16(_mm256_add_epi16(pairs(0), pairs(1)), _mm256_set1_epi16(1))));
+#else
+  auto total = Integers(sum);
+  for (int i = 0; i < byte_cells; ++i) {
+    for (int shift = 0; shift < 32; shift += 8)
+      total += Integers(bits_of(a[i]) << shift >> 24) * (Integers(bits_of(b[i]) << shift) >> 24);
+  }
+  return Packet(total);
 #endif
 }
 

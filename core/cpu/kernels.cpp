@@ -12,7 +12,7 @@ namespace spool::cpu::SPOOL_ISA {
 
 inline double spin(Precision precision, int64_t rounds) {
   const Form form = Form::of(precision);
-  return form.amx() ? spin_squares(rounds) : form.pairs() ? 2 * spin<true>(rounds) : spin<false>(rounds);
+  return form.amx() ? spin_squares(rounds) : form.pairs() ? 2 * spin<Tile::dot>(rounds) : spin<Tile::floats>(rounds);
 }
 
 const Kernels& kernels() {

@@ -1,4 +1,4 @@
-// The micro-kernel behind matrix products and convolutions, for float32 and for pairs of bfloat16.
+// The micro-kernel behind matrix products and convolutions, for float32, pairs of bfloat16, and fours of bytes.
 //
 // It keeps a tile of the output in registers: 6 rows of 4 packets with 32 registers, 6 of 2 with 16, and 8 rows where
 // the output is narrower. Each step loads one row of a panel of the right operand, and broadcasts one number from each
@@ -8,6 +8,7 @@
 
 #include <spool/core/cpu/fetcher.hpp>
 #include <spool/core/cpu/instructions.hpp>
+#include <spool/core/cpu/tile.hpp>
 
 namespace spool::cpu::SPOOL_ISA {
 
@@ -20,10 +21,15 @@ constexpr int tile_packets = 2;
 /// How many columns one panel of the right operand holds.
 constexpr int64_t panel_width(int64_t columns) { return min(tile_packets * lanes, round_up(columns, lanes)); }
 
-/// a * b + c, for floats or for pairs.
-template <bool Pairs>
-SPOOL_INLINE inline Packet step(Packet a, Packet b, Packet c) {
-  return Pairs ? dot_pairs(a, b, c) : madd(a, b, c);
+/// How many cells of each operand a step of the tile takes.
+template <Tile Kind>
+constexpr int step_cells = Kind == Tile::bytes ? byte_cells : 1;
+
+/// a * b + c.
+template <Tile Kind>
+SPOOL_INLINE inline Packet step(const Packet* a, const Packet* b, Packet c) {
+  if constexpr (Kind == Tile::bytes) return dot_bytes(a, b, c);
+  return Kind == Tile::dot ? dot_pairs(*a, *b, c) : madd(*a, *b, c);
 }
 
 /// out(r, c) = the sum over taps t and steps k of left(t, r, k) * right(t * depth + k, c).
@@ -53,10 +59,11 @@ struct Product {
 
 /// One tile: `Rows` rows from `row` on, and `count` columns from `column` on. Each step also prefetches a line of
 /// `ahead`.
-template <bool Pairs, int Rows, int Packets>
+template <Tile Kind, int Rows, int Packets>
 SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t column, int64_t count, const float* right,
                                        const char* ahead, int64_t ahead_step) {
-  const bool has_result = Pairs && p.result.address != nullptr;
+  constexpr int cells = step_cells<Kind>;
+  const bool has_result = Kind == Tile::dot && p.result.address != nullptr;
   Packet sums[Rows][Packets];
   // These call visit(sum, address, v) for each packet: with its place in `out`, or with that of the finished sum.
   const auto for_sums = [&](const auto& row_at, const auto& visit) SPOOL_INLINE {
@@ -75,7 +82,7 @@ SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t co
       for_sums([=](int64_t r) SPOOL_INLINE { return result + rows[r]; }, visit);
     });
   };
-  if (!Pairs || has_result) {  // a buffer is in cache already
+  if (Kind == Tile::floats || has_result) {  // a buffer is in cache already
     at_end([](Packet&, const auto* to, int v) SPOOL_INLINE {
       if (v * lanes * sizeof(*to) % 64 == 0) __builtin_prefetch(to, 1);
     });
@@ -91,15 +98,18 @@ SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t co
     SPOOL_UNROLL for (int r = 0; r < Rows; ++r) left[r] = p.left[tap * p.rows + row + r];
     int64_t k = p.left_offset;
     do {
-      Packet panel_row[Packets];
-      SPOOL_UNROLL for (int v = 0; v < Packets; ++v) panel_row[v] = load(right + v * lanes);
-      __builtin_prefetch(ahead, 0, 2);
-      ahead += ahead_step;
-      SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
-        const Packet number = repeat(left[r][k]);
-        SPOOL_UNROLL for (int v = 0; v < Packets; ++v) sums[r][v] = step<Pairs>(number, panel_row[v], sums[r][v]);
+      Packet panel_row[Packets][cells];
+      SPOOL_UNROLL for (int i = 0; i < cells; ++i, right += right_step) {
+        SPOOL_UNROLL for (int v = 0; v < Packets; ++v) panel_row[v][i] = load(right + v * lanes);
       }
-      k += left_step, right += right_step;
+      __builtin_prefetch(ahead, 0, 2);
+      ahead += cells * ahead_step;
+      SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
+        Packet number[cells];
+        SPOOL_UNROLL for (int i = 0; i < cells; ++i) number[i] = repeat(left[r][k + i]);
+        SPOOL_UNROLL for (int v = 0; v < Packets; ++v) sums[r][v] = step<Kind>(number, panel_row[v], sums[r][v]);
+      }
+      k += cells * left_step;
     } while (k != end);
   }
   const auto write = [&](int64_t columns) SPOOL_INLINE {
@@ -113,7 +123,10 @@ SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t co
 
 /// One panel against the rows from `row` on, in the tallest tiles that fit. Each fetches a column of what is ahead;
 /// `line` counts those.
-template <bool Pairs, int Packets, int Rows = (2 * Packets <= tile_packets ? 8 : 6)>
+template <Tile Kind, int Packets,
+          int Rows = (2 * Packets <= tile_packets ? 8
+                      : step_cells<Kind> == 1     ? 6
+                                                  : 4)>
 __attribute__((noinline)) void multiply_panel(const Product& p, int64_t row, int64_t column, int64_t count,
                                               const float* right, int64_t& line) {
   const int64_t fetched = p.taps * p.depth * lanes / 2;
@@ -123,19 +136,18 @@ __attribute__((noinline)) void multiply_panel(const Product& p, int64_t row, int
     const bool own = line < p.ahead.lines, fetch = p.streaming && p.right_step == p.width && tile < 2 * tile_packets;
     const char* ahead = own ? p.ahead.first + line++ * p.ahead.line_step
                             : reinterpret_cast<const char*>(fetch ? next + tile * fetched : right);
-    multiply_tile<Pairs, Rows, Packets>(p, row, column, count, right, ahead, own ? p.ahead.step : sizeof(Packet) / 2);
+    multiply_tile<Kind, Rows, Packets>(p, row, column, count, right, ahead, own ? p.ahead.step : sizeof(Packet) / 2);
   }
   if constexpr (Rows > 1) {
-    if (row < p.rows) multiply_panel<Pairs, Packets, (Rows > 4 ? 4 : Rows / 2)>(p, row, column, count, right, line);
+    if (row < p.rows) multiply_panel<Kind, Packets, (Rows > 4 ? 4 : Rows / 2)>(p, row, column, count, right, line);
   }
 }
 
-template <bool Pairs>
+template <Tile Kind>
 void multiply(const Product& p) {
   using Panel = void (*)(const Product&, int64_t, int64_t, int64_t, const float*, int64_t&);
-  static constexpr Panel by_width[] = {multiply_panel<Pairs, 1>, multiply_panel<Pairs, 2>,
-                                       multiply_panel<Pairs, min(3, tile_packets)>,
-                                       multiply_panel<Pairs, tile_packets>};
+  static constexpr Panel by_width[] = {multiply_panel<Kind, 1>, multiply_panel<Kind, 2>,
+                                       multiply_panel<Kind, min(3, tile_packets)>, multiply_panel<Kind, tile_packets>};
   const float* right = p.right;
   int64_t line = 0;
   for (int64_t column = 0; column < p.columns; column += p.width, right += p.panel_step) {
@@ -145,7 +157,7 @@ void multiply(const Product& p) {
 }
 
 /// The most that a tile could do: as many sums, with nothing to load.
-template <bool Pairs>
+template <Tile Kind>
 double spin(int64_t rounds) {
   constexpr int chains = 6 * tile_packets;
   const int64_t tasks = int64_t{4} * usable_threads();
@@ -154,7 +166,7 @@ double spin(int64_t rounds) {
     Packet sums[chains];
     _Pragma("GCC unroll 24") for (int i = 0; i < chains; ++i) sums[i] = repeat(static_cast<float>(i));
     for (int64_t round = 0; round < rounds; ++round) {
-      _Pragma("GCC unroll 24") for (Packet& sum : sums) sum = step<Pairs>(factor, factor, sum);
+      _Pragma("GCC unroll 24") for (Packet& sum : sums) sum = step<Kind>(&factor, &factor, sum);
     }
     _Pragma("GCC unroll 24") for (const Packet sum : sums) { [[maybe_unused]] const volatile Packet kept = sum; }
   });

@@ -13,13 +13,16 @@ struct Form {
 
   static Form of(Precision precision) { return {precision == Precision::bf16 ? bf16_tile() : Tile::floats}; }
 
-  bool pairs() const { return tile != Tile::floats; }
+  bool pairs() const { return tile == Tile::dot || tile == Tile::amx; }
+  bool bytes() const { return tile == Tile::bytes; }  // its operands come as cells, from quantization.hpp
+  /// Whether a sum stays in a buffer, and each slice of the depth goes on from there.
+  bool resumes() const { return tile != Tile::floats; }
   bool amx() const { return tile == Tile::amx; }
   int64_t per_cell() const { return pairs() ? 2 : 1; }
   /// The steps of a sum that the tile takes at once, and the cells that a sum fills.
   int64_t depth_unit() const { return amx() ? 2 * Amx::side : per_cell(); }
   int64_t cells(int64_t depth) const { return round_up(depth, depth_unit()) / per_cell(); }
-  int64_t row_unit() const { return amx() ? 2 * Amx::side : 6; }
+  int64_t row_unit() const { return amx() ? 2 * Amx::side : bytes() ? 12 : 6; }
   /// Of a panel of the right operand.
   int64_t width(int64_t columns) const {
     return amx() ? min(2 * Amx::side, round_up(columns, Amx::side)) : panel_width(columns);
@@ -33,7 +36,8 @@ struct Form {
 
   void multiply(const Product& product) const {
     if (amx()) return multiply_squares(product);
-    pairs() ? SPOOL_ISA::multiply<true>(product) : SPOOL_ISA::multiply<false>(product);
+    if (bytes()) return SPOOL_ISA::multiply<Tile::bytes>(product);
+    pairs() ? SPOOL_ISA::multiply<Tile::dot>(product) : SPOOL_ISA::multiply<Tile::floats>(product);
   }
 };
 

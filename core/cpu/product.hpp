@@ -7,10 +7,12 @@
 //   floats   a panel's slice      the block of the left        in the output, if that is float32
 //   dot      nothing for long     the block and the slice      in a buffer, but the last slice can write the output
 //   amx      32 rows of the left  the strip of all the panels  in a buffer
+//   bytes    a panel's slice      the block of the left        in a buffer, as int32
 #pragma once
 
 #include <spool/core/cpu/epilogue.hpp>
 #include <spool/core/cpu/patches.hpp>
+#include <spool/core/cpu/quantization.hpp>
 #include <spool/core/memory/kept_panels.hpp>
 
 namespace spool::cpu::SPOOL_ISA {
@@ -76,8 +78,9 @@ class RowProduct {
     }
   }
 
-  /// `window` is the first one, but for the number of its pixels.
-  void run(const Window& window, In x, const Epilogue& epilogue, const Scatter& to) const {
+  /// `window` is the first one, but for the number of its pixels. For the tile of bytes, x holds cells.
+  void run(const Window& window, In x, const Epilogue& epilogue, const Scatter& to,
+           const int8::Scales* scales = nullptr) const {
     const Patches left(window, x, by_lines_, form_.per_cell());
     const Plan plan = plan_for(left, epilogue.moments != nullptr, to.out.dtype);
     const Finisher finisher(epilogue, to.out, plan.blocks, weights_.columns);
@@ -116,6 +119,8 @@ class RowProduct {
           fetcher.add(Matrix{later + offsets[0] + column, to.pixel_step}.ahead(rows, columns));
       }
       multiply_slices(left, plan, task, fetcher);
+      for (int64_t r = 0; scales != nullptr && r < rows; ++r)
+        int8::restore(out[r], *scales, first + r, weight_scales(panels_), column, columns);
       finisher.finish({block, offsets, rows, column, columns, delayed ? sums : nullptr, plan.sums_step});
     });
     finisher.merge();
@@ -156,7 +161,7 @@ class RowProduct {
     plan.blocks = divide_up(left.rows(), plan.block_rows);
     plan.strips = divide_up(weights_.columns, plan.strip_columns);
     plan.by_strips = form_.amx() || plan.blocks <= 4;
-    plan.buffered = form_.pairs() || output != DType::float32;
+    plan.buffered = form_.resumes() || output != DType::float32;
 
     const int64_t cells = form_.cells(min(slice_, depth_));
     constexpr int64_t half_of_l1 = 6144, square_rows = 2 * Amx::side;
@@ -218,8 +223,8 @@ class RowProduct {
                       .right_step = width_,
                       .panel_step = panels.step,
                       .width = width_,
-                      .add = form_.pairs() ? last && task.add : k > 0 || task.add,
-                      .resume = form_.pairs() && k > 0,
+                      .add = form_.resumes() ? last && task.add : k > 0 || task.add,
+                      .resume = form_.resumes() && k > 0,
                       .result = last ? task.result : Out{},
                       .fetcher = &fetcher};
       if (!whole_) {
@@ -241,7 +246,9 @@ class RowProduct {
     }
   }
 
-  int64_t packed_size() const { return round_up(weights_.columns, width_) * form_.cells(depth_); }
+  int64_t panels_size() const { return round_up(weights_.columns, width_) * form_.cells(depth_); }
+  int64_t packed_size() const { return panels_size() + (form_.bytes() ? int8::Scales::floats(weights_.columns) : 0); }
+  int8::Scales weight_scales(float* packed) const { return {packed + panels_size(), weights_.columns}; }
   Panels all_panels(float* first, int64_t k, int64_t column) const {
     return Panels{first + column * form_.cells(depth_), width_, form_.cells(depth_) * width_}.below(k /
                                                                                                     form_.per_cell());
@@ -260,6 +267,9 @@ class RowProduct {
 
   /// A task reads a long stretch of memory, whichever way the weights lie.
   void pack_all(float* to) const {
+    if (form_.bytes())
+      return int8::pack_weights(weights_.first, weights_.tap_depth, weights_.columns, all_panels(to, 0, 0),
+                                weight_scales(to));
     const bool transposed = weights_.first.transposed;
     const int64_t steps = transposed ? 1024 : 64, strip = transposed ? width_ : 16 * width_, columns = weights_.columns;
     const int64_t slices = divide_up(depth_, steps);

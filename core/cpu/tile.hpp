@@ -7,6 +7,7 @@ enum class Tile {
   floats,  // fused multiply-adds; bfloat16 is widened for them
   dot,     // AVX-512 BF16
   amx,
+  bytes,  // int8
 };
 
 /// The one that serves bf16 here. The first call asks the system for AMX, if the processor has it.

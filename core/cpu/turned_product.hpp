@@ -40,20 +40,20 @@ inline void turned_product(const Matmul& m, In x, const float* weights, const Ep
       for (int64_t k = 0; k < depth; k += slice) {
         const int64_t steps = min(slice, depth - k), tiles = panel_count * (2 * width <= tile_packets * lanes ? 3 : 4);
         const int64_t bytes = divide_up(unit * sizeof(float), tiles);  // of the next unit, that each step fetches
-        multiply<false>({.rows = min(unit, count - c),
-                         .columns = round_up(m.rows, lanes),
-                         .depth = steps,
-                         .left = left + c,
-                         .left_offset = k,
-                         .right = panels.below(k).first,
-                         .right_step = panels.width,
-                         .panel_step = panels.step,
-                         .width = width,
-                         .out = to + c,
-                         .add = k > 0,
-                         .streaming = false,
-                         .ahead = {reinterpret_cast<const char*>(left[c] + unit * (depth + k)), bytes, tiles, steps,
-                                   bytes * steps}});
+        multiply<Tile::floats>({.rows = min(unit, count - c),
+                                .columns = round_up(m.rows, lanes),
+                                .depth = steps,
+                                .left = left + c,
+                                .left_offset = k,
+                                .right = panels.below(k).first,
+                                .right_step = panels.width,
+                                .panel_step = panels.step,
+                                .width = width,
+                                .out = to + c,
+                                .add = k > 0,
+                                .streaming = false,
+                                .ahead = {reinterpret_cast<const char*>(left[c] + unit * (depth + k)), bytes, tiles,
+                                          steps, bytes * steps}});
       }
     }
     transpose(turned, step, count, m.rows, sums, strip);

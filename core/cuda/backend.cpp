@@ -5,6 +5,7 @@ namespace spool {
 namespace {
 
 bool gpu_supports(Device device, Precision precision) {
+  if (precision == Precision::int8) return false;
   const std::vector<Gpus::Gpu> gpus = find_gpus().devices;
   const bool for_any = precision == Precision::fp32 || precision == Precision::fp16;
   return for_any || (device.index() < std::ssize(gpus) && gpus[device.index()].capability >= 80);

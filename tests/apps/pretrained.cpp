@@ -203,3 +203,18 @@ TEST_CASE("offline, the default names the way to train from scratch, and a path 
        {"runs/photos", "./a/b", "../a", "/a", "a/b/c", "a", "a/", "mine/model.safetensors", "a/b.onnx", "~/a"})
     CHECK(!names_hub_model(path));
 }
+
+TEST_CASE("int8 scores nearly as float32 does, whatever the batch and the threads, and does not train") {
+  const Pretrained own;
+  own.add_table("file,weight", [](int64_t red, int64_t) { return std::to_string(red) + ".5"; });
+  CHECK_CONTAINS(complaint(own.line("run", "--task regression --precision int8", "table")), "for inference");
+  run(own.line("run", "--task regression", "table")).json();
+  const auto value = [&](const std::string& flags, const std::vector<std::string>& files) {
+    const std::string lines = run("predict --json --weights " + own / "run" + flags, files).out;
+    return nlohmann::json::parse(lines.substr(0, lines.find('\n')))["value"].get<double>();
+  };
+  const std::string first = own / "table/5.png";
+  const double exact = value("", {first}), rounded = value(" --precision int8", {first});
+  CHECK((exact != rounded && std::abs(exact - rounded) < 15));
+  CHECK(value(" --precision int8 --threads 1", {first, own / "table/6.png"}) == rounded);
+}

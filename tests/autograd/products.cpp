@@ -1,7 +1,9 @@
-// Products in bf16, held to the last bit that they store. The operands are bfloat16 already, so the only rounding is
-// that of the result. The sizes cross every cut of the loop nests: blocks, strips, slices, slabs and chunks.
+// Products in int8 and bf16, held to the last bit that they store. In bf16, the operands are bfloat16 already, so the
+// only rounding is that of the result. The sizes cross every cut of the loop nests: blocks, strips, slices, slabs and
+// chunks.
 #include <array>
 #include <cmath>
+#include <spool/autograd/layer_ops.hpp>
 #include <spool/core/layer_math.hpp>
 #include <spool/core/math.hpp>
 #include <spool/tests/support.hpp>
@@ -102,4 +104,66 @@ TEST_CASE("kernels round to the nearest bf16, ties to the even one, and keep inf
                 expected = std::array{1.0F, 1 + 2 * step, 1 + step, -1.0F, infinity, NAN, infinity}[i];
     CHECK_MESSAGE((std::isnan(expected) ? std::isnan(found) : found == expected), "case ", i, " gives ", found);
   }
+}
+
+namespace {
+
+/// x times the weights' transpose, by docs/cpu.md's rules for int8.
+Tensor in_bytes(const Tensor& x, const Tensor& weights) {
+  const int64_t rows = x.shape()[0], depth = x.shape()[1], columns = weights.shape()[0];
+  std::vector<float> left = x.to_vector(), right = weights.to_vector(), row_sizes, out;
+  for (float* row = left.data(); row < left.data() + left.size(); row += depth) {
+    const float low = std::max(-*std::min_element(row, row + depth), 0.0F),
+                range = low + std::max(*std::max_element(row, row + depth), 0.0F), levels = 255 / range;
+    for (int64_t k = 0; k < depth; ++k) row[k] = std::min(std::rint(row[k] * levels), 255 - std::rint(low * levels));
+    row_sizes.push_back(range / 255);
+  }
+  out.resize(rows * columns);
+  for (int64_t c = 0; c < columns; ++c) {
+    float* own = &right[c * depth];
+    float range = 0;
+    for (int64_t k = 0; k < depth; k += k % 16 == 14 ? 18 : 2) {
+      for (const float sign : {1.0F, -1.0F}) {
+        const auto part = [&](int64_t at) { return at < depth ? std::max(sign * own[at], 0.0F) : 0; };
+        range = std::max(range, (part(k) + part(k + 16)) + (part(k + 1) + part(k + 17)));
+      }
+    }
+    for (int64_t k = 0; k < depth; ++k) own[k] = std::rint(own[k] * (126 / range));
+    for (int64_t r = 0; r < rows; ++r) {
+      double sum = 0;
+      for (int64_t k = 0; k < depth; ++k) sum += left[r * depth + k] * own[k];
+      out[r * columns + c] = static_cast<float>(sum) * (row_sizes[r] * (range / 126));
+    }
+  }
+  return Tensor::from({rows, columns}, out);
+}
+
+}  // namespace
+
+TEST_CASE("in int8, a dense layer has the bits of a plain loop over integers, on every instruction set") {
+  for (int seed = 0; seed < 30; ++seed) {
+    Random random(seed);
+    set_seed(seed);
+    int64_t sizes[] = {any_size(random, 100), any_size(random, 100), any_size(random, 200)};
+    sizes[seed % 3] = 300 + random.below(seed % 3 == 2 ? 5000 : 300);
+    const auto [rows, columns, depth] = sizes;
+    INFO(rows, " x ", depth, " x ", columns);
+    const float shift = seed % 5 == 0 ? 50 : 0;  // all products are then nearly the largest
+    const Tensor x = normal({rows, depth}) + shift, weights = normal({columns, depth}) - shift;
+    const Tensor exact = matmul(x, weights, {.transpose_b = true});
+    const PrecisionScope scope(Precision::int8);
+    const Tensor found = detail::dense(x, weights, {}, false, DType::float32);
+    CHECK(largest_difference(found, in_bytes(x, weights)) == 0);
+    CHECK(largest_difference(found, exact) < 0.05 * max(abs(exact)).item());
+  }
+}
+
+TEST_CASE("in int8, a wide 1x1 convolution is a dense layer, a row of zeros gives zeros, and a NaN shows") {
+  const Tensor x = normal({2, 9, 9, 70}), weights = normal({80, 70});
+  const PrecisionScope scope(Precision::int8);
+  const auto dense = [&](const Tensor& rows) { return detail::dense(rows, weights, {}, false, DType::float32); };
+  CHECK(same_bits(conv2d(x, transpose(weights, 0, 1).reshape({1, 1, 70, 80})).value(), dense(x)));
+  CHECK(max(abs(dense(x * 0))).item() == 0);
+  for (const float bad : {NAN, INFINITY})
+    CHECK(std::isnan(sum(dense(where(equal(arange(70), 33), Tensor::full({}, bad), x))).item()));
 }

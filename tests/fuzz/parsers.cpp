@@ -110,6 +110,7 @@ void parse_table(const std::string& bytes) {
 void parse_onnx(const std::string& bytes) {
   const std::string path = only_file("net.onnx", bytes);
   const DeviceScope shapes_only(Device::meta());
+  load_onnx(path);
   onnx_model(ModelFile(path));
 }
 
@@ -129,7 +130,34 @@ std::vector<std::string> onnx_samples() {
   const std::string free = fuzz_files().content.at("fuzz://a.onnx");
   onnx::Graph fixed = onnx::read_graph(detail::InputFile("fuzz://a.onnx"));
   fixed.inputs[0].sizes[0] = 1;
-  return {free, onnx::write_graph(fixed)};
+
+  using onnx::Attribute;
+  onnx::Graph old{.opset = 9, .inputs = {{"x", onnx::float32, {-1, 4, 4}}}, .outputs = {{"y"}}};
+  old.initializers = {{"scales", {Tensor::from<float>({4}, {1, 1, 1.5F, 2})}},
+                      {"axis", {Tensor::from<int64_t>({}, {2})}},
+                      {"repeats", {Tensor::from<int64_t>({4}, {1, 2, 1, 1})}},
+                      {"picks", {Tensor::from<int64_t>({2}, {1, 0})}},
+                      {"weight", {Tensor::full({2, 2}, 0.5F)}}};
+  old.nodes = {
+      {"Unsqueeze", {"x"}, {"a"}, {{"axes", Attribute::of(onnx::Integers{1})}}},
+      {"Upsample", {"a", "scales"}, {"b"}, {{"mode", Attribute::of("linear")}}},
+      {"Pad",
+       {"b"},
+       {"c"},
+       {{"mode", Attribute::of("reflect")}, {"pads", Attribute::of(onnx::Integers{0, 0, 1, 0, 0, 0, 0, 1})}}},
+      {"Tile", {"c", "repeats"}, {"d"}},
+      {"LRN", {"d"}, {"e"}, {{"size", Attribute::of(3)}}},
+      {"CumSum", {"e", "axis"}, {"f"}},
+      {"Attention", {"f", "f", "e"}, {"g"}},
+      {"MaxPool",
+       {"g"},
+       {"h"},
+       {{"kernel_shape", Attribute::of(onnx::Integers{2, 2})}, {"pads", Attribute::of(onnx::Integers{0, 0, 1, 1})}}},
+      {"Gather", {"h", "picks"}, {"i"}, {{"axis", Attribute::of(1)}}},
+      {"ReduceProd", {"i"}, {"j"}, {{"axes", Attribute::of(onnx::Integers{2, 3})}, {"keepdims", Attribute::of(0)}}},
+      {"Gemm", {"j", "weight"}, {"k"}},
+      {"Softmax", {"k"}, {"y"}}};
+  return {free, onnx::write_graph(fixed), onnx::write_graph(old)};
 }
 
 void parse_s3(const std::string& bytes) {

@@ -81,7 +81,7 @@ TEST_CASE("weights that are packed once follow a change, and give the same bits 
     return Tensors{dense(x, weights).value(), conv2d(x, weights.reshape({1, 1, 72, 72}), {}).value(),
                    conv2d(few, weights.reshape({3, 3, 8, 72}), {}, {.padding = 1}).value()};
   };
-  for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::fp32}) {
+  for (const Precision precision : {Precision::fp32, Precision::bf16, Precision::int8, Precision::fp32}) {
     const PrecisionScope scope(precision);
     for (int change = 0; change < 2; ++change) {
       if (change > 0) kept += 1;
