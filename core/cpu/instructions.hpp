@@ -19,6 +19,7 @@ inline Packet dot_pairs(Packet a, Packet b, Packet sum) {
 }
 
 using Integers = int32_t __attribute__((vector_size(sizeof(Packet))));
+using Shorts = int16_t __attribute__((vector_size(sizeof(Packet))));
 
 #ifdef __AVX512VNNI__
 constexpr int byte_cells = 1;
@@ -33,13 +34,11 @@ SPOOL_INLINE inline Packet dot_bytes(const Packet* a, const Packet* b, Packet su
 #if defined(__AVX512VNNI__)
   return __m512(_mm512_dpbusd_epi32(__m512i(sum), __m512i(*a), __m512i(*b)));
 #elif defined(__AVX512F__)
-  const auto pairs = [&](int i) SPOOL_INLINE { return _mm512_maddubs_epi16(__m512i(a[i]), __m512i(b[i])); };
-  return Packet(Integers(sum) +
-                Integers(_mm512_madd_epi16(_mm512_add_epi16(pairs(0), pairs(1)), _mm512_set1_epi16(1))));
+  const auto pairs = [&](int i) SPOOL_INLINE { return Shorts(_mm512_maddubs_epi16(__m512i(a[i]), __m512i(b[i]))); };
+  return Packet(Integers(sum) + Integers(_mm512_madd_epi16(__m512i(pairs(0) + pairs(1)), _mm512_set1_epi16(1))));
 #elif defined(__AVX2__)
-  const auto pairs = [&](int i) SPOOL_INLINE { return _mm256_maddubs_epi16(__m256i(a[i]), __m256i(b[i])); };
-  return Packet(Integers(sum) +
-                Integers(_mm256_madd_epi16(_mm256_add_epi16(pairs(0), pairs(1)), _mm256_set1_epi16(1))));
+  const auto pairs = [&](int i) SPOOL_INLINE { return Shorts(_mm256_maddubs_epi16(__m256i(a[i]), __m256i(b[i]))); };
+  return Packet(Integers(sum) + Integers(_mm256_madd_epi16(__m256i(pairs(0) + pairs(1)), _mm256_set1_epi16(1))));
 #else
   auto total = Integers(sum);
   for (int i = 0; i < byte_cells; ++i) {

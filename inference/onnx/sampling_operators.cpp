@@ -163,7 +163,7 @@ Value tiled(Planner& planner) {
 
 Value running_sum(Planner& planner) {
   const Value x = planner.input(0);
-  const int axis = Planner::axis(x, planner.integers(1).at(0));
+  const int axis = Planner::axis(x, planner.numbers(planner.input(1)).item<int64_t>());
   const int64_t size = x.shape[axis], own = 1 - planner.node().integer("exclusive", 0);
   return mixed(planner, x, axis, size, [&](int64_t i, float* weights) {
     planner.node().integer("reverse", 0) == 1 ? std::fill(weights + i + 1 - own, weights + size, 1)

@@ -273,7 +273,7 @@ Value triangle(Planner& planner) {
   require(x.shape.rank() >= 2, "its input", "it must be a matrix.");
   planner.spend(x.shape[-2] * x.shape[-1]);
   const Tensor above = arange(x.shape[-1]) - arange(x.shape[-2]).reshape({x.shape[-2], 1});
-  const int64_t first = planner.has(1) ? planner.integers(1).at(0) : 0;
+  const int64_t first = planner.has(1) ? planner.numbers(planner.input(1)).item<int64_t>() : 0;
   const Value kept = Planner::constant(planner.node().integer("upper", 1) == 1 ? above >= first : above <= first);
   return planner.compute({kept, x}, x.order, [](const Variables& in) { return where(in[0], in[1], 0); });
 }

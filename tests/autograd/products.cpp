@@ -146,7 +146,7 @@ TEST_CASE("in int8, a dense layer has the bits of a plain loop over integers, on
     set_seed(seed);
     int64_t sizes[] = {any_size(random, 100), any_size(random, 100), any_size(random, 200)};
     sizes[seed % 3] = 300 + random.below(seed % 3 == 2 ? 5000 : 300);
-    const auto [rows, columns, depth] = sizes;
+    const int64_t rows = sizes[0], columns = sizes[1], depth = sizes[2];
     INFO(rows, " x ", depth, " x ", columns);
     const float shift = seed % 5 == 0 ? 50 : 0;  // all products are then nearly the largest
     const Tensor x = normal({rows, depth}) + shift, weights = normal({columns, depth}) - shift;

@@ -109,6 +109,7 @@ TEST_CASE("all that a graph needs and spool lacks is listed with its nodes") {
   CHECK_ERROR(load_onnx(file),
               "Hardmax: first, second\n  Pad with mode = wrap: third\n  Relu with the attribute 'leak': fourth");
   CHECK_ERROR(load_onnx(graph_file(folder, {{"Relu", {"x"}, {"y"}}}, -1, 6)), "its opset is 6");
+  CHECK_ERROR(load_onnx(graph_file(folder, {{"CumSum", {"x"}, {"y"}}})), "number 1 is missing");
   CHECK_ERROR(load_onnx(graph_file(folder, {{"Relu", {"nothing"}, {"y"}}})), "no earlier node gives this tensor");
   CHECK_ERROR(load_onnx(folder.write("text.onnx", "version https://git-lfs.github.com/spec/v1\n")), "text.onnx");
 }
