@@ -26,17 +26,16 @@ user_project() {
   )
 }
 
-# `cmake --install` of the static libraries. The example that ships a model needs none of the large dependencies.
+# `cmake --install` of the static libraries.
 installed() {
   build all
   cmake --install build --prefix "$scratch/prefix" >/dev/null
   user_project static "$(block cmake 1)" -DCMAKE_PREFIX_PATH="$scratch/prefix"
   cmake -S "$scratch/prefix/share/doc/spool/apps/examples" -B "$scratch/examples" -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix"
   ninja -C "$scratch/examples" classify_pixels mirror_plugin language_model
-  if { ninja -C "$scratch/examples" -t commands classify_pixels && ldd "$scratch/examples/classify_pixels"; } | grep -E 'lib(mpi|curl|cud)'; then return 1; fi
   "$scratch/prefix/bin/spool" train --model resnet20 --data synthetic --steps 2 --out "$scratch/run"
   "$scratch/examples/classify_pixels" "$scratch/run/model.safetensors"
-    "$scratch/examples/language_model" train --data README.md --steps 2 --out "$scratch/language"
+  "$scratch/examples/language_model" train --data README.md --steps 2 --out "$scratch/language"
   "$scratch/examples/language_model" eval --data README.md --weights "$scratch/language"
 }
 
@@ -71,6 +70,29 @@ package() {
     spool train --model resnet20 --data synthetic --steps 10 --workers 2 --out run
     spool eval --data synthetic --weights run/model.safetensors'
   user_project shared "$(block cmake 1)" -DCMAKE_PREFIX_PATH="$scratch/with_package/usr"
+}
+
+# The wheel, built from the last commit's git URL. On a minimal Debian with only pip, it trains, resumes and translates.
+wheel() {
+  (cd "$scratch" && "$root/cmake/wheel.sh" "git+file://$root")
+  du -h "$scratch"/dist/*.whl
+  (($(stat -c %s "$scratch"/dist/*.whl) < 25 << 20))
+  debian_root
+  cp -a "$scratch/debian" "$scratch/with_pip"
+  cp "$scratch"/dist/*.whl "$scratch/with_pip/tmp/"
+  # shellcheck disable=SC2016
+  inside "$scratch/with_pip" 'cd /tmp
+    { apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends python3-pip; } >/dev/null
+    bash -c "time pip install --no-index --user --break-system-packages spool-*.whl"
+    PATH=$PATH:$HOME/.local/bin
+    spool info
+    for n in $(seq 200); do printf "Ich habe %d Hunde.\tI have %d dogs.\n" "$n" "$n"; done >pairs.tsv
+    train="spool train pairs.tsv --schedule constant --warmup-steps 0"
+    $train --steps 6 --out whole
+    $train --steps 3 --out parts
+    $train --steps 6 --out parts --resume
+    cmp whole/model.safetensors parts/model.safetensors
+    test "$(echo "Ich habe 3 Hunde." | spool translate --weights parts | wc -l)" = 1'
 }
 
 # The acceptance pack on a minimal Debian, with the emulator for a GPU. Only compute-sanitizer's stage may be skipped.

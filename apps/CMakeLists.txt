@@ -21,10 +21,12 @@ spool_compile_by_folder(spool_commands)
 add_library(spool::program ALIAS spool_commands)
 set_target_properties(spool_commands PROPERTIES EXPORT_NAME program VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})
 target_compile_definitions(spool_commands PRIVATE SPOOL_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
-target_compile_options(spool_commands PRIVATE $<$<CONFIG:Release,>:-O1>) # nothing hot is here, and it builds sooner
+target_compile_options(spool_commands PRIVATE $<$<CONFIG:Release,>:-Og>) # nothing hot is here, and it builds sooner
 target_link_libraries(spool_commands PUBLIC spool PRIVATE fmt::fmt ${yaml}
                       $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 
-add_executable(spool_program main.cpp)
+add_library(spool_main OBJECT main.cpp)
+target_include_directories(spool_main PRIVATE ${SPOOL_INCLUDE_DIR})
+add_executable(spool_program $<TARGET_OBJECTS:spool_main>)
 set_target_properties(spool_program PROPERTIES OUTPUT_NAME spool RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(spool_program PRIVATE spool::program)

@@ -37,6 +37,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   spool_add_x86_kernels(avx2 avx2 -mavx2 -mfma)
   set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
   spool_add_x86_kernels(avx512 avx512vl ${avx512})
-  spool_add_x86_kernels(avx512_bf16 avx512bf16 ${avx512} -mavx512bf16 -mavx512vnni) # it has AMX too, which needs no flag
+  spool_add_x86_kernels(avx512_bf16 avx512bf16 ${avx512} -mavx512bf16) # AMX and VNNI need no flag
   list(APPEND SPOOL_ISAS avx2 avx512 avx512_bf16)
 endif()

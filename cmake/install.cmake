@@ -14,16 +14,16 @@ endforeach()
 # search path: to make room for rewriting one, CMake would pad it with empty entries, which mean the working folder.
 set(final_search_path INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 set_target_properties(spool spool_lite PROPERTIES ${final_search_path})
-install(TARGETS spool spool_lite EXPORT spool INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS spool spool_lite spool_classifier EXPORT spool INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 if(SPOOL_BUILD_APPS)
   set(own_folder $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
   file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  add_executable(spool_to_install apps/main.cpp)
+  add_executable(spool_to_install $<TARGET_OBJECTS:spool_main>)
   target_link_libraries(spool_to_install PRIVATE spool::program)
   set_target_properties(spool_to_install PROPERTIES ${final_search_path} INSTALL_RPATH ${own_folder}/${to_libraries}
                         OUTPUT_NAME spool RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/to_install)
   install(TARGETS spool_to_install)
-  add_dependencies(spool_program spool_to_install spool_lite) # so that `cmake --install` works after ./run
+  add_dependencies(spool_program spool_to_install spool_lite spool_classifier) # so that `cmake --install` works after ./run
   set_target_properties(spool_commands PROPERTIES ${final_search_path} INSTALL_RPATH ${own_folder}
                         LIBRARY_OUTPUT_DIRECTORY $<TARGET_FILE_DIR:spool>)
   install(TARGETS spool_commands EXPORT spool)

@@ -1,5 +1,6 @@
 #include <spool/core/tensor.hpp>
 
+#include <optional>
 #include <spool/core/backend/launch.hpp>
 #include <spool/core/memory/allocator.hpp>
 #include <spool/core/memory/kept_panels.hpp>
@@ -9,8 +10,8 @@ namespace spool {
 using detail::require;
 
 struct Tensor::Storage {
-  Storage(int64_t bytes, Device device) : memory(bytes, device, detail::Memory::Use::tensor) {}
-  detail::Memory memory;
+  Storage(int64_t bytes, Device device) : memory(std::in_place, bytes, device, detail::Memory::Use::tensor) {}
+  std::optional<detail::Memory> memory;  // gone, if the panels are all that is kept
   int64_t version = 0;
   std::unique_ptr<cpu::KeptPanels> panels;
 };
@@ -131,6 +132,8 @@ cpu::KeptPanels* KernelAccess::kept_panels(const Tensor& tensor) {
 void KernelAccess::keep_panels(const Tensor& tensor) {
   if (kept_panels(tensor) == nullptr) tensor.storage_->panels = std::make_unique<cpu::KeptPanels>();
 }
+void KernelAccess::drop_values(const Tensor& tensor) { tensor.storage_->memory.reset(); }
+bool KernelAccess::lacks_values(const Tensor& tensor) { return !tensor.storage_->memory; }
 void detail::pack_once(const Tensor& weights) {
   if (weights.defined() && weights.device() == Device::cpu() && weights.dtype() == DType::float32)
     KernelAccess::keep_panels(weights);
@@ -142,7 +145,8 @@ void Tensor::require_dtype(DType dtype) const {
 
 void* Tensor::address() const {
   require(defined(), "tensor", "it is undefined: it was never given a value, or was moved from.");
-  return storage_->memory.address();
+  if (!storage_->memory) detail::fail("tensor", shape_, " is kept only in int8, for a dense layer.");
+  return storage_->memory->address();
 }
 
 const void* Tensor::host_address() const {

@@ -29,6 +29,8 @@ std::function<Tensor()> prepare_transfer(const Tensor& tensor, Device device);
 /// Lets the CPU keep these weights in the layouts that its products read, until they change. That takes their memory
 /// again or more, so it is for inference.
 void pack_once(const Tensor& weights);
+/// Packs a dense layer's weights in int8, and frees their floats. Any use but `dense` in int8 is then an Error.
+void keep_only_int8(const Tensor& weights);
 }  // namespace detail
 
 /// Copies of a Tensor, and its reshapes, share their numbers. So does a `to`, `broadcast_to` or `sum_to` that has

@@ -132,7 +132,11 @@ bool may_hold_images(const std::string& path);
 std::vector<std::string> find_pictures(const std::string& folder);
 
 /// "3", "4", ... as the names of classes.
-std::vector<std::string> numbered_classes(int64_t first, int64_t last);
+inline std::vector<std::string> numbered_classes(int64_t first, int64_t last) {
+  std::vector<std::string> names;
+  for (int64_t label = first; label <= last; ++label) names.push_back(std::to_string(label));
+  return names;
+}
 
 struct SyntheticOptions {
   int64_t count = 1024, classes = 10, channels = 3;

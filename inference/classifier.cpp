@@ -175,8 +175,4 @@ std::vector<Prediction> Classifier::classify(const Pixels& picture, int64_t coun
   return likeliest(probabilities({picture}).data(), info_.classes, count);
 }
 
-std::vector<Prediction> Classifier::classify_file(const std::string& path, int64_t count) const {
-  return classify_crops({data::read_image(path, info_.preprocessing)}, count)[0];
-}
-
 }  // namespace spool

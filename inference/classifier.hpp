@@ -46,7 +46,10 @@ class Classifier {
 
   /// The `count` likeliest classes, best first.
   std::vector<Prediction> classify(const Pixels& picture, int64_t count = 5) const;
-  std::vector<Prediction> classify_file(const std::string& path, int64_t count = 5) const;
+  /// It is inline, so that only a program that calls it links the decoders.
+  std::vector<Prediction> classify_file(const std::string& path, int64_t count = 5) const {
+    return classify_crops({data::read_image(path, info_.preprocessing)}, count)[0];
+  }
   /// Of every class for each picture: (pictures, classes). Several pictures at once are faster.
   Tensor probabilities(const std::vector<Pixels>& pictures) const;
 

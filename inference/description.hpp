@@ -1,4 +1,4 @@
-// Private: a network's options as JSON, in a weights file's description of its model.
+// Private: a weights file's description of its model, and a network's options as a part of it.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -6,6 +6,12 @@
 #include <spool/nn/models/vit.hpp>
 
 namespace spool::detail {
+
+using Metadata = std::map<std::string, std::string>;
+
+/// Null for another program's file.
+nlohmann::json read_description(const std::string& file, const Metadata& metadata);
+Metadata metadata_of(const nlohmann::ordered_json& description);
 
 constexpr std::array function_names{"relu", "gelu", "gelu_tanh", "silu"};
 

@@ -15,41 +15,18 @@
 namespace spool {
 
 using detail::fail;
+using detail::Metadata;
+using detail::metadata_of;
+using detail::read_description;
 using detail::require;
-using Metadata = std::map<std::string, std::string>;
 
 namespace {
 
 using Json = nlohmann::json;  // the ordered kind finds its keys by going through them all
-using Cell = nn::Seq2seqOptions::Cell;
 
 constexpr const char *version_key = "spool.format", *format_version = "2";  // 1 lacks some optional keys
 constexpr const char* description_key = "spool.model";                      // of a JSON object
 constexpr std::array head_names{"softmax", "one_logit", "sigmoid", "value", "none"};
-
-/// Null for another program's file.
-Json read_description(const std::string& file, const Metadata& metadata) {
-  if (metadata.contains("spool.checkpoint"))
-    throw Error(file + " is a checkpoint, for " + wording::option("resume") +
-                ". Its weights are beside it, in model.safetensors.");
-  if (!metadata.contains(version_key)) return nullptr;
-  require(metadata.at(version_key) == format_version || metadata.at(version_key) == "1", file,
-          "the file has format version ", metadata.at(version_key), ", but this spool reads up to version ",
-          format_version, ". Use a newer spool.");
-  const std::string text = metadata.contains(description_key) ? metadata.at(description_key) : "";
-  detail::require_parsable(file, "its description of the model", text);
-  Json description = Json::parse(text, nullptr, false);
-  require(description.is_object() && description["name"].is_string(), file, "its description of the model is damaged.");
-  return description;
-}
-
-Metadata metadata_of(const nlohmann::ordered_json& description) {
-  try {
-    return {{"format", "pt"}, {version_key, format_version}, {description_key, description.dump()}};
-  } catch (const Json::exception&) {
-    throw Error("a class name is not UTF-8, so it cannot be saved. Rename its folder; `convmv` converts names.");
-  }
-}
 
 NamedTensors shapes_of(NamedTensors tensors) {
   for (auto& [name, tensor] : tensors) {
@@ -77,12 +54,41 @@ void require_built_in(const nn::Module& network, const NamedTensors& state, cons
   }
 }
 
+/// By its first bytes, or else by its name.
+bool is_onnx_file(const detail::InputFile& file) {
+  const std::string start = file.read_up_to(0, 9);
+  return (start.size() < 9 || start[8] != '{') && (start.starts_with('\x08') || file.path().ends_with(".onnx"));
+}
+
 TensorFile read_weights(const detail::InputFile& file, const std::string& output = "") {
   if (detail::is_torch_file(file)) return detail::read_torch_file(file);
-  return onnx::is_onnx_file(file) ? onnx::read_classifier(file, output) : detail::read_safetensors(file);
+  return is_onnx_file(file) ? onnx::read_classifier(file, output) : detail::read_safetensors(file);
 }
 
 }  // namespace
+
+Json detail::read_description(const std::string& file, const Metadata& metadata) {
+  if (metadata.contains("spool.checkpoint"))
+    throw Error(file + " is a checkpoint, for " + wording::option("resume") +
+                ". Its weights are beside it, in model.safetensors.");
+  if (!metadata.contains(version_key)) return nullptr;
+  require(metadata.at(version_key) == format_version || metadata.at(version_key) == "1", file,
+          "the file has format version ", metadata.at(version_key), ", but this spool reads up to version ",
+          format_version, ". Use a newer spool.");
+  const std::string text = metadata.contains(description_key) ? metadata.at(description_key) : "";
+  detail::require_parsable(file, "its description of the model", text);
+  Json description = Json::parse(text, nullptr, false);
+  require(description.is_object() && description["name"].is_string(), file, "its description of the model is damaged.");
+  return description;
+}
+
+Metadata detail::metadata_of(const nlohmann::ordered_json& description) {
+  try {
+    return {{"format", "pt"}, {version_key, format_version}, {description_key, description.dump()}};
+  } catch (const Json::exception&) {
+    throw Error("a class name is not UTF-8, so it cannot be saved. Rename its folder; `convmv` converts names.");
+  }
+}
 
 std::string weights_file(const std::string& path) {
   if (path.starts_with("http") && !is_local(path)) return path;  // a web server has no folders
@@ -155,37 +161,6 @@ ClassifierInfo detail::classifier_info(const std::string& path, const Metadata& 
   }
 }
 
-TranslatorInfo ModelFile::translator_info() const { return detail::translator_info(path, metadata); }
-
-TranslatorInfo detail::translator_info(const std::string& path, const Metadata& metadata) {
-  const Json stored = read_description(path, metadata);
-  require(!stored.is_null(), path, "spool did not write it, and no config.json of a T5 or a Marian is beside it.");
-  require(stored.contains("source_vocabulary"), path, "it holds a network for images. Load it as a Classifier.");
-  try {
-    const data::Vocabulary source = data::Vocabulary::load(stored["source_vocabulary"]);
-    TranslatorInfo info{
-        {},
-        source,
-        stored.contains("target_vocabulary") ? data::Vocabulary::load(stored["target_vocabulary"]) : source,
-        stored.at("name"),
-        {},
-        stored.value("prefix", "")};
-    if (info.model == "transformer") info.transformer = stored_fields<nn::TransformerOptions>(stored);
-    if (info.model != "seq2seq") return info;
-    info.options = {source.size(),
-                    info.target.size(),
-                    stored.at("embedding"),
-                    stored.at("hidden"),
-                    stored.at("layers"),
-                    stored.at("cell") == "gru" ? Cell::gru : Cell::lstm,
-                    stored.at("bidirectional")};
-    if (info.options.layers > 100 || info.options.hidden > 1'000'000) throw Error("its sizes are impossible.");
-    return info;
-  } catch (const std::exception& error) {
-    fail(path, "cannot use its description of the model: ", error.what());
-  }
-}
-
 Metadata model_metadata(const ClassifierInfo& info) {
   const data::Preprocessing& preprocessing = info.preprocessing;
   nlohmann::ordered_json description{
@@ -207,41 +182,6 @@ Metadata model_metadata(const ClassifierInfo& info) {
   if (info.first_label == 1) description["first_label"] = 1;
   description["name"] = info.model;
   return metadata_of(description);
-}
-
-Metadata model_metadata(const TranslatorInfo& info) {
-  const nn::Seq2seqOptions& options = info.options;
-  nlohmann::ordered_json description;
-  if (info.model == "transformer") detail::store_fields(info.transformer, description);
-  if (info.model == "seq2seq") {
-    description = {{"embedding", options.embedding},
-                   {"hidden", options.hidden},
-                   {"layers", options.layers},
-                   {"bidirectional", options.bidirectional},
-                   {"cell", options.cell == Cell::gru ? "gru" : "lstm"}};
-  }
-  description["source_vocabulary"] = info.source.save();
-  if (std::string target = info.target.save(); info.model == "seq2seq" || description["source_vocabulary"] != target)
-    description["target_vocabulary"] = std::move(target);
-  if (!info.prefix.empty()) description["prefix"] = info.prefix;
-  description["name"] = info.model;
-  return metadata_of(description);
-}
-
-Tokens TranslatorInfo::encode_source(const std::string& sentence) const {
-  return source.encode(prefix.empty() || sentence.empty() ? sentence : source.normalize(prefix) + " " + sentence);
-}
-
-std::unique_ptr<nn::EncoderDecoder> TranslatorInfo::make_network(const nn::TextModels& own_models) const {
-  if (model == "seq2seq") return std::make_unique<nn::Seq2seq>(options);
-  if (model == "transformer") return std::make_unique<nn::Transformer>(transformer);
-  for (const nn::TextModel& row : own_models) {
-    if (row.name == model) return row.make(source.size(), target.size());
-  }
-  throw Error(
-      "'" + printable(model) +
-      "' is not a built-in translator. Use the program that trained it, or add nn::text_model_of<YourNetwork>(\"" +
-      printable(model) + "\") to the models of your own.");
 }
 
 Metadata model_metadata(std::string_view model) { return metadata_of({{"name", model}}); }
@@ -278,20 +218,6 @@ void save_model(const std::string& path, const nn::Module& network, const Classi
   if (std::any_of(table.begin(), table.end(), is_named) || nn::cifar_resnet(info.model))
     require_built_in(network, state, info);
   save_safetensors(path, {state, model_metadata(info)});
-}
-
-void save_model(const std::string& path, const nn::EncoderDecoder& network, const TranslatorInfo& info) {
-  const nn::Seq2seqOptions& options = info.options;
-  require(info.model != "seq2seq" ||
-              (options.source_words == info.source.size() && options.target_words == info.target.size()),
-          "save_model", "the network has ", options.source_words, " and ", options.target_words,
-          " words, but the vocabularies ", info.source.size(), " and ", info.target.size(), ".");
-  save_safetensors(path, {network.state(), model_metadata(info)});
-}
-
-void save_model(const std::string& path, const nn::Seq2seq& network, const data::Vocabulary& source,
-                const data::Vocabulary& target) {
-  save_model(path, network, {network.options(), source, target});
 }
 
 }  // namespace spool

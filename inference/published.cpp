@@ -1,8 +1,9 @@
 #include <spool/inference/published.hpp>
 
+#include <spool/core/io/file.hpp>
 #include <spool/core/io/file_system.hpp>
 #include <spool/core/io/limits.hpp>
-#include <spool/data/text.hpp>
+#include <spool/data/text/characters.hpp>
 
 namespace spool::detail {
 namespace {
@@ -85,8 +86,9 @@ Json json_beside(const std::string& weights, const std::string& name) {
   } catch (const Refused&) {  // a server may refuse what it does not have
     return Json::object();
   }
-  std::string text;
-  for (const std::string& line : data::read_lines(path)) text += line + "\n";
+  const InputFile file(path);
+  require_room(path, file.size());
+  const std::string text = data::to_utf8(file.read(0, file.size()), "", path, 1);
   require_parsable(path, "it", text);
   Json parsed = Json::parse(text, nullptr, false);
   require(

@@ -46,6 +46,10 @@ Translator::Translator(ModelFile file, const TranslatorOptions& options)
       detail::restore_network(file.path, std::move(file.tensors), options.device, info_.is_built_in(), make));
   // Other products read the weights in place.
   if (info_.model == "seq2seq" || precision_ == Precision::int8) network_->pack_weights();
+  if (info_.model != "transformer" || precision_ != Precision::int8) return;
+  for (const auto& [name, weights] : network_->state()) {
+    if (weights.rank() == 2 && name.find(".layers.") != std::string::npos) detail::keep_only_int8(weights);
+  }
 }
 
 Translator::Translator(std::shared_ptr<nn::EncoderDecoder> network, TranslatorInfo info, Precision precision)

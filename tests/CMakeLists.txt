@@ -39,10 +39,12 @@ spool_add_tests(data accidents.cpp images.cpp layouts.cpp loader.cpp records.cpp
 # on their models too, so that every machine tests them.
 list(REMOVE_ITEM SPOOL_ISAS avx512_bf16)
 set(bf16_tiles avx512_bf16 avx512_bf16_model amx_model)
-foreach(isa IN LISTS SPOOL_ISAS bf16_tiles)
+foreach(isa IN LISTS SPOOL_ISAS bf16_tiles ITEMS avx2_vnni avx512_vnni)
   set(cases *)
   if(isa IN_LIST bf16_tiles)
     set(cases *bf16*,*int8*)
+  elseif(isa MATCHES vnni)
+    set(cases *int8*)
   endif()
   add_test(NAME ops_${isa} COMMAND autograd_tests --source-file=*/ops.cpp,*/products.cpp --test-case=${cases})
   add_test(NAME batches_${isa} COMMAND nn_tests "--test-case=*not depend*")
@@ -96,7 +98,12 @@ target_include_directories(docs_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 add_subdirectory(../docs/course course)
 
-add_test(NAME quiet_library COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:spool_objects>;${SPOOL_KERNELS}" -P ${CMAKE_CURRENT_SOURCE_DIR}/quiet_library.cmake)
+add_test(NAME quiet_library COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=${SPOOL_OBJECTS};${SPOOL_KERNELS}" -P ${CMAKE_CURRENT_SOURCE_DIR}/quiet_library.cmake)
+
+if(CMAKE_BUILD_TYPE STREQUAL "Release" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME small_program COMMAND ${CMAKE_COMMAND} -DSTRIP=${CMAKE_STRIP} -DPROGRAM=$<TARGET_FILE:classify_pixels>
+                                      -P ${CMAKE_CURRENT_SOURCE_DIR}/small_program.cmake)
+endif()
 
 # What the comparisons with PyTorch in peers/ call.
 add_executable(peer_probe EXCLUDE_FROM_ALL peers/probe.cpp)

@@ -2,7 +2,7 @@
 if(NOT TARGET spool::spool)
   cmake_minimum_required(VERSION 3.22)
   project(spool_examples LANGUAGES CXX)
-  find_package(spool REQUIRED)
+  find_package(spool REQUIRED COMPONENTS spool classifier)
 endif()
 
 foreach(name line_fit custom_op custom_layer custom_dataset regression resnet50 vgg16 seq2seq fine_tune gan unet)
@@ -19,7 +19,7 @@ endif()
 
 find_package(Threads REQUIRED)
 add_executable(classify_pixels classify_pixels.cpp)
-target_link_libraries(classify_pixels PRIVATE spool::lite Threads::Threads)
+target_link_libraries(classify_pixels PRIVATE spool::classifier Threads::Threads)
 
 # A plug-in takes the headers alone.
 add_library(mirror_plugin MODULE mirror_plugin.cpp)

@@ -1,4 +1,4 @@
-// Inference on your own pixel buffers, from several threads at once. It links spool::lite: no CUDA, MPI or libcurl.
+// Inference on your own pixel buffers, from several threads at once. It links only the small spool::classifier.
 // Usage: classify_pixels MODEL.safetensors
 #include <future>
 #include <iostream>

@@ -14,6 +14,9 @@ struct KernelAccess {
   /// Null, unless `pack_once` was called for it.
   static cpu::KeptPanels* kept_panels(const Tensor& tensor);
   static void keep_panels(const Tensor& tensor);
+  /// Frees all but the panels.
+  static void drop_values(const Tensor& tensor);
+  static bool lacks_values(const Tensor& tensor);
 };
 
 inline thread_local Profile* current_profile = nullptr;

@@ -49,6 +49,9 @@ struct Axis {
   int64_t outer, length, inner;
 };
 
+/// Deeper sums of bytes could overflow 32 bits, so they are made in float32.
+constexpr int64_t deepest_int8 = 1 << 17;
+
 /// `batch` products (rows, depth) x (depth, columns). A transposed operand is stored the other way round.
 struct Matmul {
   int64_t batch, rows, depth, columns;

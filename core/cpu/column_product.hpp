@@ -1,7 +1,8 @@
 // The loop nest of weight gradients: out = left^T x right, a sum over the rows of both. It serves every tile.
 //
 // A task owns a rectangle of the output, which stays in L2, and a chunk of the rows. It copies a slab of those at a
-// time into buffers whose strides suit the cache, and fetches the next slab while it multiplies.
+// time into buffers whose strides suit the cache, and fetches the next slab while it multiplies. With AVX-512 the
+// tile reads from L2 in any case, so a matrix with short rows is not copied.
 #pragma once
 
 #include <spool/core/cpu/patches.hpp>
@@ -46,7 +47,14 @@ class ColumnProduct {
                                        : 1024;
     chunk_ = even_part(depth_, max(least, divide_up(depth_ * parts, 64)), form.depth_unit());
     chunks_ = max(1, divide_up(depth_, chunk_));
-    const int64_t most_steps = large ? 192 : !form.amx() ? 256 * form.per_cell() : rows_ + columns_ > 192 ? 384 : 96;
+    if (!form.pairs() && !large && columns_ % lanes == 0 && columns_ <= 768) right_in_place_ = right_.plain_floats();
+    if (right_in_place_ != nullptr && rows_ * columns_ <= 256 * 256) left_in_place_ = left_.plain_floats();
+    // Without a copy, a short slab keeps the tile close behind the fetches.
+    const int64_t most_steps = left_in_place_ != nullptr ? 64
+                               : large                   ? 192
+                               : !form.amx()             ? 256 * form.per_cell()
+                               : rows_ + columns_ > 192  ? 384
+                                                         : 96;
     slab_ = even_part(chunk_, most_steps, form.depth_unit());
 
     // These cuts change no bit, so they follow the number of threads.
@@ -112,7 +120,9 @@ class ColumnProduct {
     float* to[most_rows];
     int64_t result_rows[most_rows];
     for (int64_t r = 0; r < (form_.pairs() ? block_rows_ : task.rows); ++r) {
-      from[r] = form_.amx() ? task.turned + r * turned_step_ : task.left + r;
+      from[r] = form_.amx()                 ? task.turned + r * turned_step_
+                : left_in_place_ != nullptr ? left_in_place_ + task.row + r
+                                            : task.left + r;
       result_rows[r] = r * columns_;
       to[r] = form_.pairs() ? task.sums + r * sums_step_ : result_row(r);
     }
@@ -120,8 +130,8 @@ class ColumnProduct {
     for (int64_t first = begin; first < max(end, 1); first += slab_) {  // an empty product has one slab
       const int64_t steps = min(slab_, end - first);
       const Panels panels{task.panels, width_, odd_stride(form_.cells(steps) * width_)};
-      pack_left(task, first, steps);
-      right_.pack(form_, first, steps, task.column, task.columns, task.spare, panels);
+      if (left_in_place_ == nullptr) pack_left(task, first, steps);
+      if (right_in_place_ == nullptr) right_.pack(form_, first, steps, task.column, task.columns, task.spare, panels);
       pad_depth(form_, steps, task.columns, panels);
 
       Fetcher fetcher;
@@ -140,6 +150,11 @@ class ColumnProduct {
                       .result = {form_.tile == Tile::dot && first + slab_ >= end ? result_row(0) : nullptr},
                       .result_rows = result_rows,
                       .fetcher = &fetcher};
+      if (left_in_place_ != nullptr) product.left_offset = first * rows_, product.left_step = rows_;
+      if (right_in_place_ != nullptr) {
+        product.right = right_in_place_ + first * columns_ + task.column;
+        product.right_step = columns_, product.panel_step = width_;
+      }
       const Ahead next = right_.ahead(first + steps, slab_, task.column, task.columns);
       fetcher.add(left_.ahead(first + steps, slab_, task.row, task.rows));
       form_.amx() ? fetcher.add(next) : product.fetch(next);
@@ -154,6 +169,7 @@ class ColumnProduct {
   Form form_;
   bool turned_;  // the operands have changed places, so the sums are the output's transpose
   Patches left_, right_;
+  const float *left_in_place_ = nullptr, *right_in_place_ = nullptr;
   int64_t rows_, columns_, depth_, width_;
   int64_t chunk_ = 0, chunks_ = 0, slab_ = 0, block_rows_ = 0, strip_columns_ = 0;
   int64_t left_step_ = 0, turned_step_ = 0, sums_step_ = 0;

@@ -12,7 +12,7 @@ namespace spool::cpu::SPOOL_ISA {
 
 inline bool suits_int8(Precision precision, In x, In weights, int64_t depth) {
   return precision == Precision::int8 && x.dtype == DType::float32 && weights.dtype == DType::float32 && 0 < depth &&
-         depth <= int8::deepest;
+         depth <= deepest_int8;
 }
 
 inline void int8_product(int64_t rows, const float* x, const Weights& weights, const Epilogue& epilogue, Out out) {

@@ -6,7 +6,7 @@
 #include <spool/core/error.hpp>
 #include <vector>
 
-#ifdef SPOOL_BUILT_AVX512_BF16
+#ifdef SPOOL_BUILT_AVX2
 #include <cpuid.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -28,7 +28,16 @@ struct Build {
   std::string name;
   const seam::Kernels& (*kernels)();
   cpu::Tile tile = cpu::Tile::floats;
+  bool vnni = false;
 };
+
+#ifdef SPOOL_BUILT_AVX2
+bool has_avx_vnni() {
+  unsigned registers[4] = {};
+  __get_cpuid_count(7, 1, &registers[0], &registers[1], &registers[2], &registers[3]);
+  return (registers[0] & 1U << 4) != 0;
+}
+#endif
 
 #ifdef SPOOL_BUILT_AVX512_BF16
 bool has_amx() {
@@ -51,21 +60,29 @@ Build choose() {
   const std::string wanted = variable != nullptr ? variable : "";
   std::vector<Build> usable{{"baseline", cpu::baseline::kernels}};
 #ifdef SPOOL_BUILT_AVX2
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) usable.push_back({"avx2", cpu::avx2::kernels});
-#endif
-#ifdef SPOOL_BUILT_AVX512
-  if (usable.back().name == "avx2" && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
-    usable.push_back({"avx512", cpu::avx512::kernels});
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    usable.push_back({"avx2", cpu::avx2::kernels});
+    if (has_avx_vnni()) usable.push_back({"avx2_vnni", cpu::avx2::kernels, cpu::Tile::floats, true});
   }
 #endif
-  // The best build without the instructions for bfloat16 has their models.
-  std::vector<Build> all{{"avx512_bf16_model", usable.back().kernels, cpu::Tile::dot},
-                         {"amx_model", usable.back().kernels, cpu::Tile::amx}};
+#ifdef SPOOL_BUILT_AVX512
+  if (usable.size() > 1 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+    usable.push_back({"avx512", cpu::avx512::kernels});
+    if (__builtin_cpu_supports("avx512vnni"))
+      usable.push_back({"avx512_vnni", cpu::avx512::kernels, cpu::Tile::floats, true});
+  }
+#endif
+  // The best build without the instructions for bfloat16 has their models, unless it is the baseline.
+  std::vector<Build> all;
+  if (usable.size() > 1) {
+    all = {{"avx512_bf16_model", usable.back().kernels, cpu::Tile::dot},
+           {"amx_model", usable.back().kernels, cpu::Tile::amx}};
+  }
 #ifdef SPOOL_BUILT_AVX512_BF16
-  if (usable.back().name == "avx512" && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vnni")) {
-    usable.push_back({"avx512_bf16", cpu::avx512_bf16::kernels, cpu::Tile::dot});
-    if (has_amx()) usable.push_back({"amx", cpu::avx512_bf16::kernels, cpu::Tile::amx});
+  if (usable.back().name == "avx512_vnni" && __builtin_cpu_supports("avx512bf16")) {
+    usable.push_back({"avx512_bf16", cpu::avx512_bf16::kernels, cpu::Tile::dot, true});
+    if (has_amx()) usable.push_back({"amx", cpu::avx512_bf16::kernels, cpu::Tile::amx, true});
   }
 #endif
   if (wanted.empty()) return usable.back();
@@ -87,6 +104,7 @@ const Build& chosen() {
 
 const seam::Kernels& seam::cpu_kernels() { return chosen().kernels(); }
 bool cpu::prefers_dot_tile() { return chosen().tile == Tile::dot; }
+bool cpu::has_vnni() { return chosen().vnni; }
 
 cpu::Tile cpu::bf16_tile() {
 #ifdef SPOOL_BUILT_AVX512_BF16

@@ -21,19 +21,21 @@ inline Packet dot_pairs(Packet a, Packet b, Packet sum) {
 using Integers = int32_t __attribute__((vector_size(sizeof(Packet))));
 using Shorts = int16_t __attribute__((vector_size(sizeof(Packet))));
 
-#ifdef __AVX512VNNI__
-constexpr int byte_cells = 1;
-#else
-constexpr int byte_cells = 2;
+/// VNNI: in each lane, an int32 sum + the four products of a's unsigned bytes with b's signed ones. It is written out,
+/// so that a build for processors that may lack it can have it too.
+SPOOL_INLINE inline Packet dot_vnni([[maybe_unused]] Packet a, [[maybe_unused]] Packet b, Packet sum) {
+#if defined(__AVX512F__)
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#elif defined(__AVX2__)
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
 #endif
+  return sum;
+}
 
-/// In each lane, an int32 sum + the products of the unsigned bytes in `byte_cells` cells of a with the signed ones of
-/// b. Without VNNI, four products at a time are added in 16 bits. quantization.hpp scales b so that those cannot
-/// overflow, and so every form gives the same sums.
+/// The same without VNNI, for two cells of each. Four products at a time are added in 16 bits. quantization.hpp scales
+/// b so that those cannot overflow, and so every form gives the same sums.
 SPOOL_INLINE inline Packet dot_bytes(const Packet* a, const Packet* b, Packet sum) {
-#if defined(__AVX512VNNI__)
-  return __m512(_mm512_dpbusd_epi32(__m512i(sum), __m512i(*a), __m512i(*b)));
-#elif defined(__AVX512F__)
+#if defined(__AVX512F__)
   const auto pairs = [&](int i) SPOOL_INLINE { return Shorts(_mm512_maddubs_epi16(__m512i(a[i]), __m512i(b[i]))); };
   return Packet(Integers(sum) + Integers(_mm512_madd_epi16(__m512i(pairs(0) + pairs(1)), _mm512_set1_epi16(1))));
 #elif defined(__AVX2__)
@@ -41,7 +43,7 @@ SPOOL_INLINE inline Packet dot_bytes(const Packet* a, const Packet* b, Packet su
   return Packet(Integers(sum) + Integers(_mm256_madd_epi16(__m256i(pairs(0) + pairs(1)), _mm256_set1_epi16(1))));
 #else
   auto total = Integers(sum);
-  for (int i = 0; i < byte_cells; ++i) {
+  for (int i = 0; i < 2; ++i) {
     for (int shift = 0; shift < 32; shift += 8)
       total += Integers(bits_of(a[i]) << shift >> 24) * (Integers(bits_of(b[i]) << shift) >> 24);
   }

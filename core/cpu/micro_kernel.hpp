@@ -23,12 +23,13 @@ constexpr int64_t panel_width(int64_t columns) { return min(tile_packets * lanes
 
 /// How many cells of each operand a step of the tile takes.
 template <Tile Kind>
-constexpr int step_cells = Kind == Tile::bytes ? byte_cells : 1;
+constexpr int step_cells = Kind == Tile::bytes ? 2 : 1;
 
 /// a * b + c.
 template <Tile Kind>
 SPOOL_INLINE inline Packet step(const Packet* a, const Packet* b, Packet c) {
   if constexpr (Kind == Tile::bytes) return dot_bytes(a, b, c);
+  if constexpr (Kind == Tile::vnni) return dot_vnni(*a, *b, c);
   return Kind == Tile::dot ? dot_pairs(*a, *b, c) : madd(*a, *b, c);
 }
 
@@ -112,13 +113,10 @@ SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t co
       k += cells * left_step;
     } while (k != end);
   }
-  const auto write = [&](int64_t columns) SPOOL_INLINE {
-    const auto filled = [=](int v) { return v + 1 < Packets ? lanes : columns - v * lanes; };
-    if (p.add)
-      return at_end([&](Packet sum, auto* to, int v) SPOOL_INLINE { store(to, sum + load(to, filled(v)), filled(v)); });
-    at_end([&](Packet sum, auto* to, int v) SPOOL_INLINE { store(to, sum, filled(v)); });
-  };
-  count == Packets* lanes ? write(Packets * lanes) : write(count);
+  const auto filled = [=](int v) { return v + 1 < Packets ? lanes : count - v * lanes; };
+  if (p.add)
+    return at_end([&](Packet sum, auto* to, int v) SPOOL_INLINE { store(to, sum + load(to, filled(v)), filled(v)); });
+  at_end([&](Packet sum, auto* to, int v) SPOOL_INLINE { store(to, sum, filled(v)); });
 }
 
 /// One panel against the rows from `row` on, in the tallest tiles that fit. Each fetches a column of what is ahead;

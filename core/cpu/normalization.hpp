@@ -31,7 +31,8 @@ inline int64_t norm_chunk(const BatchNorm& norm) {
 template <class Body, class... Streams>
 SPOOL_INLINE inline void for_channels(const BatchNorm& norm, int64_t task, const Body body, const Streams*... streams) {
   const int64_t channels = norm.channels, chunk = norm_chunk(norm), last = min(norm.rows, (task + 1) * chunk);
-  const int64_t group = max(4, 256 / channels), distance = max(group * channels, 2048);
+  // Memory comes fastest in order, so there are few rows at a time: one, if a packet fills a cache line.
+  const int64_t group = max(lanes == cache_line ? 1 : 4, 256 / channels), distance = max(group * channels, 2048);
   for (int64_t first = task * chunk; first < last; first += group) {
     for_packets(channels, [&, end = min(first + group, last)](int64_t c, int64_t n) SPOOL_INLINE {
       body(c, n, [&](const auto& visit) SPOOL_INLINE {

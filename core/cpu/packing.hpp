@@ -7,17 +7,25 @@
 
 namespace spool::cpu::SPOOL_ISA {
 
+// A build leaves out the tiles that it never runs.
+constexpr bool is_baseline = lanes <= 4;
+#ifdef __AVX512BF16__
+constexpr bool always_vnni = true;
+#else
+constexpr bool always_vnni = false;
+#endif
+
 /// All that the loop nests need to know of a tile.
 struct Form {
   Tile tile = Tile::floats;
 
   static Form of(Precision precision) { return {precision == Precision::bf16 ? bf16_tile() : Tile::floats}; }
 
-  bool pairs() const { return tile == Tile::dot || tile == Tile::amx; }
+  bool pairs() const { return amx() || (!is_baseline && tile == Tile::dot); }
   bool bytes() const { return tile == Tile::bytes; }  // its operands come as cells, from quantization.hpp
   /// Whether a sum stays in a buffer, and each slice of the depth goes on from there.
   bool resumes() const { return tile != Tile::floats; }
-  bool amx() const { return tile == Tile::amx; }
+  bool amx() const { return !is_baseline && tile == Tile::amx; }
   int64_t per_cell() const { return pairs() ? 2 : 1; }
   /// The steps of a sum that the tile takes at once, and the cells that a sum fills.
   int64_t depth_unit() const { return amx() ? 2 * Amx::side : per_cell(); }
@@ -36,6 +44,7 @@ struct Form {
 
   void multiply(const Product& product) const {
     if (amx()) return multiply_squares(product);
+    if (bytes() && (always_vnni || (!is_baseline && has_vnni()))) return SPOOL_ISA::multiply<Tile::vnni>(product);
     if (bytes()) return SPOOL_ISA::multiply<Tile::bytes>(product);
     pairs() ? SPOOL_ISA::multiply<Tile::dot>(product) : SPOOL_ISA::multiply<Tile::floats>(product);
   }

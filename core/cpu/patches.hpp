@@ -45,6 +45,8 @@ class Patches {
   int64_t segment() const { return segment_; }
   int64_t padded_segment() const { return padded_; }
   int64_t columns() const { return segments() * padded_; }
+  /// The input, if it is the matrix itself and float32. Otherwise null.
+  const float* plain_floats() const { return plain_ && x_.dtype == DType::float32 ? x_.floats() : nullptr; }
 
   /// Where a segment of each of `count` rows begins, or `zeros` for one in the padding.
   template <class Cell>

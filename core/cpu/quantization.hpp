@@ -10,8 +10,6 @@
 namespace spool::cpu::SPOOL_ISA::int8 {
 
 constexpr int64_t block_cells = 16, block = 4 * block_cells;
-/// Deeper sums could overflow 32 bits.
-constexpr int64_t deepest = 1 << 17;
 
 constexpr int64_t cells_of(int64_t depth) { return divide_up(depth, block) * block_cells; }
 

@@ -231,11 +231,6 @@ TensorFile read_legacy(const InputFile& file) {
 
 }  // namespace
 
-bool is_torch_file(const InputFile& file) {
-  const std::string start = file.read_up_to(0, 9);
-  return start.size() == 9 && start[8] != '{' && (start.starts_with("PK\x03\x04") || start.starts_with('\x80'));
-}
-
 TensorFile read_torch_file(const InputFile& file) {
   return file.read(0, 1) == "P" ? read_zipped(file) : read_legacy(file);
 }

@@ -8,7 +8,10 @@
 namespace spool::detail {
 
 /// By the file's first bytes. A safetensors file can begin with these too, but has a '{' as its ninth.
-bool is_torch_file(const InputFile& file);
+inline bool is_torch_file(const InputFile& file) {
+  const std::string start = file.read_up_to(0, 9);
+  return start.size() == 9 && start[8] != '{' && (start.starts_with("PK\x03\x04") || start.starts_with('\x80'));
+}
 
 TensorFile read_safetensors(const InputFile& file);
 /// What `torch.save` wrote, zipped or in the legacy format. If the tensors lie below a key of a checkpoint, such as

@@ -50,12 +50,22 @@ Tensor detail::dense(const Tensor& x, const Tensor& weight, const Tensor& bias, 
   shape[-1] = columns;
   Tensor y = Tensor::empty(shape, dtype, x.device());
   Launch call("dense", y);
+  const bool only_panels =
+      KernelAccess::lacks_values(weight) && current_precision() == Precision::int8 && x.dtype() == DType::float32;
   call.run(2.0 * static_cast<double>(y.size()) * static_cast<double>(depth), &Kernels::matmul,
            seam::Matmul{1, rows_of(x), depth, columns, false, true, current_precision(), true,
                         KernelAccess::kept_panels(weight)},
-           input(x), input(weight), seam::Epilogue{.bias = call.address(optional_input<float>(bias)), .relu = relu},
-           output(y));
+           input(x), only_panels ? Operand<const AnyFloat>{nullptr} : input(weight),
+           seam::Epilogue{.bias = call.address(optional_input<float>(bias)), .relu = relu}, output(y));
   return y;
+}
+
+void detail::keep_only_int8(const Tensor& weights) {
+  if (weights.device() != Device::cpu() || weights.shape()[1] > seam::deepest_int8) return;
+  const PrecisionScope int8(Precision::int8);
+  pack_once(weights);
+  dense(Tensor::zeros({1, weights.shape()[1]}, DType::float32, Device::cpu()), weights, {}, false, DType::float32);
+  KernelAccess::drop_values(weights);
 }
 
 }  // namespace spool

@@ -265,30 +265,3 @@ std::optional<Levels> levels_encoded(const std::string& name, std::string_view b
 }
 
 }  // namespace spool::data
-
-spool::Tensor spool::detail::flatten_alpha(const Tensor& rgba, const data::Preprocessing& preprocessing) {
-  const uint8_t *first = rgba.data<uint8_t>(), *end = first + rgba.size();
-  int64_t light = 0, ink = 0;
-  for (const uint8_t* from = first; from != end; from += 4) {
-    light += (from[0] + from[1] + from[2]) * from[3];
-    ink += 3 * 255 * from[3];
-  }
-  const data::Colour behind =
-      preprocessing.background.value_or(4 * light > 3 * ink ? data::Colour{0, 0, 0} : data::Colour{255, 255, 255});
-
-  const int64_t channels = preprocessing.channels();
-  Tensor pixels = Tensor::empty({rgba.shape()[0], rgba.shape()[1], channels}, DType::uint8, Device::cpu());
-  auto* to = pixels.mutable_data<uint8_t>();
-  for (const uint8_t* from = first; from != end; from += 4) {
-    const int alpha = preprocessing.drops_alpha || ink == 0 ? 255 : from[3];  // frames often pad with a zero byte
-    const auto shown = [&](int channel) {
-      return (from[channel] * alpha + behind[channel] * (255 - alpha) + 127) / 255;
-    };
-    if (channels == 1) {
-      *to++ = static_cast<uint8_t>((77 * shown(0) + 150 * shown(1) + 29 * shown(2)) >> 8);  // as stb_image weights them
-    } else {
-      for (const int channel : {0, 1, 2}) *to++ = static_cast<uint8_t>(shown(channel));
-    }
-  }
-  return pixels;
-}

@@ -76,12 +76,6 @@ class ClassFinder {
 
 }  // namespace
 
-std::vector<std::string> numbered_classes(int64_t first, int64_t last) {
-  std::vector<std::string> names;
-  for (int64_t label = first; label <= last; ++label) names.push_back(std::to_string(label));
-  return names;
-}
-
 void ImageSource::read_names(const std::string& folder, std::initializer_list<const char*> files,
                              const std::string& encoding) {
   for (const char* name : files) {

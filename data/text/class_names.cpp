@@ -24,7 +24,7 @@ std::string bare(std::string_view text) {
   return std::string(trimmed(name));
 }
 
-bool is_header(const std::string& line) {
+bool is_heading(const std::string& line) {
   std::string words = lowercase(line);
   std::replace_if(
       words.begin(), words.end(), [](char letter) { return is_among(std::string{letter}, " _ , ; : \" "); }, ' ');
@@ -99,7 +99,7 @@ ClassNames read_class_names(const std::string& path, const std::string& encoding
     if (std::string name = bare(line); !name.empty()) lines.push_back(detail::compose(name));
   }
   const auto top = lines.begin() + static_cast<int64_t>(std::min(lines.size(), most_titles));
-  const auto header = std::find_if(lines.begin(), top, is_header);
+  const auto header = std::find_if(lines.begin(), top, is_heading);
   const auto titles_end = header != top ? header + 1 : std::find_if(lines.begin(), top, [](const std::string& line) {
     return !line.starts_with("# ") && !line.ends_with(':');
   });

@@ -215,11 +215,6 @@ nn::ImageModelTraits traits_of(const Outline& outline) {
 
 }  // namespace
 
-bool is_onnx_file(const detail::InputFile& file) {
-  const std::string start = file.read_up_to(0, 9);
-  return (start.size() < 9 || start[8] != '{') && (start.starts_with('\x08') || file.path().ends_with(".onnx"));
-}
-
 TensorFile read_classifier(const detail::InputFile& file, const std::string& output) {
   Graph graph = read_graph(file);
   choose_output(graph, output);

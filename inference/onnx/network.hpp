@@ -6,8 +6,6 @@
 
 namespace spool::onnx {
 
-/// By its first bytes, or else by its name.
-bool is_onnx_file(const detail::InputFile& file);
 /// The network's `state`, which holds its graph, and a description of the model. `output` chooses among several.
 TensorFile read_classifier(const detail::InputFile& file, const std::string& output);
 

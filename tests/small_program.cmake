@@ -1,0 +1,10 @@
+# A program that only classifies its own pixels is under 4 MB, and needs at most three libraries beside the toolchain's.
+execute_process(COMMAND ${STRIP} -o stripped ${PROGRAM} COMMAND_ERROR_IS_FATAL ANY)
+file(SIZE stripped bytes)
+file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${PROGRAM} RESOLVED_DEPENDENCIES_VAR libraries)
+list(FILTER libraries EXCLUDE REGEX "/(ld-|lib(c|m|dl|pthread|gcc_s|stdc[+][+])[.]so)")
+list(LENGTH libraries count)
+message(STATUS "${bytes} bytes, and these libraries: ${libraries}")
+if(bytes GREATER 4000000 OR count GREATER 3)
+  message(FATAL_ERROR "${PROGRAM} links too much")
+endif()
