@@ -33,6 +33,13 @@ std::vector<std::string> best_of(const std::vector<std::vector<Translation>>& re
 
 }  // namespace
 
+void detail::keep_only_int8(const nn::Module& network) {
+  if (typeid(network) != typeid(nn::Transformer)) return;
+  for (const auto& [name, weights] : network.state()) {
+    if (weights.rank() == 2 && name.find(".layers.") != std::string::npos) keep_only_int8(weights);
+  }
+}
+
 Translator::Translator(const std::string& path, const TranslatorOptions& options)
     : Translator(ModelFile(path), options) {}
 Translator::Translator(const void* bytes, size_t size, const TranslatorOptions& options)
@@ -46,10 +53,7 @@ Translator::Translator(ModelFile file, const TranslatorOptions& options)
       detail::restore_network(file.path, std::move(file.tensors), options.device, info_.is_built_in(), make));
   // Other products read the weights in place.
   if (info_.model == "seq2seq" || precision_ == Precision::int8) network_->pack_weights();
-  if (info_.model != "transformer" || precision_ != Precision::int8) return;
-  for (const auto& [name, weights] : network_->state()) {
-    if (weights.rank() == 2 && name.find(".layers.") != std::string::npos) detail::keep_only_int8(weights);
-  }
+  if (precision_ == Precision::int8) detail::keep_only_int8(*network_);
 }
 
 Translator::Translator(std::shared_ptr<nn::EncoderDecoder> network, TranslatorInfo info, Precision precision)

@@ -62,4 +62,9 @@ class Translator {
   Precision precision_;
 };
 
+namespace detail {
+/// Frees the floats of a Transformer's dense layers, so that it can only infer in int8. Other networks stay as they
+/// are.
+void keep_only_int8(const nn::Module& network);
+}  // namespace detail
 }  // namespace spool

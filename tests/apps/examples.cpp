@@ -120,6 +120,8 @@ TEST_CASE("a shipped model answers as the program does") {
   colours.train("--epochs 12 --augment none").json();
   CHECK(std::regex_search(run_example(colours, "classify_pixels run/model.safetensors"),
                           std::regex("blue frame: blue.*\ngreen frame: green.*\nred frame: 빨강")));
+  run("export --weights", {colours.weights, "--out", colours / "net.onnx"});
+  CHECK_CONTAINS(shell("'" SPOOL_EXAMPLES "'/classify_pixels " + colours / "net.onnx").err, "Link spool::lite");
   const std::string file = colours / "data/val/green/34.png";
   const Tensor pixels = data::read_image(file);
   const auto printed = run("predict --json --weights", {colours.weights, file}).json()["top"];

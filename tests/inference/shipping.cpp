@@ -121,6 +121,21 @@ TEST_CASE("threads share a translator, which gives its network's words") {
   CHECK_ERROR(Classifier(folder / "model"), "Load it as a Translator");
 }
 
+TEST_CASE("in int8, a loaded Transformer keeps only bytes, and translates as one that keeps its floats") {
+  const Folder folder;
+  const data::Vocabulary words({"a b c d e f g"});
+  const TranslatorInfo info{
+      {}, words, words, "transformer", {.words = words.size(), .layer = {.width = 16, .heads = 2}}};
+  const std::shared_ptr<nn::EncoderDecoder> network = info.make_network();
+  save_model(folder / "model", *network, info);
+  const Translation expected = Translator(network, info, Precision::int8).alternatives({"c a b"})[0][0];
+  const Translation found = Translator(folder / "model", {.precision = Precision::int8}).alternatives({"c a b"})[0][0];
+  CHECK((found.text == expected.text && found.score == expected.score));
+  CHECK(Translator(network, info).alternatives({"c a b"})[0][0].score != expected.score);
+  detail::keep_only_int8(*network);
+  CHECK_ERROR(Translator(network, info).translate("c a b"), "kept only in int8");
+}
+
 TEST_CASE("a wrong file or picture says what to do") {
   const Shipped shipped;
   const Classifier classifier(shipped.file);

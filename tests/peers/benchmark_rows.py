@@ -31,14 +31,12 @@ class Row:
     most_memory: float = float("inf")
 
 
-def run(*words: object, text: str = "", **variables: str) -> tuple[list[dict], float, float]:
-    """Runs a command with `text` as its input. Returns its lines of JSON, its seconds, and its peak MiB."""
+def run(*words: object, **variables: str) -> tuple[list[dict], float, float]:
+    """Runs a command. Returns its lines of JSON, its seconds, and its peak MiB."""
     command = list(map(str, words))
-    with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        source.write(text.encode())
-        source.seek(0)
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
         start = time.perf_counter()
-        process = subprocess.Popen(command, stdin=source, stdout=output, stderr=errors, env=os.environ | variables)
+        process = subprocess.Popen(command, stdout=output, stderr=errors, env=os.environ | variables)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -49,8 +47,8 @@ def run(*words: object, text: str = "", **variables: str) -> tuple[list[dict], f
         return [json.loads(line) for line in output if line.startswith(b"{")], seconds, usage.ru_maxrss / 1024
 
 
-def spool(*words: object, text: str = "") -> tuple[list[dict], float, float]:
-    return run(SPOOL, *words, "--device", "cpu", "--json", text=text)
+def spool(*words: object) -> tuple[list[dict], float, float]:
+    return run(SPOOL, *words, "--device", "cpu", "--json")
 
 
 def bench(*words: object) -> dict:
@@ -104,11 +102,21 @@ def translation(sentences: Path | None, precision: str, title: str, count: int, 
         return "".join(line + "\n" for line in sentences.read_text(encoding="utf-8").splitlines()[:count])
 
     def ours() -> Figures:
-        """The peer's clock starts after loading, so spool's time on an empty input is subtracted."""
-        translate = partial(spool, "translate", "--weights", t5_small(), *flags, "--precision", precision)
-        loading = min(translate()[1] for _ in range(2))
-        lines, seconds, peak = translate(text=text())
-        return {"samples_per_second": len(lines) / (seconds - loading), "peak_rss_mib": peak}
+        """The peer's clock starts after loading, so spool's starts once it has answered an empty line."""
+        words = [SPOOL, "translate", "--weights", t5_small(), *flags, "--precision", precision, "--device", "cpu"]
+        with subprocess.Popen(list(map(str, words)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as job:
+            assert job.stdin and job.stdout
+            job.stdin.write(b"\n")
+            job.stdout.readline()
+            start = time.perf_counter()
+            job.stdin.write(text().encode())
+            job.stdin.close()
+            lines = job.stdout.read().count(b"\n")
+            seconds = time.perf_counter() - start
+            _, status, usage = os.wait4(job.pid, 0)
+        if status != 0:
+            raise RuntimeError("`spool translate` failed")
+        return {"samples_per_second": lines / seconds, "peak_rss_mib": usage.ru_maxrss / 1024}
 
     def theirs(streams: int) -> Figures:
         with tempfile.NamedTemporaryFile() as file:
