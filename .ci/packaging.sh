@@ -87,7 +87,7 @@ wheel() {
     PATH=$PATH:$HOME/.local/bin
     spool info
     for n in $(seq 200); do printf "Ich habe %d Hunde.\tI have %d dogs.\n" "$n" "$n"; done >pairs.tsv
-    train="spool train pairs.tsv --schedule constant --warmup-steps 0"
+    train="spool train pairs.tsv --schedule constant --warmup-epochs 0"
     $train --steps 6 --out whole
     $train --steps 3 --out parts
     $train --steps 6 --out parts --resume

@@ -76,7 +76,7 @@ void set_autotune(bool on);
 int thread_count();
 void set_thread_count(int count);
 
-/// The CPU kernels in use: "amx", "avx512_bf16", "avx512", "avx2" or "baseline". The environment variable SPOOL_ISA
+/// The CPU kernels in use: "amx", "avx512_bf16" and the others of docs/cpu.md. The environment variable SPOOL_ISA
 /// picks a lower one.
 std::string instruction_set();
 

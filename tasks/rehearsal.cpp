@@ -3,6 +3,7 @@
 
 #include <spool/core/profile.hpp>
 #include <spool/core/wording.hpp>
+#include <spool/inference/translator.hpp>
 #include <spool/tasks/session.hpp>
 #include <spool/training/memory_plan.hpp>
 #include <spool/training/stepper.hpp>
@@ -146,6 +147,7 @@ void Session::prepare(bool training, int64_t samples) {
   network_->train(training);
   const bool has_room = spare >= 4 * network_->parameter_count() * int64_t{sizeof(float)};
   if ((task.packs_weights && has_room) || current_precision() == Precision::int8) network_->pack_weights();
+  if (current_precision() == Precision::int8) detail::keep_only_int8(*network_);
 }
 
 }  // namespace spool::tasks

@@ -26,7 +26,6 @@ int translate(Job& job) {
   const Settings& settings = job.settings;
   tasks::Session session(job.make_task(Medium::text, "For images, use `spool predict`."), settings.fit);
   session.prepare(false, 1);
-  if (current_precision() == Precision::int8) detail::keep_only_int8(*session.network());
   const Translator translator = tasks::translator_of(session.task, session.network());
 
   int64_t done = 0;

@@ -1,6 +1,8 @@
 #include <spool/nn/models/transformer.hpp>
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <spool/nn/loss.hpp>
 
 namespace spool::nn {
@@ -22,6 +24,44 @@ int64_t bucket_of(int64_t ahead, bool both_ways, int64_t buckets, int64_t farthe
   return std::min(
       exact + static_cast<int64_t>(steps(distance) * static_cast<double>(buckets - exact) / steps(farthest)),
       buckets - 1);
+}
+
+/// Adds the places of the `count` largest of a row's numbers. Most runs of them have none, as one comparison of vectors
+/// shows.
+void add_largest(const float* row, int64_t size, int64_t count, Tokens& places) {
+  constexpr int run = 32;
+  Tokens heap(count);  // with the least on top
+  std::iota(heap.begin(), heap.end(), 0);
+  const auto is_above = [=](int64_t a, int64_t b) { return row[a] > row[b]; };
+  std::make_heap(heap.begin(), heap.end(), is_above);
+  for (int64_t first = count; first < size; first += run) {
+    int above = 0;
+    if (first + run <= size) {
+      for (int i = 0; i < run; ++i) above += row[first + i] > row[heap[0]] ? 1 : 0;
+      if (above == 0) continue;
+    }
+    for (int64_t place = first; place < std::min(first + run, size); ++place) {
+      if (!is_above(place, heap[0])) continue;
+      std::pop_heap(heap.begin(), heap.end(), is_above);
+      heap.back() = place;
+      std::push_heap(heap.begin(), heap.end(), is_above);
+    }
+  }
+  places.insert(places.end(), heap.begin(), heap.end());
+}
+
+/// In int8, the output layer makes nine tenths of t5-small's error. So each row's likeliest words get their logits
+/// again, in float32.
+Tensor refined(Tensor logits, const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const int64_t rows = logits.shape()[0], words = logits.shape()[1], count = std::min<int64_t>(words, 16);
+  float* values = logits.mutable_data<float>();
+  Tokens best;
+  for (int64_t row = 0; row < rows; ++row) add_largest(values + row * words, words, count, best);
+  const Tensor chosen = detail::take_rows(weight, Tensor::from({rows * count}, best).to(weight.device()));
+  const Tensor exact = sum(chosen.reshape({rows, count, -1}) * x.reshape({rows, 1, -1}), 2);
+  for (int64_t i = 0; i < rows * count; ++i)
+    values[i / count * words + best[i]] = exact.data()[i] + (bias.defined() ? bias.data()[best[i]] : 0);
+  return logits;
 }
 
 }  // namespace
@@ -117,7 +157,11 @@ Variable Transformer::decode(const Text& target, const Variable& memory, const S
   }
   if (decoder_.norm != nullptr) x = (*decoder_.norm)(x);
   const InLayer here(output_.path());
-  return dense(options_.scales_output ? x / root_of_width(options_) : x, output_.weight, output_.bias);
+  if (options_.scales_output) x = x / root_of_width(options_);
+  Variable logits = dense(x, output_.weight, output_.bias);
+  if (caches == nullptr || current_precision() != Precision::int8 || x.value().device() != Device::cpu()) return logits;
+  return refined(logits.value(), x.value(), output_.weight.value(),
+                 output_.bias.defined() ? output_.bias.value() : Tensor());
 }
 
 Variable Transformer::operator()(const Tensor& source, const Tensor& target) {

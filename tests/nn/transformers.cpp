@@ -87,6 +87,29 @@ TEST_CASE("a transformer's translations and scores do not depend on the batch or
   }
 }
 
+TEST_CASE("in int8, the sixteen likeliest words of a step have their float32 logits") {
+  nn::Transformer network({200, 1, 1, {24, 4, 40}});
+  NamedTensors state = network.state();
+  for (auto& [name, tensor] : state) {  // only the output layer is left to make errors
+    if (name.find(".layers.") != std::string::npos) tensor = Tensor::zeros(tensor.shape());
+    if (name == "output.bias") tensor = normal({200});
+  }
+  network.load_state(state);
+  const auto logits = [&](Precision precision) {
+    const PrecisionScope scope(precision);
+    return network.start({{2, 7, 3}, {2, 9, 3}}, 1)({5, 6}, {0, 1}).to_vector<float>();
+  };
+  const std::vector<float> exact = logits(Precision::fp32), found = logits(Precision::int8);
+  int rounded = 0;
+  for (int i = 0; i < 400; ++i) {
+    const float* row = &exact[i < 200 ? 0 : 200];
+    const bool same = std::abs(found[i] - exact[i]) < 1e-5F;
+    if (std::count_if(row, row + 200, [&](float other) { return other > exact[i]; }) < 14) CHECK(same);
+    rounded += same ? 0 : 1;
+  }
+  CHECK(rounded > 350);
+}
+
 TEST_CASE("padding changes neither a transformer's loss nor its arithmetic") {
   nn::Transformer network(transformer_kinds()[0]);
   const auto measure = [&](int64_t padding) {
