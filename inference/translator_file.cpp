@@ -4,7 +4,6 @@
 
 namespace spool {
 
-using detail::fail;
 using detail::Metadata;
 using detail::require;
 using Cell = nn::Seq2seqOptions::Cell;
@@ -36,7 +35,7 @@ TranslatorInfo detail::translator_info(const std::string& path, const Metadata& 
     if (info.options.layers > 100 || info.options.hidden > 1'000'000) throw Error("its sizes are impossible.");
     return info;
   } catch (const std::exception& error) {
-    fail(path, "cannot use its description of the model: ", error.what());
+    detail::fail(path, "cannot use its description of the model: ", error.what());
   }
 }
 
