@@ -113,10 +113,13 @@ SPOOL_INLINE inline void multiply_tile(const Product& p, int64_t row, int64_t co
       k += cells * left_step;
     } while (k != end);
   }
-  const auto filled = [=](int v) { return v + 1 < Packets ? lanes : count - v * lanes; };
-  if (p.add)
-    return at_end([&](Packet sum, auto* to, int v) SPOOL_INLINE { store(to, sum + load(to, filled(v)), filled(v)); });
-  at_end([&](Packet sum, auto* to, int v) SPOOL_INLINE { store(to, sum, filled(v)); });
+  const auto write = [&](int64_t columns) SPOOL_INLINE {
+    const auto filled = [=](int v) { return v + 1 < Packets ? lanes : columns - v * lanes; };
+    if (p.add)
+      return at_end([&](Packet sum, auto* to, int v) SPOOL_INLINE { store(to, sum + load(to, filled(v)), filled(v)); });
+    at_end([&](Packet sum, auto* to, int v) SPOOL_INLINE { store(to, sum, filled(v)); });
+  };
+  count == Packets* lanes ? write(Packets * lanes) : write(count);
 }
 
 /// One panel against the rows from `row` on, in the tallest tiles that fit. Each fetches a column of what is ahead;
