@@ -26,13 +26,14 @@ user_project() {
   )
 }
 
-# `cmake --install` of the static libraries.
+# `cmake --install` of the static libraries. The example that ships a model needs none of the large dependencies.
 installed() {
   build all
   cmake --install build --prefix "$scratch/prefix" >/dev/null
   user_project static "$(block cmake 1)" -DCMAKE_PREFIX_PATH="$scratch/prefix"
   cmake -S "$scratch/prefix/share/doc/spool/apps/examples" -B "$scratch/examples" -G Ninja -DCMAKE_PREFIX_PATH="$scratch/prefix"
   ninja -C "$scratch/examples" classify_pixels mirror_plugin language_model
+  if { ninja -C "$scratch/examples" -t commands classify_pixels && ldd "$scratch/examples/classify_pixels"; } | grep -E 'lib(mpi|curl|cud)'; then return 1; fi
   "$scratch/prefix/bin/spool" train --model resnet20 --data synthetic --steps 2 --out "$scratch/run"
   "$scratch/examples/classify_pixels" "$scratch/run/model.safetensors"
   "$scratch/examples/language_model" train --data README.md --steps 2 --out "$scratch/language"
